@@ -1,0 +1,1 @@
+"""Specs, search spaces, records, settings and errors. Nothing here imports torch."""

@@ -1,0 +1,46 @@
+"""The errors that users see. Each message names the cause and the fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class CgsweepError(Exception):
+    """A fault whose message is all that the user needs; it is shown without a traceback."""
+
+
+class InputError(CgsweepError, ValueError):
+    """A spec, a file or a data set cannot be used as given."""
+
+
+class NotFoundError(InputError):
+    """No sweep has that id."""
+
+
+class ConflictError(InputError):
+    """The request does not fit the sweep's state, or its name is taken."""
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    by_folded = {option.casefold(): option for option in known}
+    close = difflib.get_close_matches(name.casefold()[:200], by_folded, n=1)
+    return by_folded[close[0]] if close else None
+
+
+def unknown(what: str, name: str, known: Iterable[str], most_listed: int = 40) -> str:
+    """The message for a name that does not exist, with the nearest one that does."""
+    options = sorted(known)
+    guess = nearest(name, options)
+    message = f"Unknown {what} {name[:200]!r}."
+    if guess is not None:
+        message += f" Did you mean {guess!r}?"
+    if 0 < len(options) <= most_listed:
+        message += f" Choose from: {', '.join(options)}."
+    return message
+
+
+def describe(error: BaseException) -> str:
+    """One short line about any exception."""
+    if isinstance(error, CgsweepError):
+        return str(error)
+    text = " ".join(str(error).split())[:400]
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

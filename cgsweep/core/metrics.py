@@ -1,0 +1,25 @@
+"""The names of splits and metrics. A score is named SPLIT/METRIC and is a fraction."""
+
+from cgsweep.core.errors import InputError, unknown
+
+VALIDATION_SPLITS = ("id_val", "ood_val", "val")
+TEST_SPLITS = ("id_test", "ood_test", "test")
+METRICS = (
+    "accuracy",
+    "balanced_accuracy",
+    "worst_group_accuracy",
+    "worst_domain_accuracy",
+    "macro_f1",
+)
+
+
+def check_objective(name: str) -> str:
+    if name.partition("/")[0] in TEST_SPLITS:
+        raise InputError(
+            f"The objective {name!r} names a test split, and test data never selects a model. "
+            f"Use one of {', '.join(VALIDATION_SPLITS)}."
+        )
+    known = [f"{split}/{metric}" for split in VALIDATION_SPLITS for metric in METRICS]
+    if name not in known:
+        raise InputError(unknown("objective", name, known))
+    return name

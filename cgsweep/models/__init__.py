@@ -1,0 +1,1 @@
+"""The export format of a trained model, and prediction from it."""

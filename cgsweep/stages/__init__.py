@@ -1,0 +1,1 @@
+"""The cached steps that methods are made of."""

@@ -1,0 +1,1 @@
+"""The SQL database, which is the only truth about sweeps."""

@@ -1,0 +1,1 @@
+"""Heads, losses, metrics, and the two training loops that every method shares."""
