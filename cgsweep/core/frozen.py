@@ -26,9 +26,12 @@ class Frozen(BaseModel):
         except ValidationError as error:
             raise InputError(_explain(error, cls, what)) from None
 
+    def fields(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in type(self).model_fields}
+
     def but(self, **changes: Any) -> Self:
         """A validated copy with some fields changed."""
-        return type(self)(**{**dict(self), **changes})
+        return type(self)(**{**self.fields(), **changes})
 
 
 def _explain(error: ValidationError, model: type[BaseModel], what: str) -> str:

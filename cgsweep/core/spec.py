@@ -1,0 +1,213 @@
+"""The one description of a sweep: the YAML file, the REST body and the Python argument."""
+
+import math
+import re
+from collections.abc import Mapping
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+
+from cgsweep.core.errors import InputError
+from cgsweep.core.files import read_yaml
+from cgsweep.core.frozen import Frozen
+from cgsweep.core.metrics import check_objective
+from cgsweep.core.settings import absolute
+from cgsweep.core.space import parse_dimension
+
+MAX_TRIALS = 100_000
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,79}")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, PathLike):
+        return fspath(value)
+    return str(value) if type(value) in (int, float) else value
+
+
+def _as_list(value: Any) -> Any:
+    return () if value is None else value if isinstance(value, list | tuple) else (value,)
+
+
+def _as_seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = value.lower().replace(" ", "")
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        return float(text)
+    if not re.fullmatch(r"(\d+(\.\d+)?[smhd])+", text):
+        raise ValueError("write a time such as 90s, 45m, 2h or 1h30m")
+    return sum(float(n) * _SECONDS[unit] for n, unit in re.findall(r"([\d.]+)([smhd])", text))
+
+
+Word = Annotated[
+    str, BeforeValidator(_as_text), Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")
+]
+Words = Annotated[tuple[Word, ...], BeforeValidator(_as_list)]
+Duration = Annotated[float, BeforeValidator(_as_seconds), Field(gt=0)]
+Values = Annotated[dict[str, JsonValue], BeforeValidator(lambda value: value or {})]
+
+
+class SweepSpec(Frozen):
+    """What to sweep. The keys are the command line's options, with _ or -."""
+
+    method: Word
+    """See `cgsweep methods`."""
+    dataset: Word
+    """A name from `cgsweep data list`, a folder DOMAIN/CLASS/*, or a table."""
+    name: Word | None = None
+    """The sweep's id. Made up when left out."""
+    data_root: Word | None = None
+    """Holds the named data sets' folders."""
+    data: Values = Field(default_factory=dict)
+    """Options of the data set."""
+    holdout: Words = ()
+    """DOMAIN:CLASS cells, a fraction, zero-shot:FRACTION, a CSV of cells, or none."""
+    skip_unreadable: bool = False
+    """Leave out unreadable files instead of stopping."""
+
+    backbone: Word | None = None
+    """clip, dinov2, resnet50, bert, open_clip:NAME/TAG, timm:NAME[@LAYER], hf:NAME or a folder."""
+    image_size: int | None = Field(None, ge=8, le=2048)
+    """Input size in pixels."""
+    frozen: bool = False
+    """Train heads on cached features only."""
+    prompts: Words = ()
+    """Zero-shot templates, each with {} for the class."""
+    class_names: dict[Word, Word] = Field(default_factory=dict)
+    """The words that stand for a class or a domain in a prompt."""
+
+    recipe: Literal["default", "paper"] = "default"
+    """The same training for every method, or each paper's own."""
+    space: Values = Field(default_factory=dict)
+    """Ranges that replace those of the default space."""
+    set: Values = Field(default_factory=dict)
+    """Parameters to fix."""
+    select: str | None = None
+    """The objective, as SPLIT/METRIC."""
+    sampler: Literal["tpe", "random", "grid"] = "tpe"
+    """How settings are proposed."""
+    pruner: Literal["asha", "none"] = "asha"
+    """Whether poor fine-tunes stop early."""
+    trials: int = Field(20, ge=1, le=MAX_TRIALS)
+    """Trials of the search phase."""
+    budget: Duration | None = None
+    """No new search trial starts once the trials have taken this long in all, such as 2h."""
+    seeds: int = Field(3, ge=0, le=100)
+    """Fresh seeds for the winner. 0 tests the winner as it is."""
+    seed: int = Field(0, ge=0, lt=2**31 - 1000)
+    """Changes the proposals, starting weights and batch order, never the splits."""
+    blend: bool = True
+    """After the search, try WiSE-FT and a weight average of the best fine-tunes."""
+    keep: int = Field(3, ge=1, le=1000)
+    """How many of the best fine-tunes keep their weights."""
+
+    executor: Literal["ray", "inline"] = "ray"
+    """Ray Tune, or one trial at a time in the driver's own process."""
+    gpus_per_trial: float | None = Field(None, ge=0)
+    """At most 1. Default: 1 where there is a GPU."""
+    cpus_per_trial: float | None = Field(None, gt=0)
+    """Default: 1, or a GPU's share of the cores."""
+    max_concurrent: int | None = Field(None, ge=1, le=10_000)
+    """Default: as many trials as fit."""
+
+    @classmethod
+    def from_file(cls, path: Path | str) -> Self:
+        """Read a sweep file. Relative paths in it start at the file's folder."""
+        return cls.parse(read_sweep_file(Path(path)))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_hyphens(cls, values: Any) -> Any:
+        return with_underscores(values) if isinstance(values, Mapping) else values
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str | None) -> str | None:
+        if name is not None and not _NAME.fullmatch(name):
+            raise ValueError(
+                "use up to 80 letters, digits, '-', '_' and '.', starting with a letter or digit"
+            )
+        return name
+
+    @field_validator("select")
+    @classmethod
+    def _check_select(cls, name: str | None) -> str | None:
+        return None if name is None else check_objective(name)
+
+    @field_validator("space", "set", "data")
+    @classmethod
+    def _check_finite(cls, values: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        waiting: list[Any] = [values]
+        while waiting:
+            value = waiting.pop()
+            if isinstance(value, float) and not math.isfinite(value):
+                raise ValueError("numbers must be finite")
+            if isinstance(value, dict | list):
+                waiting.extend(value.values() if isinstance(value, dict) else value)
+        return values
+
+    @field_validator("space")
+    @classmethod
+    def _check_space(cls, space: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for name, written in space.items():
+            parse_dimension(name, written)
+        return space
+
+    @field_validator("prompts")
+    @classmethod
+    def _check_prompts(cls, prompts: tuple[str, ...]) -> tuple[str, ...]:
+        for prompt in prompts:
+            if "{}" not in prompt:
+                raise InputError(f"The prompt {prompt!r} needs {{}} where the class's name goes.")
+        return prompts
+
+    @field_validator("gpus_per_trial")
+    @classmethod
+    def _check_gpus(cls, gpus: float | None) -> float | None:
+        if gpus is not None and gpus > 1:
+            raise ValueError("a trial runs on at most one GPU; run more trials at once instead")
+        return gpus
+
+
+def with_underscores(values: Mapping[Any, Any]) -> dict[str, Any]:
+    renamed = {str(key).replace("-", "_"): value for key, value in values.items()}
+    if len(renamed) < len(values):
+        raise InputError("An option stands twice, once with '-' and once with '_'. Keep one.")
+    return renamed
+
+
+def read_mapping(path: Path, example: str) -> dict[str, Any]:
+    values = read_yaml(path)
+    if not isinstance(values, dict) or not values:
+        raise InputError(f"{path} must hold lines such as `{example}`.")
+    return {str(key): value for key, value in values.items()}
+
+
+def read_space_file(path: Path) -> dict[str, Any]:
+    return read_mapping(path, "lr: {low: 1e-5, high: 1e-3, log: true}")
+
+
+def read_sweep_file(path: Path) -> dict[str, Any]:
+    values = with_underscores(read_mapping(path, "method: cfa"))
+    folder = absolute(path).parent
+
+    def beside(value: Any) -> Any:
+        """A word is a path only if it looks like one and exists, so that `fmow` stays a name."""
+        if not isinstance(value, str) or "\0" in value or len(value) > 255:
+            return value
+        named = value in ("", ".") or not {"/", "."} & set(value)
+        return str(absolute(value, folder)) if not named and (folder / value).exists() else value
+
+    if isinstance(values.get("space"), str):
+        values["space"] = read_space_file(absolute(values["space"], folder))
+    if isinstance(values.get("data_root"), str):
+        values["data_root"] = str(absolute(values["data_root"], folder))
+    for key in ("dataset", "backbone"):
+        if key in values:
+            values[key] = beside(values[key])
+    if "holdout" in values:
+        values["holdout"] = [beside(cell) for cell in _as_list(values["holdout"])]
+    return values
