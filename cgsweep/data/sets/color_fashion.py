@@ -1,0 +1,104 @@
+"""Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017), drawn in three colours."""
+
+import gzip
+import math
+import struct
+import zlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from pydantic import Field
+
+from cgsweep.core.errors import InputError
+from cgsweep.data.dataset import Split
+from cgsweep.data.download import obtain
+from cgsweep.data.release import PublishedSource, Release, Remote
+from cgsweep.data.sets._colors import SMALL_BACKBONE, colored_rows, deal, seen_cells
+from cgsweep.data.source import Request, Rows
+
+CLASSES = (
+    "t-shirt",
+    "trouser",
+    "pullover",
+    "dress",
+    "coat",
+    "sandal",
+    "shirt",
+    "sneaker",
+    "bag",
+    "ankle_boot",
+)
+IMAGES = "train-images-idx3-ubyte"
+LABELS = "train-labels-idx1-ubyte"
+HOST = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
+SEEN_SHARES = {Split.TRAIN: 2000, Split.ID_VAL: 350, Split.ID_TEST: 675}
+UNSEEN_SHARES = {Split.OOD_VAL: 500, Split.OOD_TEST: 975}
+PROMPTS = ("a small catalogue photo of a {}.", "a {} on a black background.")
+
+
+def _remote(name: str, md5: str) -> Remote:
+    return Remote(f"{HOST}/{name}.gz", f"{name}.gz", f"md5:{md5}", gives=f"{name}.gz")
+
+
+class ColorFashion(PublishedSource):
+    """Fashion-MNIST in red, green and blue, with a third of the cells held out."""
+
+    release = Release(
+        name="color-fashion",
+        folders=("fashion-mnist", "FashionMNIST/raw"),
+        needs=(f"{IMAGES}.gz|{IMAGES}", f"{LABELS}.gz|{LABELS}"),
+        layout=f"{IMAGES}.gz\n{LABELS}.gz",
+        by_hand="Get the two training files from https://github.com/zalandoresearch/fashion-mnist, "
+        "or install Debian's package dataset-fashion-mnist.",
+        remotes=(
+            _remote(IMAGES, "8d4fb7e6c68d591d4c3dfef9ec88bf0d"),
+            _remote(LABELS, "25c81989df183df01b3e8a0aad5dffbe"),
+        ),
+        installed=(Path("/usr/share/datasets/fashion-mnist"),),
+    )
+
+    size: int = Field(4500, ge=100, le=60_000)
+    """How many images to use, from the start of the training file."""
+
+    def read(self, request: Request) -> Rows:
+        # At 26 MB, it is fetched without being asked for.
+        folder = obtain(self.release, request.data_root, request.progress)
+        images = _read_idx(folder, IMAGES, axes=3, count=self.size)
+        labels = _read_idx(folder, LABELS, axes=1, count=self.size)
+        if labels.max() >= len(CLASSES):
+            raise InputError(
+                f"{folder / LABELS} has the label {labels.max()}, but Fashion-MNIST's end at 9. "
+                "Replace it with the published file."
+            )
+        colors = np.arange(self.size) % 3
+        seen = seen_cells(len(CLASSES), request)[labels, colors]
+        splits = np.empty(self.size, dtype=np.int8)
+        splits[seen] = deal(seen.sum(), SEEN_SHARES)
+        splits[~seen] = deal((~seen).sum(), UNSEEN_SHARES)
+        defaults = replace(SMALL_BACKBONE, prompts=PROMPTS)
+        return colored_rows(images, colors, labels, CLASSES, splits, defaults)
+
+
+def _read_idx(folder: Path, name: str, axes: int, count: int) -> np.ndarray:
+    """The first `count` entries of an IDX file of bytes."""
+    path = next(path for path in (folder / name, folder / f"{name}.gz") if path.is_file())
+    damaged = InputError(f"{path} is damaged or is not an IDX file. Delete it and get it again.")
+    try:
+        with path.open("rb") as raw:
+            # A browser may unzip a file and keep its name.
+            file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            magic, entries, *shape = struct.unpack(f">{axes + 1}I", file.read(4 * (axes + 1)))
+            if magic != 0x800 + axes or not all(0 < side <= 256 for side in shape):
+                raise damaged
+            content = file.read(count * math.prod(shape))
+    except (OSError, EOFError, zlib.error, struct.error):
+        raise damaged from None
+    if entries < count:
+        raise InputError(
+            f"{path} has {entries:,} entries, fewer than the {count:,} asked for. "
+            "Lower the data option `size`."
+        )
+    if len(content) < count * math.prod(shape):
+        raise damaged
+    return np.frombuffer(content, dtype=np.uint8).reshape(count, *shape)

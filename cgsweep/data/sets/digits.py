@@ -1,0 +1,71 @@
+"""scikit-learn's copy of the UCI handwritten digits, drawn in three colours."""
+
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from pydantic import Field
+
+from cgsweep.data.dataset import Split
+from cgsweep.data.sets._colors import SMALL_BACKBONE, colored_rows, deal, seen_cells
+from cgsweep.data.source import DataSource, Request, Rows
+
+CLASSES = tuple("0123456789")
+SHARES = {Split.TRAIN: 900, Split.ID_VAL: 300, Split.ID_TEST: 597}
+PIXELS = 32
+PROMPTS = ("the handwritten digit {}.", "a blurry drawing of the number {}.")
+
+
+class Digits(DataSource):
+    """Handwritten digits in red, green and blue, with a third of the cells held out."""
+
+    size: int = Field(1797, ge=100, le=1797)
+    """How many of the source digits to use. The splits keep their proportions."""
+    seed: int = Field(0, ge=0)
+    """Decides the splits and the colours."""
+
+    def read(self, request: Request) -> Rows:
+        images, labels = _source_digits()
+        random = np.random.default_rng(self.seed)
+        digits = random.permutation(len(labels))[: self.size]
+        splits = deal(self.size, SHARES)
+
+        # Each digit's colours in random order, the seen ones first.
+        seen = seen_cells(len(CLASSES), request)[labels[digits]]
+        palettes = np.argsort(random.random(seen.shape) - seen, axis=1)
+        # Drawing a scored digit twice makes colour the only difference between ID and OOD.
+        scored = splits != Split.TRAIN
+        again = np.where(splits[scored] == Split.ID_VAL, Split.OOD_VAL, Split.OOD_TEST)
+        digits = np.concatenate([digits, digits[scored]])
+        return colored_rows(
+            grey=_enlarge(images / 16)[digits],
+            colors=np.concatenate([palettes[:, 0], palettes[scored, -1]]),
+            labels=labels[digits],
+            classes=CLASSES,
+            splits=np.concatenate([splits, again], dtype=np.int8),
+            defaults=replace(SMALL_BACKBONE, prompts=PROMPTS),
+        )
+
+
+def _source_digits() -> tuple[np.ndarray, np.ndarray]:
+    """8 × 8 images with values from 0 to 16, and their labels."""
+    # Importing scikit-learn takes over a second; its data file is read in a hundredth of that.
+    package = find_spec("sklearn")
+    if package and package.origin:
+        file = Path(package.origin).parent / "datasets" / "data" / "digits.csv.gz"
+        if file.exists():
+            table = np.loadtxt(file, delimiter=",", dtype=np.int64)
+            return table[:, :-1].reshape(-1, 8, 8), table[:, -1]
+    from sklearn.datasets import load_digits
+
+    bunch = load_digits()
+    return bunch.images, bunch.target
+
+
+def _enlarge(images: np.ndarray) -> np.ndarray:
+    """Bilinear, from values between 0 and 1 to bytes."""
+    side = images.shape[-1]
+    centres = (np.arange(PIXELS) + 0.5) * side / PIXELS - 0.5
+    weights = np.array([np.interp(centres, np.arange(side), unit) for unit in np.eye(side)])
+    return np.rint(255 * (weights.T @ images @ weights)).astype(np.uint8)

@@ -1,0 +1,78 @@
+"""Functional Map of the World (Christie et al., 2018), as WILDS ships and splits it."""
+
+import numpy as np
+
+from cgsweep.core.errors import InputError
+from cgsweep.data.dataset import Attribute, Defaults, Split
+from cgsweep.data.inputs import ImageFiles
+from cgsweep.data.release import PublishedSource, Release, wilds_bundle
+from cgsweep.data.sets._metadata import RESTORE, Metadata, encode
+from cgsweep.data.source import Request, Rows
+
+OTHER = "Other"
+PARTS = {"train": 0, "val": 1, "test": 2, "seq": 3}
+PERIOD_STARTS = (2013, 2016)
+SPLITS = np.array(
+    [
+        # Before 2013, from 2013 to 2015, from 2016; a row for each of PARTS.
+        [Split.TRAIN, Split.UNUSED, Split.UNUSED],
+        [Split.ID_VAL, Split.OOD_VAL, Split.UNUSED],
+        [Split.ID_TEST, Split.UNUSED, Split.OOD_TEST],
+        [Split.UNUSED, Split.UNUSED, Split.UNUSED],
+    ],
+    dtype=np.int8,
+)
+PROMPTS = (
+    "a satellite view of a {}.",
+    "a {}, seen from orbit.",
+    "an overhead picture with a {} at its centre.",
+    "the ground around a {}, photographed from far above.",
+)
+
+
+class FMoW(PublishedSource):
+    """Satellite images of 62 kinds of land use in five regions; later years are OOD."""
+
+    release = Release(
+        name="fmow",
+        folders=("fmow_v1.1",),
+        needs=("rgb_metadata.csv", "country_code_mapping.csv", "images"),
+        layout="""
+            rgb_metadata.csv
+            country_code_mapping.csv
+            images/rgb_img_0.png ...
+        """,
+        by_hand="Get FMoW v1.1 (54 GB) from https://wilds.stanford.edu/downloads and unpack it.",
+        remotes=(wilds_bundle("0xaec91eb7c9d548ebb15e1b5e60f966ab"),),
+    )
+
+    def read(self, request: Request) -> Rows:
+        folder = self.release.locate(request.data_root)
+        table = Metadata.read(
+            folder / "rgb_metadata.csv", ["split", "category", "country_code", "timestamp"]
+        )
+        periods = np.digitize(table.years("timestamp"), PERIOD_STARTS)
+        splits = SPLITS[table.codes("split", PARTS), periods]
+        if Split.TRAIN not in splits:
+            raise InputError(f"{table.path} has no training rows from before 2013. {RESTORE}")
+        # Most rows belong to no split, and their images need not be read or even be there.
+        used = splits != Split.UNUSED
+        table = table.where(used)
+
+        countries = Metadata.read(folder / "country_code_mapping.csv", ["alpha-3", "region"])
+        region_of = dict(zip(countries.texts("alpha-3"), countries.texts("region"), strict=True))
+        regions, region_codes = encode(
+            [region_of.get(country) or OTHER for country in table.texts("country_code")]
+        )
+        classes, labels = encode(table.names("category"))
+        return Rows(
+            inputs=ImageFiles(folder, [f"images/rgb_img_{row}.png" for row in table.positions]),
+            classes=classes,
+            attributes=(Attribute("region", regions),),
+            labels=labels,
+            attribute_codes=region_codes[:, None],
+            splits=splits[used],
+            ood_by_cell=False,
+            defaults=Defaults(objective="ood_val/worst_domain_accuracy", prompts=PROMPTS),
+            unscored_domains=(OTHER,) if OTHER in regions else (),
+        )

@@ -1,0 +1,175 @@
+"""Gaussians whose energies add over attributes, the model that CRM assumes.
+
+A group is z = (z₁, …, z_m), the class is z₁, and x | z ~ N(μ(z), I) with
+
+    μ(z) = amplitude · Σᵢ e(i, zᵢ) + drift · (Σᵢ zᵢ) · 1/√dimensions,
+
+where each e(i, v) is an axis of its own. The drift makes the groups' partition functions differ.
+Without it, a bias that was never learned for an unseen group is right by accident.
+"""
+
+from dataclasses import dataclass
+from string import ascii_lowercase
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, field_validator, model_validator
+
+from cgsweep.core.errors import InputError
+from cgsweep.data.dataset import Attribute, Split
+from cgsweep.data.inputs import Vectors
+from cgsweep.data.source import DataSource, Request, Rows
+
+MAX_GROUPS = 2500
+MAX_NUMBERS = 200_000_000
+SHAPE_OPTIONS = frozenset({"m", "d", "dimensions", "amplitude", "drift", "dropped"})
+
+
+@dataclass(frozen=True, eq=False)
+class _Mixture:
+    groups: np.ndarray
+    """groups × m, with the class varying slowest."""
+    means: np.ndarray
+    seen: np.ndarray
+
+
+class Gaussians(DataSource):
+    """Synthetic vectors with additive energies, whose Bayes accuracy is known."""
+
+    design: Literal["A", "B"] | None = None
+    """A fixed problem. A: μ = (2y, 2a) with (1, 1) dropped. B: the default means, with (y, a) seen
+    where (a − y) mod 10 < 2."""
+    m: int = Field(2, ge=2, le=11)
+    """Attributes, counting the class."""
+    d: int = Field(10, ge=2, le=50)
+    """Values of each attribute."""
+    dimensions: int | None = Field(None, le=10_000)
+    """At least m · d, which is the default. The rest are noise."""
+    amplitude: float = Field(2.0, gt=0, le=1000)
+    drift: float = Field(0.5, ge=0, le=1000)
+    dropped: float = Field(0.8, ge=0, lt=1)
+    """The share of groups that training lacks, but 1 + m(d − 1) that span the rest always stay."""
+    rows_per_group: int | None = Field(None, ge=1)
+    """Training rows of each seen group: 500, or 2,000 in design A."""
+    test_rows_per_group: int | None = Field(None, ge=2)
+    """Test rows of every group: 200, or 10,000 in design A. Validation has half as many."""
+    seed: int = Field(0, ge=0)
+
+    @field_validator("design", mode="before")
+    @classmethod
+    def _any_case(cls, design: object) -> object:
+        return design.upper() if isinstance(design, str) else design
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        fields = type(self).model_fields
+        changed = sorted(name for name in SHAPE_OPTIONS if dict(self)[name] != fields[name].default)
+        if self.design and changed:
+            raise InputError(
+                f"Design {self.design} fixes {', '.join(changed)}. Leave out one or the other."
+            )
+        groups, width = (4, 2) if self.design == "A" else (self.d**self.m, self._width)
+        if groups > MAX_GROUPS:
+            raise InputError(
+                f"m = {self.m} and d = {self.d} make {groups:,} groups, and the limit is "
+                f"{MAX_GROUPS:,}. Lower one of them."
+            )
+        if self._width < self.m * self.d:
+            raise InputError(f"The option 'dimensions' must be at least m · d = {self.m * self.d}.")
+        if groups * sum(self._rows_per_group.values()) * width > MAX_NUMBERS:
+            raise InputError(
+                f"That is over {MAX_NUMBERS:,} numbers. Lower rows_per_group, "
+                "test_rows_per_group or dimensions."
+            )
+        return self
+
+    def read(self, request: Request) -> Rows:
+        mixture = self._mixture()
+        # If the user holds out cells of their own, loading removes those instead.
+        seen = mixture.seen | bool(request.holdout)
+        everything = np.ones_like(seen)
+        train, train_groups = self._sample(mixture, Split.TRAIN, seen)
+        val, val_groups = self._sample(mixture, Split.ID_VAL, everything)
+        test, test_groups = self._sample(mixture, Split.ID_TEST, everything)
+        splits = [
+            np.full(len(train), Split.TRAIN),
+            np.where(seen[val_groups], Split.ID_VAL, Split.OOD_VAL),
+            np.where(seen[test_groups], Split.ID_TEST, Split.OOD_TEST),
+        ]
+        codes = mixture.groups[np.concatenate([train_groups, val_groups, test_groups])]
+        values = range(codes.max() + 1)
+        return Rows(
+            inputs=Vectors(np.concatenate([train, val, test])),
+            classes=tuple(f"y{value}" for value in values),
+            attributes=tuple(
+                Attribute(letter, tuple(f"{letter}{value}" for value in values))
+                for letter in ascii_lowercase[: codes.shape[1] - 1]
+            ),
+            labels=codes[:, 0].copy(),
+            attribute_codes=codes[:, 1:].copy(),
+            splits=np.concatenate(splits, dtype=np.int8),
+            notes=(f"The Bayes classifier's test/accuracy is {self.bayes_accuracy():.4f}.",),
+        )
+
+    def bayes_accuracy(self) -> float:
+        """Of the classifier that knows the true means, on the test rows of all groups."""
+        mixture = self._mixture()
+        vectors, groups = self._sample(mixture, Split.ID_TEST, np.ones_like(mixture.seen))
+        labels = mixture.groups[groups, 0]
+        offsets = (mixture.means**2).sum(axis=1) / 2
+        predicted = []
+        for chunk in np.array_split(vectors, len(vectors) // 2048 + 1):
+            log_density = chunk @ mixture.means.T - offsets
+            density = np.exp(log_density - log_density.max(axis=1, keepdims=True))
+            by_class = density.reshape(len(chunk), labels.max() + 1, -1).sum(axis=2)
+            predicted.append(by_class.argmax(axis=1))
+        return float((np.concatenate(predicted) == labels).mean())
+
+    @property
+    def _width(self) -> int:
+        return self.m * self.d if self.dimensions is None else self.dimensions
+
+    @property
+    def _rows_per_group(self) -> dict[Split, int]:
+        train, test = (2000, 10_000) if self.design == "A" else (500, 200)
+        train, test = self.rows_per_group or train, self.test_rows_per_group or test
+        return {Split.TRAIN: train, Split.ID_VAL: test // 2, Split.ID_TEST: test}
+
+    def _mixture(self) -> _Mixture:
+        if self.design == "A":
+            groups = _all_groups(m=2, d=2)
+            return _Mixture(groups, means=2.0 * groups, seen=~groups.all(axis=1))
+        groups = _all_groups(self.m, self.d)
+        means = np.zeros((len(groups), self._width))
+        np.put_along_axis(means, groups + self.d * np.arange(self.m), self.amplitude, axis=1)
+        means += self.drift * groups.sum(axis=1, keepdims=True) / np.sqrt(self._width)
+        if self.design == "B":
+            return _Mixture(groups, means, seen=(groups[:, 1] - groups[:, 0]) % self.d < 2)
+        return _Mixture(groups, means, self._random_seen())
+
+    def _random_seen(self) -> np.ndarray:
+        """A staircase of groups that spans all the others, and then some at random.
+
+        The order depends on the seed alone, so dropping more only ever removes groups.
+        """
+        m, d = self.m, self.d
+        random = np.random.default_rng([self.seed, 0])
+        steps = np.arange(1 + m * (d - 1))
+        staircase = [random.permutation(d)[(steps + i) // m] for i in range(m)]
+        priority = random.random(d**m)
+        priority[np.ravel_multi_index(staircase, [d] * m)] = -1
+        kept = max(round((1 - self.dropped) * d**m), len(steps))
+        return priority.argsort().argsort() < kept
+
+    def _sample(
+        self, mixture: _Mixture, split: Split, included: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Vectors and their groups. A stream for each split keeps test the same for any mask."""
+        groups = np.repeat(np.flatnonzero(included), self._rows_per_group[split])
+        means = mixture.means.astype(np.float32)[groups]
+        random = np.random.default_rng([self.seed, split])
+        return means + random.standard_normal(means.shape, dtype=np.float32), groups
+
+
+def _all_groups(m: int, d: int) -> np.ndarray:
+    return np.indices([d] * m, dtype=np.int64).reshape(m, -1).T
