@@ -1,8 +1,10 @@
 """What a model reads for each row: an image, a text or a vector. Inputs hold no labels."""
 
+import hashlib
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -31,6 +33,39 @@ class Inputs(ABC):
     def digest(self) -> str:
         """Of the content of all rows, in order, and never of where they are stored."""
 
+    @cached_property
+    def content_keys(self) -> np.ndarray:
+        """uint64, one a row: equal for copies, and otherwise as good as random.
+
+        This default reads no row, and so takes none for a copy."""
+        return _keys(f"{self.digest} {row}".encode() for row in range(len(self)))
+
+    def take(self, rows: np.ndarray) -> "Inputs":
+        """Only these rows."""
+        return _Subset(self, rows)
+
+
+def _keys(contents: Iterable[bytes]) -> np.ndarray:
+    digests = b"".join(hashlib.blake2b(content, digest_size=8).digest() for content in contents)
+    return np.frombuffer(digests, "<u8")
+
+
+class _Subset(Inputs):
+    def __init__(self, whole: Inputs, rows: np.ndarray) -> None:
+        self.modality = whole.modality  # type: ignore[misc]
+        self._whole = whole
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def read(self, row: int) -> Any:
+        return self._whole.read(int(self._rows[row]))
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_json([self._whole.digest, digest_arrays(self._rows)])
+
 
 @dataclass(frozen=True, eq=False)
 class ImageFiles(Inputs):
@@ -52,6 +87,15 @@ class ImageFiles(Inputs):
         assert self.file_digests is not None
         return digest_arrays(self.file_digests)
 
+    @cached_property
+    def content_keys(self) -> np.ndarray:
+        assert self.file_digests is not None
+        return np.frombuffer(self.file_digests[:, :8].tobytes(), "<u8")
+
+    def take(self, rows: np.ndarray) -> "ImageFiles":
+        digests = None if self.file_digests is None else self.file_digests[rows]
+        return replace(self, paths=[self.paths[row] for row in rows], file_digests=digests)
+
 
 @dataclass(frozen=True, eq=False)
 class ImageArrays(Inputs):
@@ -68,6 +112,13 @@ class ImageArrays(Inputs):
     @cached_property
     def digest(self) -> str:
         return digest_arrays(self.pixels)
+
+    @cached_property
+    def content_keys(self) -> np.ndarray:
+        return _keys(image.tobytes() for image in self.pixels)
+
+    def take(self, rows: np.ndarray) -> "ImageArrays":
+        return replace(self, pixels=self.pixels[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +138,14 @@ class Texts(Inputs):
     def digest(self) -> str:
         return digest_json([list(self.texts), None if self.pairs is None else list(self.pairs)])
 
+    @cached_property
+    def content_keys(self) -> np.ndarray:
+        return _keys(json.dumps(self.read(row)).encode() for row in range(len(self)))
+
+    def take(self, rows: np.ndarray) -> "Texts":
+        pairs = None if self.pairs is None else [self.pairs[row] for row in rows]
+        return replace(self, texts=[self.texts[row] for row in rows], pairs=pairs)
+
 
 @dataclass(frozen=True, eq=False)
 class Vectors(Inputs):
@@ -103,3 +162,10 @@ class Vectors(Inputs):
     @cached_property
     def digest(self) -> str:
         return digest_arrays(self.vectors)
+
+    @cached_property
+    def content_keys(self) -> np.ndarray:
+        return _keys(vector.tobytes() for vector in self.vectors)
+
+    def take(self, rows: np.ndarray) -> "Vectors":
+        return replace(self, vectors=self.vectors[rows])

@@ -1,5 +1,6 @@
 """What a data set's reader implements. Checking and splitting are shared; see loading.py."""
 
+import os
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,6 +36,11 @@ class Request:
     zero_shot: ZeroShot | None = None
     progress: Progress = silent
 
+    def path(self, given: str | Path) -> Path:
+        """Where a path that the user wrote leads."""
+        # Unlike Path.expanduser, this takes a name such as ~draft.csv.
+        return self.base / os.path.expanduser(given)  # noqa: PTH111
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -54,6 +60,9 @@ class Rows:
     cells: Mapping[tuple[str, str], Split | None] | None = None
     """The (domain, class) cells held out unless the user says otherwise, each for OOD_VAL, for
     OOD_TEST, or for both (None). With neither this nor `splits`, a fifth is chosen."""
+    holdout_applied: bool = False
+    """Whether `cells` already is the user's holdout, from `holdout.held_out_cells`. For a source
+    that needs the held-out cells to make its rows."""
     id_test: bool = True
     """Whether drawn splits have an ID test set. CG-Bench has none, and splits ID rows 9:1."""
     defaults: Defaults = field(default_factory=Defaults)

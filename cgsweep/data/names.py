@@ -1,0 +1,64 @@
+"""Names of classes and domains: their one spelling, and their codes."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from cgsweep.core.errors import unknown
+
+_INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
+
+
+def clean(name: str) -> str:
+    """One spelling for names that look alike: macOS decomposes accents, and editors pad."""
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", printable(name))).split())
+
+
+def printable(path: str) -> str:
+    """A file name need not be UTF-8, but what is printed or stored must be."""
+    return path.encode("utf-8", "backslashreplace").decode()
+
+
+def loose(name: str) -> str:
+    """What is left of a name without its case and its way of joining words."""
+    return clean(name.replace("_", " ")).casefold()
+
+
+def encode(names: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
+    """The distinct names in sorted order, and each given name's index among them."""
+    distinct = tuple(sorted(set(names)))
+    codes = {name: code for code, name in enumerate(distinct)}
+    return distinct, np.fromiter(map(codes.__getitem__, names), np.int64, len(names))
+
+
+def some(names: Iterable[str], most: int = 5) -> str:
+    """A list for a message, cut short if it is long."""
+    listed = list(names)
+    shown = ", ".join(name[:100] for name in listed[:most])
+    return shown if len(listed) <= most else f"{shown} and {len(listed) - most:,} more"
+
+
+class Vocabulary:
+    """Finds the class or domain that a user means."""
+
+    def __init__(self, what: str, names: Sequence[str]) -> None:
+        self._what = what
+        self._exact = set(names)
+        self._alike: dict[str, list[str]] = defaultdict(list)
+        for name in names:
+            self._alike[loose(name)].append(name)
+
+    def find(self, typed: str) -> str | None:
+        if clean(typed) in self._exact:
+            return clean(typed)
+        alike = self._alike.get(loose(typed), [])
+        return alike[0] if len(alike) == 1 else None
+
+    def unknown(self, typed: str) -> str:
+        return unknown(self._what, clean(typed), self._exact)
+
+    def lookalikes(self) -> list[list[str]]:
+        return [names for names in self._alike.values() if len(names) > 1]
