@@ -1,13 +1,16 @@
 """Turns --holdout into the cells that training does not see."""
 
 import hashlib
+import os
 import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from cgsweep.core.errors import InputError
+from cgsweep.data.cell_list import read_cell_list
 from cgsweep.data.dataset import Attribute, Split
+from cgsweep.data.formats import TABLE_SUFFIXES
 from cgsweep.data.grid import Cell, Cells, Grid, spell
 from cgsweep.data.hull import spanning
 from cgsweep.data.names import Vocabulary, some
@@ -146,6 +149,10 @@ def _named(entries: list[str], request: Request, grid: Grid) -> Cells:
             )
         if readings:
             cells[readings[0]] = None
+        elif os.path.isfile(request.path(entry)):  # noqa: PTH113
+            cells.update(read_cell_list(request.path(entry), domains, classes))
+        elif entry.lower().endswith(TABLE_SUFFIXES):
+            raise InputError(f"There is no list of cells at {request.path(entry)}. Check the path.")
         else:
             raise InputError(_not_a_cell(entry, domains, classes))
     return cells

@@ -25,6 +25,7 @@ from cgsweep.data.splitting import (
     mark_unseen,
     withhold,
 )
+from cgsweep.data.table import Table
 
 _FALLBACK_OBJECTIVE = "val/balanced_accuracy"
 _MOST_PROBLEMS_SHOWN = 10
@@ -63,6 +64,8 @@ def find_source(request: Request) -> DataSource:
     # Unlike Path's, these tests take a name that is too long or holds a NUL.
     elif request.dataset and os.path.isdir(path):  # noqa: PTH112
         source = Folder
+    elif os.path.isfile(path):  # noqa: PTH113
+        source = Table
     elif path.suffix or os.sep in request.dataset:
         raise InputError(
             f"There is no folder or table at {printable(str(path))}. Check the path: a folder is "

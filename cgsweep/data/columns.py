@@ -1,0 +1,108 @@
+"""The columns of a user's table, whatever its format, with errors that name the line."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cgsweep.core.errors import InputError, nearest
+from cgsweep.data.names import clean, loose, printable, some
+
+T = TypeVar("T")
+
+_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
+
+
+class BadValue(Exception):
+    """Its message completes the sentence "the column ...", and gives the fix."""
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    path: Path
+    header: Sequence[str]
+    """The names of all columns."""
+    values: dict[str, Any]
+    """The columns that were asked for, as lists. Parquet's lists of numbers stay in Arrow."""
+    positions: Sequence[int]
+    """Where each row is in the file."""
+    unit: str = "line"
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def place(self, row: int) -> str:
+        return f"{self.path}, {self.unit} {self.positions[row]}"
+
+    def find(self, name: str) -> str | None:
+        """The column of that name, whatever its case."""
+        alike = [column for column in self.values if loose(column) == loose(name)]
+        if len(alike) > 1 and name not in alike:
+            raise InputError(f"{self.path} has the columns {some(map(repr, alike))}. Rename one.")
+        return name if name in alike else next(iter(alike), None)
+
+    def require(self, name: str, fix: str) -> str:
+        found = self.find(name)
+        if found is None:
+            guess = nearest(name, self.header)
+            hint = "" if guess is None else f" Did you mean {guess!r}?"
+            raise InputError(f"{self.lacking(f'column {name!r}')}{hint} {fix}")
+        return found
+
+    def lacking(self, what: str) -> str:
+        return f"{self.path} has no {what}; its columns are {some(map(repr, self.header), 20)}."
+
+    def read(self, column: str, convert: Callable[[Any], T]) -> list[T]:
+        values = self.values[column]
+        converted: list[T] = []
+        try:
+            for value in values if isinstance(values, list) else values.to_pylist():
+                converted.append(convert(value))
+        except BadValue as error:
+            raise InputError(f"{self.place(len(converted))}: {column!r} {error}") from None
+        return converted
+
+    def names(self, column: str) -> list[str]:
+        known: dict[str, str] = {}  # Few names fill many rows: convert and store each once.
+
+        def convert(value: Any) -> str:
+            text = as_text(value)
+            if text not in known:
+                known[text] = _as_name(text)
+            return known[text]
+
+        return self.read(column, convert)
+
+
+def wanted_among(header: Sequence[str], wanted: Collection[str], path: Path) -> list[str]:
+    looked_for = {loose(name) for name in wanted}
+    found = [name for name in header if loose(name) in looked_for]
+    for name in found:
+        if found.count(name) > 1:
+            raise InputError(f"{path} has two columns named {name!r}. Rename or remove one.")
+    return found
+
+
+def as_text(value: Any) -> str:
+    """The number 1, 1.0 and the text "1" are one value, as they are in a spreadsheet."""
+    if isinstance(value, str):
+        text = value.strip()
+    elif value is None or value != value:
+        text = ""
+    elif isinstance(value, list | dict | tuple | bytes):
+        raise BadValue(f"holds {repr(value)[:60]}. It must be one text or number.")
+    else:
+        text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if not text:
+        raise BadValue("is empty. Fill it in, or remove the row.")
+    return text
+
+
+def as_sentence(value: Any) -> str:
+    return printable(as_text(value)).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _as_name(text: str) -> str:
+    if text in _SPREADSHEET_ERRORS:
+        raise BadValue(f"is the spreadsheet error {text}. Repair it, or remove the row.")
+    return as_text(clean(text))
