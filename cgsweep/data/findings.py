@@ -1,6 +1,7 @@
 """What a user should know about a data set before spending compute on it."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from cgsweep.data.splitting import TEST, VALIDATION
 FEWEST_TO_SCORE = 5
 """With fewer rows than this, one row moves a group's accuracy by more than 20 points."""
 
+_PLACEHOLDERS = {"na", "n/a", "nan", "null", "<na>", "\\n", "-", "?"}
+
 
 class Problem(NamedTuple):
     path: str
@@ -26,6 +29,32 @@ class SmallGroup(NamedTuple):
     cell: Cell
     val_rows: int
     test_rows: int
+
+
+class Use(IntEnum):
+    """What a cell's rows are for."""
+
+    TRAINING = 0
+    HELD_OUT = 1
+    VALIDATION_ONLY = 2
+    TEST_ONLY = 3
+    EMPTY = 4
+
+    @property
+    def words(self) -> str:
+        held_out = ("held out", "held out for validation", "held out for test")
+        return ("in training", *held_out, "no rows")[self]
+
+
+class Matrix(NamedTuple):
+    """The cells as they are shown: the longer axis runs down the page."""
+
+    axes: tuple[str, str]
+    row_names: tuple[str, ...]
+    column_names: tuple[str, ...]
+    counts: np.ndarray
+    uses: np.ndarray
+    unreachable: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +76,23 @@ class Findings:
         """Domains × classes: the rows of these splits, or of all that are used."""
         rows = self.dataset.rows(*splits or (Split.TRAIN, *VALIDATION, *TEST))
         return self.grid.count(self._cells[rows]).reshape(self.grid.shape)
+
+    def split_sizes(self) -> dict[str, int]:
+        return {split.name.lower(): len(self.dataset.rows(split)) for split in Split}
+
+    def matrix(self) -> Matrix:
+        train, val, test = (self.counts(*part) > 0 for part in ((Split.TRAIN,), VALIDATION, TEST))
+        uses = np.select(
+            [train, val & test, val, test],
+            [Use.TRAINING, Use.HELD_OUT, Use.VALIDATION_ONLY, Use.TEST_ONLY],
+            Use.EMPTY,
+        )
+        unreachable = self.grid.count(self.unreachable).reshape(self.grid.shape) > 0
+        figures = self.counts(), uses, unreachable
+        domains, classes = self.grid.domains, self.grid.classes
+        if len(domains) > len(classes):
+            return Matrix(("domain", "class"), domains, classes, *figures)
+        return Matrix(("class", "domain"), classes, domains, *(each.T for each in figures))
 
     @cached_property
     def unseen(self) -> np.ndarray:
@@ -139,6 +185,11 @@ class Findings:
             if alike := Vocabulary(what, names).lookalikes():
                 pairs = some(" and ".join(map(repr, each)) for each in alike)
                 warnings.append(f"These count as different {what}; rename them if not: {pairs}.")
+            if blanks := [name for name in names if name.casefold() in _PLACEHOLDERS]:
+                warnings.append(
+                    f"The {what} include {some(map(repr, blanks))}. If that marks a missing "
+                    "value, remove its rows."
+                )
         return warnings
 
     def to_json(self) -> dict[str, Any]:
@@ -153,7 +204,7 @@ class Findings:
             "domains": list(self.grid.domains),
             "fingerprint": dataset.fingerprint,
             "objective": dataset.defaults.objective,
-            "splits": {split.name.lower(): len(dataset.rows(split)) for split in Split},
+            "splits": self.split_sizes(),
             "counts": self.counts().tolist(),
             "unseen": [named(cell) for cell in self.grid.names(self.unseen)],
             "unreachable": [named(cell) for cell in self.grid.names(self.unreachable)],

@@ -47,10 +47,11 @@ def _text(path: Path, max_bytes: int) -> str:
             f"{path} is larger than {max_bytes:,} bytes, the limit for text. Save it as Parquet."
         )
     text = read_text(path, max_bytes)
-    if "\0" in text[:4096]:
+    if (at := text.find("\0")) >= 0:
+        line = text.count("\n", 0, at) + 1
         raise InputError(
-            f"{path} is not a text file, whatever its name says. If it is a spreadsheet or an "
-            "archive, save or unpack it as CSV."
+            f"{path}, line {line} holds a NUL byte, which no text does. Remove it; or, if the file "
+            "is really a spreadsheet or an archive, save or unpack it as CSV."
         )
     return text
 

@@ -19,12 +19,15 @@ def clean(name: str) -> str:
 
 def printable(path: str) -> str:
     """A file name need not be UTF-8, but what is printed or stored must be."""
-    return path.encode("utf-8", "backslashreplace").decode()
+    try:
+        return path.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+    except UnicodeEncodeError:  # Half an emoji, which JSON can hold.
+        return path.encode("utf-8", "backslashreplace").decode()
 
 
 def loose(name: str) -> str:
-    """What is left of a name without its case and its way of joining words."""
-    return clean(name.replace("_", " ")).casefold()
+    """What is left of a name without its case, its letters' width, a full stop and underscores."""
+    return clean(unicodedata.normalize("NFKC", name).replace("_", " ")).casefold().rstrip(".")
 
 
 def encode(names: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:

@@ -1,0 +1,190 @@
+"""`cgsweep data`: list, check and download data sets."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.text import Text
+
+from cgsweep.cli import output
+from cgsweep.cli.options import DataOptions, DataRoot, Holdout, Json, SkipUnreadable, assignments
+from cgsweep.core.errors import InputError
+from cgsweep.core.settings import Settings, absolute
+
+if TYPE_CHECKING:
+    from cgsweep.data.findings import Findings
+
+app = typer.Typer(help="List, check and download data sets.", no_args_is_help=True)
+
+_MOST_LISTED = 20
+_LARGEST_MATRIX = (400, 16)
+
+
+@app.command("list")
+def list_sets(data_root: DataRoot = None, as_json: Json = False) -> None:
+    """Show the named data sets, and which of them are on this machine."""
+    from cgsweep.data.source import SOURCES
+
+    entries = [_entry(name, _data_root(data_root)) for name in SOURCES.names()]
+    if as_json:
+        output.print_json(entries)
+        return
+    columns = ("name", "status", "description")
+    output.show(output.table(columns, ([entry[key] for key in columns] for entry in entries)))
+
+
+@app.command()
+def download(
+    dataset: Annotated[str, typer.Argument(help="As `cgsweep data list` shows it.")],
+    data_root: DataRoot = None,
+    as_json: Json = False,
+) -> None:
+    """Download a named data set, or say how to get it by hand."""
+    from cgsweep.data.download import download as fetch
+
+    with output.progress_bar() as progress:
+        folder = fetch(dataset, _data_root(data_root), progress)
+    if as_json:
+        output.print_json({"name": dataset, "folder": str(folder)})
+    else:
+        output.say(f"{dataset} is in {folder}")
+
+
+@app.command()
+def check(
+    dataset: Annotated[str, typer.Argument(help="A name, a DOMAIN/CLASS/* folder, or a table.")],
+    data_root: DataRoot = None,
+    holdout: Holdout = None,
+    data: DataOptions = None,
+    skip_unreadable: SkipUnreadable = False,
+    picture: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the matrix as PNG, SVG or PDF.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show a data set's cells and splits, and what is wrong with it."""
+    from cgsweep.data.loading import check_dataset
+    from cgsweep.data.source import Request
+
+    if picture is not None:
+        from cgsweep.data.picture import check_picture_name, draw_matrix
+
+        check_picture_name(picture)
+    with output.progress_bar() as progress:
+        findings = check_dataset(
+            Request(
+                dataset,
+                _data_root(data_root),
+                Settings.from_environment().file_index,
+                holdout=tuple(holdout or ()),
+                options=assignments(data, "--data"),
+                progress=progress,
+            )
+        )
+    if as_json:
+        output.print_json(findings.to_json())
+    else:
+        _show_summary(findings)
+        _show_matrix(findings)
+        _show_findings(findings)
+    if findings.unreadable and not skip_unreadable:
+        output.note("A launch stops at unreadable files, unless it is given --skip-unreadable.")
+    if picture is not None:
+        draw_matrix(findings, absolute(picture))
+        output.say(f"Drew the matrix in {picture}", stderr=True)
+
+
+def _data_root(given: Path | None) -> Path:
+    return Settings.from_environment().data_root if given is None else absolute(given)
+
+
+def _entry(name: str, data_root: Path) -> dict[str, Any]:
+    from cgsweep.data.release import PublishedSource
+    from cgsweep.data.source import SOURCES
+
+    entry: dict[str, Any] = {"name": name, "status": "ready", "folder": None, "options": []}
+    try:
+        source = SOURCES.load(name)
+    except InputError as error:  # One broken plug-in must not hide the others.
+        return {**entry, "status": "broken", "description": str(error)}
+    if issubclass(source, PublishedSource) and not hasattr(source, "release"):
+        entry["status"] = f"as {name}:NAME"
+    elif issubclass(source, PublishedSource):
+        folder = source.release.find(data_root)
+        absent = "to download" if source.release.remotes else "to download by hand"
+        entry |= {"status": "ready", "folder": str(folder)} if folder else {"status": absent}
+    description = (source.__doc__ or "").strip().partition("\n")[0]
+    return {**entry, "options": list(source.model_fields), "description": description}
+
+
+def _show_summary(findings: "Findings") -> None:
+    dataset = findings.dataset
+    domains, classes = findings.grid.shape
+    rows = findings.counts().sum()
+    output.say(f"{dataset.name}: {rows:,} rows, {classes:,} classes, {domains:,} domains", "bold")
+    sizes = (f"{split} {size:,}" for split, size in findings.split_sizes().items() if size)
+    output.say(f"Splits: {', '.join(sizes)}")
+    output.say(f"Default objective: {dataset.defaults.objective}")
+    output.say(f"Fingerprint: {dataset.fingerprint[:16]}\n")
+
+
+def _show_matrix(findings: "Findings") -> None:
+    from cgsweep.data.findings import Use
+
+    marks = {
+        Use.HELD_OUT: ("*", "yellow"),
+        Use.VALIDATION_ONLY: ("v", "yellow"),
+        Use.TEST_ONLY: ("t", "magenta"),
+    }
+    matrix = findings.matrix()
+    if len(matrix.row_names) > _LARGEST_MATRIX[0] or len(matrix.column_names) > _LARGEST_MATRIX[1]:
+        output.say("The matrix is too large for a terminal. See it with --picture or --json.")
+        return
+
+    def cell(count: int, use: Use, unreachable: bool) -> Text:
+        mark, style = marks.get(use, ("", "" if count else "dim"))
+        return Text(f"{count:,}{mark}!", "red") if unreachable else Text(f"{count:,}{mark}", style)
+
+    lines = zip(matrix.row_names, matrix.counts, matrix.uses, matrix.unreachable, strict=True)
+    rows = ([name, *map(cell, *figures)] for name, *figures in lines)
+    output.show(output.table([matrix.axes[0], *matrix.column_names], rows))
+    legend = [f"{mark} {use.words}" for use, (mark, _) in marks.items() if use in matrix.uses]
+    if matrix.unreachable.any():
+        legend.append("! outside the affine hull")
+    if legend:
+        output.say("   ".join(legend), "dim")
+
+
+def _show_findings(findings: "Findings") -> None:
+    from cgsweep.data.findings import FEWEST_TO_SCORE
+    from cgsweep.data.grid import spell
+
+    names = findings.grid.names
+    if len(findings.unseen) and not len(findings.unreachable):
+        output.say("\nEvery unseen cell is in the affine hull of the training cells.", "green")
+    _section("Unseen cells outside the affine hull", map(spell, names(findings.unreachable)))
+    _section("Fewest cells to collect to reach them all", map(spell, names(findings.to_collect)))
+    _section("Unreadable files", (f"{path}: {reason}" for path, reason in findings.unreadable))
+    _section("Ignored paths", findings.ignored)
+    _section(
+        "Copies in more than one of train, val and test",
+        (" = ".join(map(findings.describe_row, rows[:4])) for rows in findings.duplicates),
+    )
+    _section(
+        f"Groups too small to score, with under {FEWEST_TO_SCORE} rows in a split",
+        (f"{spell(cell)}: {val} val, {test} test" for cell, val, test in findings.small_groups),
+    )
+    for note in (*findings.dataset.notes, *findings.naming_warnings()):
+        output.note(note)
+
+
+def _section(title: str, lines: Iterable[str]) -> None:
+    listed = list(lines)
+    if not listed:
+        return
+    output.say(f"\n{title} ({len(listed):,})", "bold")
+    for line in listed[:_MOST_LISTED]:
+        output.say(f"  {line}")
+    if len(listed) > _MOST_LISTED:
+        output.say(f"  and {len(listed) - _MOST_LISTED:,} more, which --json lists", "dim")
