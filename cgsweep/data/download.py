@@ -20,10 +20,10 @@ STAGING = ".downloads"
 
 def download(name: str, data_root: Path, progress: Progress) -> Path:
     """The folder of a complete copy. If there is one already, the network is not used."""
-    source = SOURCES.load(name)
+    source = SOURCES.load(name.partition(":")[0])
     if not issubclass(source, PublishedSource):
         raise InputError(f"The data set {name} needs no download. Launch a sweep on it as it is.")
-    return obtain(source.release, data_root, progress)
+    return obtain(source.release_for(name), data_root, progress)
 
 
 def obtain(release: Release, data_root: Path, progress: Progress) -> Path:
@@ -38,8 +38,7 @@ def obtain(release: Release, data_root: Path, progress: Progress) -> Path:
     try:
         with _staging(data_root, release.name) as staging:
             for remote in release.remotes:
-                missing = release.missing(home)
-                if missing and (remote.gives is None or remote.gives in missing):
+                if release.missing(home, remote.gives):
                     _install(remote, release, staging, home, progress)
     except (TransferError, ArchiveError) as error:
         raise InputError(f"{error} {release.instructions(data_root)}") from None
@@ -74,7 +73,7 @@ def _install(
     shutil.rmtree(unpacked, ignore_errors=True)
     try:
         unpack(file, unpacked, progress)
-        _move(_content(unpacked, remote, release), home)
+        _move(_content(unpacked, remote, release), home, release.missing(home))
     except ArchiveError:
         file.unlink()
         raise
@@ -86,19 +85,19 @@ def _install(
 def _content(unpacked: Path, remote: Remote, release: Release) -> Path:
     """The folder that holds what was expected. Some archives wrap it in another, some do not."""
     for folder in (unpacked, *sorted(unpacked.glob("*/")), *sorted(unpacked.glob("*/*/"))):
-        missing = release.missing(folder)
-        if not missing or (remote.gives is not None and remote.gives not in missing):
+        if not release.missing(folder, remote.gives):
             return folder
-    expected = remote.gives or release.lacking(unpacked)
-    raise ArchiveError(f"The archive from {remote.url} lacks {expected}.")
+    expected = ", ".join(release.missing(unpacked, remote.gives))
+    raise ArchiveError(f"The archive from {remote.url} has no folder with {expected}.")
 
 
-def _move(content: Path, home: Path) -> None:
+def _move(content: Path, home: Path, missing: list[str]) -> None:
     """Each entry appears whole or not at all, and none of the user's is replaced."""
     if not home.exists():
         home.parent.mkdir(parents=True, exist_ok=True)
         content.rename(home)
         return
-    for entry in content.iterdir():
-        if not (home / entry.name).exists():
-            entry.rename(home / entry.name)
+    for entry in [*(path.name for path in content.iterdir()), *missing]:
+        if (content / entry).exists() and not (home / entry).exists():
+            (home / entry).parent.mkdir(parents=True, exist_ok=True)
+            (content / entry).rename(home / entry)

@@ -17,8 +17,8 @@ class Remote:
     filename: str
     digest: str | None = None
     """ALGORITHM:HEX, where a publisher or a well-known library states one."""
-    gives: str | None = None
-    """The one entry of the data set's folder that this supplies. None is the whole folder."""
+    gives: tuple[str, ...] = ()
+    """Which of the release's needs this supplies. None given means all."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class Release:
             return folder
         nearest = self.home(data_root)
         if self._begun(nearest):
-            problem = f"The copy of {self.name} in {nearest} lacks {self.lacking(nearest)}."
+            lacking = ", ".join(self.missing(nearest))
+            problem = f"The copy of {self.name} in {nearest} lacks {lacking}."
         else:
             problem = f"The data set {self.name} is not in {data_root}."
         fix = f"Run `cgsweep data download {self.name}`, or do it by hand. " if self.remotes else ""
@@ -59,15 +60,14 @@ class Release:
         named = [place for place in places if place.resolve().name in self.folders]
         return next(filter(self._begun, named), places[0])
 
-    def missing(self, folder: Path) -> list[str]:
+    def missing(self, folder: Path, among: tuple[str, ...] = ()) -> list[str]:
+        """The needs that the folder lacks, each in its first spelling."""
         return [
-            need.partition("|")[0]
-            for need in self.needs
-            if not any((folder / spelling).exists() for spelling in need.split("|"))
+            spellings[0]
+            for spellings in (need.split("|") for need in self.needs)
+            if (not among or spellings[0] in among)
+            and not any((folder / spelling).exists() for spelling in spellings)
         ]
-
-    def lacking(self, folder: Path) -> str:
-        return ", ".join(self.missing(folder))
 
     def instructions(self, data_root: Path) -> str:
         layout = indent(dedent(self.layout).strip(), "    ")
@@ -92,6 +92,11 @@ class PublishedSource(DataSource):
     def __pydantic_init_subclass__(cls) -> None:  # type: ignore[override]
         if hasattr(cls, "release"):
             cls.folder = cls.release.folders[0]
+
+    @classmethod
+    def release_for(cls, name: str) -> Release:
+        """For a reader that serves several data sets, as `wilds:NAME` does."""
+        return cls.release
 
 
 def wilds_bundle(bundle: str) -> Remote:

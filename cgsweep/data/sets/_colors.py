@@ -6,7 +6,7 @@ import numpy as np
 
 from cgsweep.data.dataset import Attribute, Defaults, Split
 from cgsweep.data.inputs import ImageArrays
-from cgsweep.data.source import Request, Rows
+from cgsweep.data.source import Rows
 
 COLOR = Attribute("color", ("red", "green", "blue"))
 
@@ -14,13 +14,8 @@ SMALL_BACKBONE = Defaults(backbone="timm:resnet18.a1_in1k@layer2", image_size=32
 """Early layers keep shape and colour apart; the uncut network mixes them."""
 
 
-def seen_cells(class_count: int, request: Request) -> np.ndarray:
-    """Classes × colours: each class is seen in two colours.
-
-    If the user holds out cells of their own, all count as seen here, and loading removes theirs.
-    """
-    if request.holdout:
-        return np.ones((class_count, 3), dtype=bool)
+def two_colors_each(class_count: int) -> np.ndarray:
+    """Classes × colours: whether training sees the cell, unless the user says otherwise."""
     return (np.arange(3) - np.arange(class_count)[:, None]) % 3 < 2
 
 
@@ -35,7 +30,7 @@ def colored_rows(
     colors: np.ndarray,
     labels: np.ndarray,
     classes: tuple[str, ...],
-    splits: np.ndarray,
+    splits: np.ndarray | None,
     defaults: Defaults,
 ) -> Rows:
     pixels = np.zeros((*grey.shape, 3), dtype=np.uint8)

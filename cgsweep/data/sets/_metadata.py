@@ -61,8 +61,9 @@ class Metadata:
         self._require(column, codes.notna(), expected)
         return codes.to_numpy(dtype=np.int64)
 
-    def numbers(self, column: str) -> np.ndarray:
-        numbers = pd.to_numeric(self.frame[column], errors="coerce")
+    def numbers(self, column: str, blank: str = "") -> np.ndarray:
+        """`blank` stands in for an empty value, where one is allowed."""
+        numbers = pd.to_numeric(self.frame[column].replace("", blank), errors="coerce")
         self._require(column, numbers.notna(), "a number")
         return numbers.to_numpy()
 
@@ -83,9 +84,3 @@ class Metadata:
             raise InputError(
                 f"{self.path}, row {row + 1}: {column} is {value!r}, not {expected}. {RESTORE}"
             )
-
-
-def encode(names: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
-    """The distinct names in order, and each row's index into them."""
-    codes, distinct = pd.factorize(pd.Series(names), sort=True)
-    return tuple(distinct), codes.astype(np.int64)

@@ -14,7 +14,7 @@ from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Split
 from cgsweep.data.download import obtain
 from cgsweep.data.release import PublishedSource, Release, Remote
-from cgsweep.data.sets._colors import SMALL_BACKBONE, colored_rows, deal, seen_cells
+from cgsweep.data.sets._colors import SMALL_BACKBONE, colored_rows, deal, two_colors_each
 from cgsweep.data.source import Request, Rows
 
 CLASSES = (
@@ -38,7 +38,7 @@ PROMPTS = ("a small catalogue photo of a {}.", "a {} on a black background.")
 
 
 def _remote(name: str, md5: str) -> Remote:
-    return Remote(f"{HOST}/{name}.gz", f"{name}.gz", f"md5:{md5}", gives=f"{name}.gz")
+    return Remote(f"{HOST}/{name}.gz", f"{name}.gz", f"md5:{md5}", gives=(f"{name}.gz",))
 
 
 class ColorFashion(PublishedSource):
@@ -72,12 +72,17 @@ class ColorFashion(PublishedSource):
                 "Replace it with the published file."
             )
         colors = np.arange(self.size) % 3
-        seen = seen_cells(len(CLASSES), request)[labels, colors]
-        splits = np.empty(self.size, dtype=np.int8)
-        splits[seen] = deal(seen.sum(), SEEN_SHARES)
-        splits[~seen] = deal((~seen).sum(), UNSEEN_SHARES)
+        # Around the user's own cells, loading draws the splits.
+        splits = None if request.holdout else _split(two_colors_each(len(CLASSES))[labels, colors])
         defaults = replace(SMALL_BACKBONE, prompts=PROMPTS)
         return colored_rows(images, colors, labels, CLASSES, splits, defaults)
+
+
+def _split(seen: np.ndarray) -> np.ndarray:
+    splits = np.empty(len(seen), dtype=np.int8)
+    splits[seen] = deal(seen.sum(), SEEN_SHARES)
+    splits[~seen] = deal((~seen).sum(), UNSEEN_SHARES)
+    return splits
 
 
 def _read_idx(folder: Path, name: str, axes: int, count: int) -> np.ndarray:

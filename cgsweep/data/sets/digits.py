@@ -8,7 +8,9 @@ import numpy as np
 from pydantic import Field
 
 from cgsweep.data.dataset import Split
-from cgsweep.data.sets._colors import SMALL_BACKBONE, colored_rows, deal, seen_cells
+from cgsweep.data.grid import Grid
+from cgsweep.data.holdout import held_out_cells
+from cgsweep.data.sets._colors import COLOR, SMALL_BACKBONE, colored_rows, deal, two_colors_each
 from cgsweep.data.source import DataSource, Request, Rows
 
 CLASSES = tuple("0123456789")
@@ -26,19 +28,25 @@ class Digits(DataSource):
     """Decides the splits and the colours."""
 
     def read(self, request: Request) -> Rows:
+        held_out = held_out_cells(request, CLASSES, (COLOR,))
+        if held_out is None:
+            seen_cells = two_colors_each(len(CLASSES))
+        else:
+            grid = Grid(CLASSES, (COLOR,))
+            seen_cells = ~grid.mask(held_out).reshape(grid.shape).T
         images, labels = _source_digits()
         random = np.random.default_rng(self.seed)
         digits = random.permutation(len(labels))[: self.size]
         splits = deal(self.size, SHARES)
 
         # Each digit's colours in random order, the seen ones first.
-        seen = seen_cells(len(CLASSES), request)[labels[digits]]
+        seen = seen_cells[labels[digits]]
         palettes = np.argsort(random.random(seen.shape) - seen, axis=1)
         # Drawing a scored digit twice makes colour the only difference between ID and OOD.
         scored = splits != Split.TRAIN
         again = np.where(splits[scored] == Split.ID_VAL, Split.OOD_VAL, Split.OOD_TEST)
         digits = np.concatenate([digits, digits[scored]])
-        return colored_rows(
+        rows = colored_rows(
             grey=_enlarge(images / 16)[digits],
             colors=np.concatenate([palettes[:, 0], palettes[scored, -1]]),
             labels=labels[digits],
@@ -46,6 +54,7 @@ class Digits(DataSource):
             splits=np.concatenate([splits, again], dtype=np.int8),
             defaults=replace(SMALL_BACKBONE, prompts=PROMPTS),
         )
+        return replace(rows, cells=held_out, holdout_applied=True)
 
 
 def _source_digits() -> tuple[np.ndarray, np.ndarray]:

@@ -5,8 +5,9 @@ import numpy as np
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Attribute, Defaults, Split
 from cgsweep.data.inputs import ImageFiles
+from cgsweep.data.names import encode
 from cgsweep.data.release import PublishedSource, Release, wilds_bundle
-from cgsweep.data.sets._metadata import RESTORE, Metadata, encode
+from cgsweep.data.sets._metadata import RESTORE, Metadata
 from cgsweep.data.source import Request, Rows
 
 OTHER = "Other"

@@ -17,6 +17,8 @@ from pydantic import Field, field_validator, model_validator
 
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Attribute, Split
+from cgsweep.data.grid import Grid
+from cgsweep.data.holdout import held_out_cells
 from cgsweep.data.inputs import Vectors
 from cgsweep.data.source import DataSource, Request, Rows
 
@@ -85,8 +87,11 @@ class Gaussians(DataSource):
 
     def read(self, request: Request) -> Rows:
         mixture = self._mixture()
-        # If the user holds out cells of their own, loading removes those instead.
-        seen = mixture.seen | bool(request.holdout)
+        grid = _name(mixture.groups)
+        held_out = held_out_cells(request, grid.classes, grid.attributes)
+        seen = mixture.seen
+        if held_out is not None:
+            seen = ~grid.mask(held_out)[grid.locate(mixture.groups[:, 0], mixture.groups[:, 1:])]
         everything = np.ones_like(seen)
         train, train_groups = self._sample(mixture, Split.TRAIN, seen)
         val, val_groups = self._sample(mixture, Split.ID_VAL, everything)
@@ -97,17 +102,15 @@ class Gaussians(DataSource):
             np.where(seen[test_groups], Split.ID_TEST, Split.OOD_TEST),
         ]
         codes = mixture.groups[np.concatenate([train_groups, val_groups, test_groups])]
-        values = range(codes.max() + 1)
         return Rows(
             inputs=Vectors(np.concatenate([train, val, test])),
-            classes=tuple(f"y{value}" for value in values),
-            attributes=tuple(
-                Attribute(letter, tuple(f"{letter}{value}" for value in values))
-                for letter in ascii_lowercase[: codes.shape[1] - 1]
-            ),
+            classes=grid.classes,
+            attributes=grid.attributes,
             labels=codes[:, 0].copy(),
             attribute_codes=codes[:, 1:].copy(),
             splits=np.concatenate(splits, dtype=np.int8),
+            cells=held_out,
+            holdout_applied=True,
             notes=(f"The Bayes classifier's test/accuracy is {self.bayes_accuracy():.4f}.",),
         )
 
@@ -138,7 +141,7 @@ class Gaussians(DataSource):
     def _mixture(self) -> _Mixture:
         if self.design == "A":
             groups = _all_groups(m=2, d=2)
-            return _Mixture(groups, means=2.0 * groups, seen=~groups.all(axis=1))
+            return _Mixture(groups, means=2.0 * groups, seen=groups.sum(axis=1) < 2)
         groups = _all_groups(self.m, self.d)
         means = np.zeros((len(groups), self._width))
         np.put_along_axis(means, groups + self.d * np.arange(self.m), self.amplitude, axis=1)
@@ -169,6 +172,18 @@ class Gaussians(DataSource):
         means = mixture.means.astype(np.float32)[groups]
         random = np.random.default_rng([self.seed, split])
         return means + random.standard_normal(means.shape, dtype=np.float32), groups
+
+
+def _name(groups: np.ndarray) -> Grid:
+    """The classes are y0, y1, …; the other attributes' values a0, a1, …, then b0, b1, …"""
+    values = range(groups.max() + 1)
+    return Grid(
+        classes=tuple(f"y{value}" for value in values),
+        attributes=tuple(
+            Attribute(letter, tuple(f"{letter}{value}" for value in values))
+            for letter in ascii_lowercase[: groups.shape[1] - 1]
+        ),
+    )
 
 
 def _all_groups(m: int, d: int) -> np.ndarray:

@@ -1,0 +1,116 @@
+"""What OfficeHome and DomainNet share: the cells that the CFA authors published as held out."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import ClassVar
+
+import numpy as np
+
+from cgsweep.core.errors import InputError
+from cgsweep.data.dataset import Defaults, Split
+from cgsweep.data.grid import Cells, Grid
+from cgsweep.data.release import PublishedSource, Remote
+from cgsweep.data.sets._pickles import read_pickle
+from cgsweep.data.source import Request, Rows
+from cgsweep.data.transfer import TransferError, fetch, has_digest
+
+MASKS_URL = (
+    "https://raw.githubusercontent.com/Haoxiang-Wang/Compositional-Feature-Alignment/"
+    "70a12c1d5014fffd8b277db3cfaa023c75af28dc/data/env_class_masks"
+)
+WITHOUT_MASK = "choose the cells with --holdout, such as --holdout zero-shot:0.2"
+
+
+@dataclass(frozen=True)
+class PublishedMask:
+    remote: Remote
+    landmarks: dict[str, int]
+    """A mask has no names: its columns are the class folders, sorted with capitals first. These
+    positions move if a mirror has renamed the folders, and the mask would then be misread."""
+
+    @classmethod
+    def named(cls, filename: str, sha256: str, landmarks: dict[str, int]) -> "PublishedMask":
+        return cls(Remote(f"{MASKS_URL}/{filename}", filename, f"sha256:{sha256}"), landmarks)
+
+    def cells(self, grid: Grid, folder: Path, request: Request) -> Cells:
+        cells = read_mask(self._obtain(folder, request), grid, folder)
+        for name, position in self.landmarks.items():
+            if grid.classes[position] != name:
+                raise InputError(
+                    f"The published cells need the original folder names, but {folder} has "
+                    f"{grid.classes[position]!r} in the place of {name!r}. Restore the names, or "
+                    f"{WITHOUT_MASK}."
+                )
+        return cells
+
+    def _obtain(self, folder: Path, request: Request) -> Path:
+        remote = self.remote
+        # A data root is often shared and read-only, so a downloaded mask stays in the workspace.
+        kept = request.index_folder / remote.filename
+        for path in (folder / remote.filename, request.data_root / remote.filename, kept):
+            if path.is_file():
+                if not has_digest(path, remote.digest):
+                    raise InputError(
+                        f"{path} is not the published mask: its digest differs. Replace it with "
+                        f"{remote.url}, or read it as your own with --data mask={path}."
+                    )
+                return path
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with TemporaryDirectory(dir=kept.parent) as private:
+                return fetch(remote, Path(private), request.progress).replace(kept)
+        except TransferError as error:
+            raise InputError(
+                f"The published held-out cells are missing. {error} Save that file as "
+                f"{folder / remote.filename}, or {WITHOUT_MASK}."
+            ) from None
+
+
+class CGBenchSource(PublishedSource):
+    published_mask: ClassVar[PublishedMask]
+
+    mask: str | None = None
+    """A mask of your own in the authors' format, instead of theirs. A relative path may also
+    start in the data set's folder."""
+
+    def hold_out(self, rows: Rows, folder: Path, request: Request, defaults: Defaults) -> Rows:
+        grid = Grid(rows.classes, rows.attributes)
+        if self.mask and request.holdout:
+            raise InputError("Both --holdout and the data option 'mask' choose cells. Keep one.")
+        cells = None
+        if self.mask:
+            own = request.path(self.mask)
+            inside = folder / self.mask
+            cells = read_mask(inside if inside.exists() and not own.exists() else own, grid, folder)
+        elif not request.holdout:
+            cells = self.published_mask.cells(grid, folder, request)
+        return replace(rows, cells=cells, id_test=False, defaults=defaults)
+
+
+def read_mask(path: Path, grid: Grid, folder: Path) -> Cells:
+    match read_pickle(path):
+        case {
+            "train": np.ndarray(ndim=2) as train,
+            "val": np.ndarray() as val,
+            "test": np.ndarray() as test,
+        } if train.shape == val.shape == test.shape:
+            train, val, test = (part.astype(bool) for part in (train, val, test))
+        case _:
+            raise InputError(
+                f"{path} is not a mask. It must hold three arrays, train, val and test, of "
+                "domains × classes."
+            )
+    if (np.sum([train, val, test], axis=0) != 1).any():
+        raise InputError(f"{path} must put each cell in exactly one of train, val and test.")
+    if train.shape != grid.shape:
+        raise InputError(
+            f"{path.name} is for {train.shape[0]} domains and {train.shape[1]} classes, but "
+            f"{folder} has images of {grid.shape[0]} and {grid.shape[1]}. Unpack the data set "
+            f"again, or {WITHOUT_MASK}."
+        )
+    return {
+        cell: split
+        for part, split in ((val, Split.OOD_VAL), (test, Split.OOD_TEST))
+        for cell in grid.names(np.flatnonzero(part))
+    }

@@ -1,0 +1,64 @@
+"""Color-CIFAR, the CFA paper's toy example: four classes of CIFAR-10 in three colours."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from cgsweep.core.errors import InputError
+from cgsweep.data.dataset import Defaults, Split
+from cgsweep.data.release import PublishedSource, Release, Remote
+from cgsweep.data.sets._colors import colored_rows, deal
+from cgsweep.data.sets._pickles import read_pickle
+from cgsweep.data.source import Request, Rows
+
+CLASSES = ("airplane", "automobile", "bird", "cat")
+"""CIFAR-10's first four. The paper names only the first two, and not its held-out cell."""
+HELD_OUT = ("blue", "automobile")
+TRAIN_BATCHES = tuple(f"data_batch_{number}" for number in range(1, 6))
+LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
+URL = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
+
+
+class ColorCifar(PublishedSource):
+    """Four classes of CIFAR-10 in red, green and blue, with one of the twelve cells held out."""
+
+    release = Release(
+        name="color-cifar",
+        folders=("cifar-10-batches-py",),
+        needs=(*TRAIN_BATCHES, "test_batch"),
+        layout="data_batch_1 ... data_batch_5\ntest_batch",
+        by_hand=f"Get {URL} and unpack it.",
+        remotes=(Remote(URL, "cifar-10-python.tar.gz", "md5:c58f30108f718f92721af3b95e74349a"),),
+    )
+
+    def read(self, request: Request) -> Rows:
+        folder = self.release.locate(request.data_root)
+        batches = [_read_batch(folder / name) for name in (*TRAIN_BATCHES, "test_batch")]
+        grey, labels = (np.concatenate(parts) for parts in zip(*batches, strict=True))
+        in_test = np.arange(len(labels)) >= len(labels) - len(batches[-1][1])
+
+        colors = np.empty_like(labels)
+        splits = np.full(len(labels), Split.ID_TEST, dtype=np.int8)
+        for label in range(len(CLASSES)):
+            rows = np.flatnonzero(labels == label)
+            colors[rows] = np.arange(len(rows)) % 3
+            rows = rows[~in_test[rows]]
+            splits[rows] = deal(len(rows), {Split.TRAIN: 9, Split.ID_VAL: 1})
+        defaults = Defaults(backbone="open_clip:ViT-B-32-quickgelu/openai")
+        everything = colored_rows(grey, colors, labels, CLASSES, splits, defaults)
+        return replace(everything, cells={HELD_OUT: None})
+
+
+def _read_batch(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The grey images and the labels of our four classes."""
+    match read_pickle(path):
+        case {"data": np.ndarray() as pixels, "labels": list() as listed} if pixels.shape == (
+            len(listed),
+            3 * 32 * 32,
+        ) and all(label in range(10) for label in listed):
+            labels = np.array(listed, dtype=np.int64)
+            ours = labels < len(CLASSES)
+            grey = LUMA @ pixels[ours].reshape(-1, 3, 32 * 32)
+            return np.rint(grey).astype(np.uint8).reshape(-1, 32, 32), labels[ours]
+    raise InputError(f"{path} is not a batch of CIFAR-10. Replace it with the one in {URL}.")

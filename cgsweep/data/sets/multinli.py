@@ -1,0 +1,90 @@
+"""MultiNLI (Williams et al., 2018), with the splits and the negation flag of Sagawa et al. (2020).
+
+Their table has no text. Its index counts the lines of the release's three files, in order.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import json as arrow_json
+
+from cgsweep.core.errors import InputError, describe
+from cgsweep.data.dataset import Attribute, Defaults
+from cgsweep.data.inputs import Texts
+from cgsweep.data.release import PublishedSource, Release, Remote
+from cgsweep.data.sets._groups import BINARY, NUMBERED_SPLITS, group_rows
+from cgsweep.data.sets._metadata import RESTORE, Metadata
+from cgsweep.data.source import Request, Rows
+
+CLASSES = ("contradiction", "entailment", "neutral")
+NEGATION = Attribute("negation", ("no_negation", "negation"))
+PARTS = tuple(f"multinli_1.0_{part}.jsonl" for part in ("train", "dev_matched", "dev_mismatched"))
+FIELDS = ("sentence1", "sentence2", "gold_label")
+TABLE = "metadata_random.csv"
+TEXT_URL = "https://cims.nyu.edu/~sbowman/multinli/multinli_1.0.zip"
+TABLE_URL = (
+    "https://raw.githubusercontent.com/kohpangwei/group_DRO/master/"
+    f"dataset_metadata/multinli/{TABLE}"
+)
+
+
+class MultiNLI(PublishedSource):
+    """Sentence pairs that entail, contradict or do neither, with and without a negation."""
+
+    release = Release(
+        name="multinli",
+        folders=("multinli_1.0", "multinli"),
+        needs=(*PARTS, TABLE),
+        layout="\n".join((*PARTS, TABLE)),
+        by_hand=f"Unpack {TEXT_URL} and put {TABLE_URL} beside its files.",
+        remotes=(
+            Remote(TEXT_URL, "multinli_1.0.zip", gives=PARTS),
+            Remote(TABLE_URL, TABLE, gives=(TABLE,)),
+        ),
+    )
+
+    def read(self, request: Request) -> Rows:
+        folder = self.release.locate(request.data_root)
+        table = Metadata.read(
+            folder / TABLE, ["Unnamed: 0", "gold_label", "sentence2_has_negation", "split"]
+        )
+        lines = table.whole_numbers("Unnamed: 0")
+        labels = table.codes("gold_label", {str(code): code for code in range(len(CLASSES))})
+        pairs = pa.concat_tables(_read_pairs(folder / part) for part in PARTS)
+        if lines.max() >= len(pairs):
+            raise InputError(
+                f"{table.path} refers to pair {lines.max() + 1:,}, but the files beside it hold "
+                f"{len(pairs):,}. Unpack {TEXT_URL} again."
+            )
+        pairs = pairs.take(lines)
+        differs = pairs["gold_label"].to_numpy() != np.array(CLASSES)[labels]
+        if differs.any():
+            raise InputError(
+                f"{table.path} and the files beside it disagree on the labels of "
+                f"{differs.sum():,} pairs, so their lines do not match. Unpack {TEXT_URL} again."
+            )
+        return group_rows(
+            request,
+            Texts(pairs["sentence1"].to_pylist(), pairs["sentence2"].to_pylist()),
+            classes=CLASSES,
+            labels=labels,
+            attributes={NEGATION: table.codes("sentence2_has_negation", BINARY)},
+            splits=table.codes("split", NUMBERED_SPLITS),
+            defaults=Defaults(backbone="bert", max_tokens=128),
+        )
+
+
+def _read_pairs(path: Path) -> pa.Table:
+    # Most of each line is parse trees, which the schema skips.
+    options = arrow_json.ParseOptions(
+        explicit_schema=pa.schema(dict.fromkeys(FIELDS, pa.string())),
+        unexpected_field_behavior="ignore",
+    )
+    try:
+        pairs = arrow_json.read_json(path, parse_options=options)
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"Cannot read {path} ({describe(error)}). {RESTORE}") from None
+    if lacking := [field for field in FIELDS if pairs[field].null_count]:
+        raise InputError(f"A line of {path} lacks {lacking[0]!r}. {RESTORE}")
+    return pairs

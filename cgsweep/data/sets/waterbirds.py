@@ -1,0 +1,37 @@
+"""Waterbirds (Sagawa et al., 2020)."""
+
+from cgsweep.data.dataset import Attribute
+from cgsweep.data.inputs import ImageFiles
+from cgsweep.data.release import PublishedSource, Release, Remote
+from cgsweep.data.sets._groups import BINARY, NUMBERED_SPLITS, RESNET, group_rows
+from cgsweep.data.sets._metadata import Metadata
+from cgsweep.data.source import Request, Rows
+
+FOLDER = "waterbird_complete95_forest2water2"
+URL = f"https://nlp.stanford.edu/data/dro/{FOLDER}.tar.gz"
+
+
+class Waterbirds(PublishedSource):
+    """Landbirds and waterbirds, pasted on land and on water."""
+
+    release = Release(
+        name="waterbirds",
+        folders=(FOLDER, "waterbirds_v1.0", f"waterbirds/{FOLDER}"),
+        needs=("metadata.csv", "001.Black_footed_Albatross"),
+        layout="metadata.csv\n001.Black_footed_Albatross/*.jpg ...",
+        by_hand=f"Get {URL} and unpack it.",
+        remotes=(Remote(URL, f"{FOLDER}.tar.gz"),),
+    )
+
+    def read(self, request: Request) -> Rows:
+        folder = self.release.locate(request.data_root)
+        table = Metadata.read(folder / "metadata.csv", ["img_filename", "y", "split", "place"])
+        return group_rows(
+            request,
+            ImageFiles(folder, table.names("img_filename")),
+            classes=("landbird", "waterbird"),
+            labels=table.codes("y", BINARY),
+            attributes={Attribute("background", ("land", "water")): table.codes("place", BINARY)},
+            splits=table.codes("split", NUMBERED_SPLITS),
+            defaults=RESNET,
+        )
