@@ -44,7 +44,7 @@ def read_delimited(text: str, path: Path, wanted: Collection[str]) -> Columns:
         if not "".join(fields).strip() or _repeats(fields, header):
             continue
         if len(fields) < width or "".join(fields[width:]).strip():
-            if fields[0].startswith("#") and len(fields) < width:
+            if len(fields) == 1 and fields[0].startswith("#"):
                 continue
             _check_ragged(fields, header, max(indices.values(), default=-1), f"{path}, line {line}")
         for name, index in indices.items():

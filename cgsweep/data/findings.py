@@ -181,16 +181,9 @@ class Findings:
         warnings = []
         if absent := self.grid.absent(np.flatnonzero(self.counts(Split.TRAIN))):
             warnings.append(f"Training has no rows for {some(absent)}.")
-        for what, names in (("classes", self.grid.classes), ("domains", self.grid.domains)):
-            if alike := Vocabulary(what, names).lookalikes():
-                pairs = some(" and ".join(map(repr, each)) for each in alike)
-                warnings.append(f"These count as different {what}; rename them if not: {pairs}.")
-            if blanks := [name for name in names if name.casefold() in _PLACEHOLDERS]:
-                warnings.append(
-                    f"The {what} include {some(map(repr, blanks))}. If that marks a missing "
-                    "value, remove its rows."
-                )
-        return warnings
+        counts = self.counts()
+        warnings += _odd_names("classes", self.grid.classes, counts.sum(axis=0))
+        return warnings + _odd_names("domains", self.grid.domains, counts.sum(axis=1))
 
     def to_json(self) -> dict[str, Any]:
         def named(cell: Cell) -> dict[str, str]:
@@ -218,3 +211,16 @@ class Findings:
             ],
             "notes": [*dataset.notes, *self.naming_warnings()],
         }
+
+
+def _odd_names(what: str, names: tuple[str, ...], counts: np.ndarray) -> list[str]:
+    """A slip of the hand or a missing value would otherwise pass for a name of its own."""
+    warnings = []
+    if alike := Vocabulary(what, names).lookalikes():
+        pairs = some(" and ".join(map(repr, each)) for each in alike)
+        warnings.append(f"These count as different {what}; rename them if they are not: {pairs}.")
+    if blanks := [repr(name) for name in names if name.casefold() in _PLACEHOLDERS]:
+        warnings.append(f"The {what} include {some(blanks)}. Remove rows whose value is missing.")
+    if lone := [repr(names[code]) for code in np.flatnonzero(counts == 1)]:
+        warnings.append(f"These {what} have one row each; check their spelling: {some(lone)}.")
+    return warnings

@@ -26,8 +26,9 @@ def printable(path: str) -> str:
 
 
 def loose(name: str) -> str:
-    """What is left of a name without its case, its letters' width, a full stop and underscores."""
-    return clean(unicodedata.normalize("NFKC", name).replace("_", " ")).casefold().rstrip(".")
+    """What is left of a name without its case, letter width, underscores and a last . or .0"""
+    folded = clean(unicodedata.normalize("NFKC", name).replace("_", " ")).casefold()
+    return re.sub(r"\.0*$", "", folded)
 
 
 def encode(names: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:

@@ -1,0 +1,183 @@
+import random
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from cgsweep.core.errors import InputError
+from cgsweep.data.dataset import Defaults, Split
+from cgsweep.data.grid import Grid
+from cgsweep.data.loading import check_dataset
+from cgsweep.data.splitting import draw_splits
+from cgsweep.data.table import Table
+from tests.data.samples import (
+    CLASSES,
+    DOMAINS,
+    cells_in,
+    load,
+    notes,
+    request_for,
+    reviews,
+    split_by_input,
+    write_csv,
+)
+
+GIVEN = ("train", "train", "train", "val", "test", "test")
+
+
+def test_shares(tmp_path):
+    dataset = load(write_csv(tmp_path / "t.csv", reviews(count=50)), "art:cat")
+    assert np.bincount(dataset.splits).tolist() == [0, 440, 55, 25, 55, 25]
+
+    grid = Grid(dataset.classes, dataset.attributes)
+    cells = grid.locate(dataset.labels, dataset.attribute_codes)
+    nine_to_one = draw_splits(dataset.inputs.content_keys, cells, grid, {}, id_test=False)
+    assert np.bincount(nine_to_one).tolist() == [0, 540, 60]
+
+
+def test_neither_place_nor_order_matters(photos, tmp_path):
+    moved = shutil.copytree(photos, tmp_path / "elsewhere/copy")
+    assert load(moved).fingerprint == load(photos).fingerprint
+
+    rows = reviews()
+    in_order = split_by_input(load(write_csv(tmp_path / "a.csv", rows)))
+    random.Random(0).shuffle(rows)
+    assert split_by_input(load(write_csv(tmp_path / "b.csv", rows))) == in_order
+
+
+def test_a_new_row_moves_at_most_three_others(tmp_path):
+    rows = reviews(count=20)
+    before = split_by_input(load(write_csv(tmp_path / "t.csv", rows)))
+    for number in range(30):
+        rows.append({"text": f"new {number}", "label": CLASSES[number % 2], "domain": "art"})
+        after = split_by_input(load(write_csv(tmp_path / "t.csv", rows)))
+        assert sum(after[text] != split for text, split in before.items()) <= 3
+        before = after
+
+
+def test_copies_stay_together_even_across_cells(photos):
+    for number in range(10):
+        shutil.copy(photos / f"art/dog/{number}.png", photos / f"art/dog/copy{number}.png")
+        shutil.copy(photos / f"art/dog/{number}.png", photos / f"photo/dog/copy{number}.png")
+        shutil.copy(photos / f"art/cat/{number}.png", photos / f"photo/cat/copy{number}.png")
+    findings = check_dataset(request_for(photos, "art:cat"))
+    assert findings.duplicates == []
+    splits = split_by_input(findings.dataset)
+    for number in range(10):
+        assert splits[f"art/dog/{number}.png"] == splits[f"photo/dog/copy{number}.png"]
+        assert splits[f"photo/cat/copy{number}.png"] != Split.TRAIN
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_class_or_domain_leaves_training(tmp_path, seed):
+    pick = random.Random(seed)
+    rows = [
+        {"text": f"t{pick.randrange(200)}", "label": pick.choice("abcdefgh"), "domain": domain}
+        for domain in pick.choices("uvwxyz", weights=[20, 10, 5, 2, 1, 1], k=100)
+    ]
+    dataset = load(write_csv(tmp_path / "t.csv", rows), "none")
+    train = dataset.rows(Split.TRAIN)
+    assert len(set(dataset.labels[train])) == len(dataset.classes)
+    assert len(set(dataset.domain_codes[train])) == len(dataset.domains)
+
+
+def test_a_class_that_is_all_copies_of_held_out_rows_is_refused(tmp_path):
+    rows = [row | {"text": "same"} if row["label"] == "cat" else row for row in reviews()]
+    with pytest.raises(InputError, match="Nothing is left to train on for class 'cat'"):
+        load(write_csv(tmp_path / "t.csv", rows), "art:cat")
+
+
+def test_given_splits_are_ood_where_training_lacks_the_cell(tmp_path):
+    gaps = {("art", "cat", "train"), ("photo", "dog", "train")}
+    rows = [row for row in reviews(splits=GIVEN) if _key(row) not in gaps]
+    dataset = load(write_csv(tmp_path / "t.csv", rows))
+    assert cells_in(dataset, Split.OOD_VAL) == {"art:cat", "photo:dog"}
+    assert cells_in(dataset, Split.OOD_TEST) == {"art:cat", "photo:dog"}
+    assert dataset.defaults.objective == "ood_val/accuracy"
+
+
+def _key(row):
+    return row["domain"], row["label"], row["split"]
+
+
+def test_a_holdout_takes_training_rows_away_and_keeps_the_inputs(tmp_path):
+    table = write_csv(tmp_path / "t.csv", reviews(splits=GIVEN))
+    whole, held = load(table), load(table, "art:cat")
+    assert "no OOD scores" in notes(whole)
+    assert held.inputs.digest == whole.inputs.digest
+    changed = held.splits[held.splits != whole.splits].tolist()
+    assert changed == [Split.UNUSED] * 3 + [Split.OOD_VAL] + [Split.OOD_TEST] * 2
+
+
+@pytest.mark.parametrize("holdout", [(), ("0.25",), ("art:cat", "photo:dog")])
+@pytest.mark.parametrize("given", [GIVEN, ("train",) * 4 + ("test",)])
+def test_test_labels_change_nothing_else(tmp_path, holdout, given):
+    rows = reviews(splits=given)[::-1]
+    before = load(write_csv(tmp_path / "t.csv", rows), *holdout)
+    is_test = np.array([row["split"] == "test" for row in rows])
+    for row in np.array(rows)[is_test]:
+        row.update(label="cat", domain="art")
+    after = load(write_csv(tmp_path / "t.csv", rows), *holdout)
+
+    assert (after.classes, after.attributes) == (before.classes, before.attributes)
+    assert (after.defaults, after.inputs.digest) == (before.defaults, before.inputs.digest)
+    for field in ("labels", "attribute_codes", "splits"):
+        assert np.array_equal(getattr(after, field)[~is_test], getattr(before, field)[~is_test])
+    assert np.array_equal(after.rows(Split.ID_TEST, Split.OOD_TEST), np.flatnonzero(is_test))
+
+
+@pytest.mark.parametrize("column", ["label", "domain"])
+def test_a_name_that_only_test_has_is_refused(tmp_path, column):
+    rows = reviews(splits=GIVEN)
+    rows[4][column] = "new"
+    with pytest.raises(InputError, match=f"line 6: '{column}' is 'new', which no training"):
+        load(write_csv(tmp_path / "t.csv", rows))
+
+
+def test_validation_is_carved_from_training_when_none_is_given(tmp_path):
+    dataset = load(write_csv(tmp_path / "t.csv", reviews(splits=("train",) * 10 + ("test",))))
+    assert np.bincount(dataset.splits).tolist() == [0, 108, 12, 0, 12]
+    assert "a tenth of training" in notes(dataset)
+
+
+def test_a_group_with_no_validation_rows_is_named(tmp_path):
+    given = ("train", *["val", "test"] * 5)
+    rows = [row for row in reviews(splits=given) if _key(row) != ("art", "cat", "val")]
+    table = write_csv(tmp_path / "t.csv", rows)
+    assert check_dataset(request_for(table)).small_groups == [(("art", "cat"), 0, 5)]
+    assert "left out of that split's scores" in notes(load(table))
+
+
+def test_copies_across_given_splits_are_reported(tmp_path):
+    rows = reviews(splits=GIVEN)
+    rows[1]["text"] = rows[2]["text"]
+    rows[4]["text"] = rows[0]["text"]
+    table = write_csv(tmp_path / "t.csv", rows)
+    assert [each.tolist() for each in check_dataset(request_for(table)).duplicates] == [[0, 4]]
+    assert "row 1 (train), row 5 (id_test)" in notes(load(table))
+
+
+@pytest.mark.parametrize(
+    ("classes", "holdout", "objective"),
+    [
+        (CLASSES, ["art:cat", "photo:dog"], "ood_val/accuracy"),
+        (CLASSES, ["art:cat", "photo:cat"], "val/balanced_accuracy"),
+        (CLASSES[:2], ["art:cat"], "val/balanced_accuracy"),
+        (CLASSES, ["none"], "val/balanced_accuracy"),
+    ],
+)
+def test_a_constant_answer_cannot_win_the_default_objective(tmp_path, classes, holdout, objective):
+    dataset = load(write_csv(tmp_path / "t.csv", reviews(DOMAINS, classes)), *holdout)
+    assert dataset.defaults.objective == objective
+
+
+def test_a_sources_objective_falls_back_when_its_split_is_empty(tmp_path, monkeypatch):
+    read = Table.read
+    suggested = Defaults(objective="ood_val/macro_f1")
+    monkeypatch.setattr(Table, "read", lambda *given: replace(read(*given), defaults=suggested))
+    table = write_csv(tmp_path / "t.csv", reviews())
+    assert load(table, "art:cat").defaults.objective == "ood_val/macro_f1"
+    fallen = load(table, "none")
+    assert fallen.defaults.objective == "val/macro_f1"
+    assert "ood_val has no rows" in notes(fallen)
