@@ -57,8 +57,9 @@ class Release:
         """The folder of the copy that has been begun, or else the folder for a new one."""
         places = self._places(data_root)
         # A data root may hold a `train` or a `metadata.csv` that has nothing to do with us.
-        named = [place for place in places if place.resolve().name in self.folders]
-        return next(filter(self._begun, named), places[0])
+        if data_root.resolve().name not in self.folders:
+            places.remove(data_root)
+        return next(filter(self._begun, places), places[0])
 
     def missing(self, folder: Path, among: tuple[str, ...] = ()) -> list[str]:
         """The needs that the folder lacks, each in its first spelling."""

@@ -26,7 +26,7 @@ class Metadata:
         try:
             # To pandas, a comment that reads "null" would otherwise be a missing value.
             frame = pd.read_csv(
-                path, usecols=lambda name: name in columns, dtype=str, na_filter=False
+                path, usecols=columns.__contains__, index_col=False, dtype=str, na_filter=False
             )
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read {path} ({describe(error)}). {RESTORE}") from None

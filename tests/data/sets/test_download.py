@@ -1,0 +1,226 @@
+import hashlib
+import io
+import random
+import shutil
+import socket
+import tarfile
+import zipfile
+from dataclasses import replace
+
+import pytest
+
+from cgsweep.core.errors import InputError
+from cgsweep.core.progress import silent
+from cgsweep.data.download import download, obtain
+from cgsweep.data.release import Release, Remote
+from cgsweep.data.source import SOURCES
+from cgsweep.data.transfer import ATTEMPTS, CHUNK_BYTES, TransferError, fetch
+from tests.miniatures import MINIATURES
+
+CONTENT = random.Random(0).randbytes(8 * CHUNK_BYTES)
+FILES = {"table.csv": b"a,b\n", "images/1.png": CONTENT}
+
+
+def zipped(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def tarred(files):
+    """A text in the place of a content makes a link."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            if isinstance(content, str):
+                member.type, member.linkname = tarfile.SYMTYPE, content
+                archive.addfile(member)
+            else:
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def files_in(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock")
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def toy(host, name, archive):
+    remote = Remote(host.serve(name, archive), name)
+    return Release("toy", ("toy",), ("table.csv", "images"), "table.csv", "Ask Ada.", (remote,))
+
+
+@pytest.fixture
+def remote(host):
+    return Remote(host.serve("file", CONTENT), "file", f"md5:{hashlib.md5(CONTENT).hexdigest()}")
+
+
+@pytest.fixture
+def interrupted(remote, root):
+    """The user stops a transfer after two chunks."""
+
+    def stop(what, done, total):
+        if done >= 2 * CHUNK_BYTES:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fetch(remote, root, stop)
+    assert not (root / "file").exists()
+
+
+def test_transfer_resumes_and_reports_the_whole(interrupted, remote, host, root):
+    reports = []
+    fetch(remote, root, lambda what, done, total: reports.append((done, total)))
+    assert files_in(root) == {"file": CONTENT}
+    assert host.asked[1] == ("file", f"bytes={2 * CHUNK_BYTES}-")
+    assert reports[0] == (3 * CHUNK_BYTES, len(CONTENT))
+    assert reports[-1] == (len(CONTENT), len(CONTENT))
+
+
+def test_host_without_ranges_starts_over(interrupted, remote, host, root):
+    host.ranges = False
+    assert fetch(remote, root, silent).read_bytes() == CONTENT
+
+
+def test_file_that_changed_meanwhile_is_not_spliced(interrupted, remote, host, root):
+    host.serve("file", CONTENT[::-1])
+    assert fetch(replace(remote, digest=None), root, silent).read_bytes() == CONTENT[::-1]
+
+
+def test_part_that_is_too_long_starts_over(remote, root):
+    (root / "file.part").write_bytes(CONTENT + b"more")
+    assert fetch(remote, root, silent).read_bytes() == CONTENT
+
+
+def test_broken_connections_are_retried_and_what_arrived_is_kept(remote, host, root):
+    host.hang_up_after = CHUNK_BYTES
+    with pytest.raises(TransferError, match=r"connection broke\. What arrived is kept"):
+        fetch(remote, root, silent)
+    assert len(host.asked) == ATTEMPTS
+    assert fetch(remote, root, silent).read_bytes() == CONTENT
+    assert len(host.asked) == len(CONTENT) // CHUNK_BYTES
+
+
+def test_wrong_digest_leaves_nothing(remote, host, root):
+    host.serve("file", CONTENT[::-1])
+    with pytest.raises(TransferError, match="does not have the digest md5:"):
+        fetch(remote, root, silent)
+    assert files_in(root) == {}
+
+
+def test_web_page_is_not_taken_for_the_file(remote, host, root):
+    host.content_type = "text/html; charset=utf-8"
+    with pytest.raises(TransferError, match="a web page"):
+        fetch(remote, root, silent)
+
+
+def test_closed_port(root):
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        remote = Remote(f"http://127.0.0.1:{bound.getsockname()[1]}/file", "file")
+        with pytest.raises(TransferError, match="does not answer"):
+            fetch(remote, root, silent)
+
+
+@pytest.mark.parametrize("wrapper", ["", "./", "release-1.0/"])
+@pytest.mark.parametrize(("name", "pack"), [("a.zip", zipped), ("a.tar.gz", tarred)])
+def test_archive_becomes_the_folder_and_is_fetched_once(name, pack, wrapper, host, root):
+    release = toy(host, name, pack({wrapper + path: content for path, content in FILES.items()}))
+    assert obtain(release, root, silent) == obtain(release, root, silent) == root / "toy"
+    assert files_in(root) == {f"toy/{path}": content for path, content in FILES.items()}
+    assert len(host.asked) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "archive", "message"),
+    [
+        ("a.zip", zipped({**FILES, "../../../stray": b""}), "outside its folder"),
+        ("a.tar.gz", tarred({**FILES, "../../../stray": b""}), "outside its folder"),
+        ("a.tar.gz", tarred({**FILES, "up": ".."}), "a link"),
+        ("a.zip", zipped(FILES)[:-100], "is damaged"),
+        ("a.tar.gz", tarred(FILES)[:-5000], "is damaged"),
+        ("a.tar.gz", tarred(FILES)[:-4], "is damaged"),
+        ("a.zip", zipped({"table.csv": b""}), "no folder with images"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_archive_leaves_nothing(name, archive, message, host, root, tmp_path):
+    with pytest.raises(InputError, match=f"{message}.* Ask Ada"):
+        obtain(toy(host, name, archive), root, silent)
+    assert files_in(tmp_path) == {}
+    assert not (root / "toy").exists()
+
+
+def test_interrupted_unpacking_shows_no_folder_and_keeps_the_archive(host, root):
+    def stop(what, done, total):
+        if what.startswith("Unpacking"):
+            raise KeyboardInterrupt
+
+    release = toy(host, "a.tar.gz", tarred(FILES))
+    with pytest.raises(KeyboardInterrupt):
+        obtain(release, root, stop)
+    assert not (root / "toy").exists()
+    assert files_in(obtain(release, root, silent)) == FILES
+    assert len(host.asked) == 1
+
+
+def test_partial_copy_is_completed_and_not_overwritten(host, root):
+    (root / "toy").mkdir()
+    (root / "toy/table.csv").write_bytes(b"mine")
+    folder = obtain(toy(host, "a.zip", zipped(FILES)), root, silent)
+    assert files_in(folder) == {**FILES, "table.csv": b"mine"}
+
+
+def test_host_down_gives_the_way_by_hand(host, root):
+    release = toy(host, "a.zip", b"")
+    host.files.clear()
+    with pytest.raises(InputError, match=r"answers 503.* Ask Ada\. The layout must be"):
+        obtain(release, root, silent)
+
+
+def test_data_root_that_cannot_be_written(host, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="another --data-root"):
+        obtain(toy(host, "a.zip", zipped(FILES)), tmp_path / "file", silent)
+
+
+@pytest.mark.parametrize("name", ["domainnet", "multinli", "nicopp", "fmow"])
+def test_named_data_set_arrives_whole_and_only_gaps_are_fetched(
+    name, host, root, tmp_path, monkeypatch
+):
+    source = SOURCES.load(name)
+    MINIATURES[name](tmp_path / "published")
+    files = files_in(source.release.locate(tmp_path / "published"))
+    remotes, expected = [], {}
+    for real in source.release.remotes:
+        part = {path: files[path] for path in files if path.startswith(real.gives or "")}
+        expected |= part
+        pack = zipped if real.filename.endswith(".zip") else tarred
+        content = part.get(real.filename) or pack(part)
+        remotes.append(replace(real, url=host.serve(real.filename, content)))
+    monkeypatch.setattr(source, "release", replace(source.release, remotes=tuple(remotes)))
+
+    folder = download(name, root, silent)
+    assert files_in(folder) == expected
+    gap = folder / source.release.needs[-1]
+    shutil.rmtree(gap) if gap.is_dir() else gap.unlink()
+    assert files_in(download(name, root, silent)) == expected
+    assert len(host.asked) == len(remotes) + 1
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("officehome", r"by hand\. Get the zip file from https://"),
+        ("wilds:yelp", "does not distribute"),
+        ("digits", "needs no download"),
+        ("waterbird", "Did you mean 'waterbirds'"),
+    ],
+)
+def test_what_cannot_be_downloaded(name, message, root):
+    with pytest.raises(InputError, match=message):
+        download(name, root, silent)
