@@ -3,9 +3,7 @@
 import json
 import math
 import zipfile
-import zlib
 from pathlib import Path
-from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
@@ -51,7 +49,7 @@ def from_file(path: Path, columns: Columns) -> Vectors:
             return _read_array(member, path, columns)
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # A damaged header or archive raises many kinds.
         raise InputError(
             f"Cannot read the embeddings in {path} ({describe(error)}). Check the path, and save "
             "the array with numpy.save."
