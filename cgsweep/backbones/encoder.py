@@ -1,0 +1,97 @@
+"""An encoder of any family behind one interface: raw inputs to a tensor, a tensor to features."""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from cgsweep.backbones.architecture import Architecture, Family
+
+ARCHITECTURE = "encoder.json"
+WEIGHTS = "encoder.safetensors"
+TOKENIZER = "tokenizer"
+
+
+def family_module(family: Family) -> ModuleType:
+    """Each has `fetch(name, image_size) -> Fetched` and `rebuild(config) -> nn.Module`."""
+    return importlib.import_module(f"cgsweep.backbones.{family}_models")
+
+
+@dataclass(frozen=True)
+class Fetched:
+    architecture: Architecture
+    network: nn.Module
+    tokenizer: Any = None
+    whole: nn.Module | None = None
+    """A CLIP model with its text tower."""
+
+
+class Encoder(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, architecture: Architecture, network: nn.Module, tokenizer: Any = None):
+        super().__init__()
+        self.architecture = architecture
+        self.network = network
+        self.tokenizer = tokenizer
+        for name, values in (("mean", architecture.mean), ("std", architecture.std)):
+            self.register_buffer(name, 255 * torch.tensor(values).view(3, 1, 1), persistent=False)
+        if architecture.modality == "image":
+            self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.eval()
+
+    def collate(self, items: Sequence[Any]) -> Tensor:
+        """One tensor from what `Inputs.read` gave."""
+        if crop := self.architecture.crop:
+            return torch.from_numpy(np.stack([crop.apply(image) for image in items]))
+        if self.tokenizer is None:
+            return torch.from_numpy(np.stack(items)).float()
+        tokens = self.tokenizer(
+            list(items),
+            padding=True,
+            truncation=True,
+            max_length=self.architecture.max_tokens,
+            return_token_type_ids=True,
+            return_attention_mask=True,
+            return_tensors="pt",
+        )
+        parts = ("input_ids", "attention_mask", "token_type_ids")
+        return torch.stack([tokens[part] for part in parts], dim=1)
+
+    def forward(self, batch: Tensor) -> Tensor:
+        if self.architecture.modality == "image":
+            batch = ((batch - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        return self.network(batch).float()
+
+    def save(self, folder: Path) -> None:
+        (folder / ARCHITECTURE).write_text(self.architecture.model_dump_json(indent=2))
+        save_tensors(self.state_dict(), folder / WEIGHTS)
+        if self.tokenizer is not None:
+            self.tokenizer.save_pretrained(folder / TOKENIZER)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        architecture = Architecture.model_validate_json((folder / ARCHITECTURE).read_text())
+        module = family_module(architecture.family)
+        with torch.random.fork_rng(devices=[]):
+            network = module.rebuild(architecture.config)
+        text = architecture.modality == "text"
+        encoder = cls(architecture, network, module.tokenizer(folder / TOKENIZER) if text else None)
+        encoder.load_state_dict(load_file(folder / WEIGHTS))
+        return encoder
+
+
+def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
+    # safetensors refuses tensors that share memory or are not contiguous.
+    plain = torch.contiguous_format
+    save_file(
+        {k: v.detach().to("cpu", copy=True, memory_format=plain) for k, v in tensors.items()}, path
+    )

@@ -1,0 +1,108 @@
+"""CLIP models: `open_clip:NAME/TAG`, `open_clip:hf-hub:REPOSITORY` or `open_clip:FOLDER`."""
+
+import copy
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import open_clip
+import torch
+from huggingface_hub import hf_hub_download
+from open_clip.model import _build_vision_tower
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from cgsweep.backbones.architecture import Architecture, Crop
+from cgsweep.backbones.encoder import Fetched
+from cgsweep.core.errors import InputError, unknown
+
+CONFIG = "open_clip_config.json"
+RANDOM = "random"
+
+
+class ImageTower(nn.Module):
+    def __init__(self, visual: nn.Module):
+        super().__init__()
+        self.visual = visual
+
+    def forward(self, images: Tensor) -> Tensor:
+        output = self.visual(images)
+        return output[0] if isinstance(output, tuple) else output  # CoCa adds its tokens.
+
+
+def fetch(name: str, image_size: int | None) -> Fetched:
+    source, tag, config = _describe(name)
+    whole = open_clip.create_model(
+        source,
+        tag,
+        force_quick_gelu=config["quick_gelu"],
+        force_image_size=image_size,
+        force_patch_dropout=0.0,
+        require_pretrained=not name.endswith(f"/{RANDOM}"),
+    ).eval()
+    preprocess = open_clip.get_model_preprocess_cfg(whole)
+    size = preprocess["size"] if isinstance(preprocess["size"], int) else preprocess["size"][0]
+    vision = config["vision_cfg"] | {"image_size": size, "patch_dropout": 0.0}
+    if "timm_model_name" in vision:
+        vision["timm_model_pretrained"] = False
+    architecture = Architecture(
+        family="open_clip",
+        modality="image",
+        config={
+            "embed_dim": config["embed_dim"],
+            "vision_cfg": vision,
+            "quick_gelu": config["quick_gelu"],
+        },
+        crop=Crop(size=size, short_side=size, squash=preprocess["resize_mode"] == "squash"),
+        mean=preprocess["mean"],
+        std=preprocess["std"],
+    )
+    return Fetched(architecture, ImageTower(whole.visual), whole=whole)
+
+
+def rebuild(config: dict[str, Any]) -> nn.Module:
+    vision = copy.deepcopy(config["vision_cfg"])
+    return ImageTower(_build_vision_tower(config["embed_dim"], vision, config["quick_gelu"]))
+
+
+@torch.no_grad()
+def embed_prompts(
+    name: str, whole: Any, prompts: Sequence[Sequence[str]], device: torch.device
+) -> Tensor:
+    """The zero-shot head: for each name, the normalised mean of its prompts' unit embeddings."""
+    tokenizer = open_clip.get_tokenizer(_describe(name)[0])
+    whole.to(device)
+    rows = [
+        whole.encode_text(tokenizer(list(texts)).to(device), normalize=True).mean(0)
+        for texts in prompts
+    ]
+    return normalize(torch.stack(rows).float(), dim=1).cpu()
+
+
+def _describe(name: str) -> tuple[str, str | None, dict[str, Any]]:
+    """The model's name and tag as open_clip takes them, and its configuration."""
+    if Path(name).is_absolute():
+        return f"local-dir:{name}", None, _read_config(Path(name) / CONFIG)
+    if name.startswith("hf-hub:"):
+        return name, None, _read_config(Path(hf_hub_download(name.partition(":")[2], CONFIG)))
+
+    model, _, tag = name.partition("/")
+    if model not in open_clip.list_models():
+        raise InputError(unknown("open_clip model", model, open_clip.list_models()))
+    tags = open_clip.list_pretrained_tags_by_model(model)
+    if not tag:
+        raise InputError(
+            f"Name the weights too, as open_clip:{model}/TAG. Tags: {', '.join([*tags, RANDOM])}."
+        )
+    if tag not in (*tags, RANDOM) and not Path(tag).is_file():
+        raise InputError(unknown(f"tag of {model}", tag, [*tags, RANDOM]))
+    config = open_clip.get_model_config(model)
+    # Given OpenAI's weights under a plain name, open_clip builds GELU and only warns.
+    trained_with = open_clip.get_pretrained_cfg(model, tag).get("quick_gelu", False)
+    config["quick_gelu"] = config.get("quick_gelu", False) or trained_with
+    return model, None if tag == RANDOM else tag, config
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    return {"quick_gelu": False} | json.loads(path.read_text())["model_cfg"]

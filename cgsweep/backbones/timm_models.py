@@ -1,0 +1,92 @@
+"""timm's models: `timm:NAME[@LAYER]`, where NAME may also be a folder."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from huggingface_hub import hf_hub_download
+from torch import Tensor, nn
+
+from cgsweep.backbones.architecture import Architecture, Crop
+from cgsweep.backbones.encoder import Fetched
+from cgsweep.core.errors import InputError, unknown
+
+# DINOv2's checkpoints declare 518 px, but the CFA paper runs them at 224.
+DINOV2_SIZE = 224
+
+
+class Cut(nn.Module):
+    """The network up to one layer, averaged over positions."""
+
+    def __init__(self, layers: nn.Module):
+        super().__init__()
+        self.layers = layers
+
+    def forward(self, images: Tensor) -> Tensor:
+        (maps,) = self.layers(images)
+        channels_last = getattr(self.layers, "output_fmt", None) == "NHWC"
+        return maps.mean((1, 2) if channels_last else (2, 3))
+
+
+def fetch(name: str, image_size: int | None) -> Fetched:
+    source, _, layer = name.rpartition("@") if "@" in Path(name).name else (name, "", "")
+    source, model, arguments, pretrained = _describe(source)
+    size = image_size or (DINOV2_SIZE if "dinov2" in model else pretrained["input_size"][-1])
+    if pretrained.get("fixed_input_size"):
+        arguments = {**arguments, "img_size": size}
+    config: dict[str, Any] = {"model": model, "arguments": arguments, "layer": None}
+    if layer:
+        config["layer"] = _layer_index(model, arguments, layer)
+    architecture = Architecture(
+        family="timm",
+        modality="image",
+        config=config,
+        crop=Crop(size=size, short_side=size),
+        mean=pretrained["mean"],
+        std=pretrained["std"],
+    )
+    return Fetched(architecture, _create(source, config, pretrained=True))
+
+
+def rebuild(config: dict[str, Any]) -> nn.Module:
+    return _create(config["model"], config, pretrained=False)
+
+
+def _create(source: str, config: dict[str, Any], pretrained: bool) -> nn.Module:
+    if config["layer"] is None:
+        return timm.create_model(source, pretrained, **{**config["arguments"], "num_classes": 0})
+    cut = {"features_only": True, "out_indices": (config["layer"],)}
+    return Cut(timm.create_model(source, pretrained, **config["arguments"], **cut))
+
+
+def _describe(source: str) -> tuple[str, str, dict[str, Any], dict[str, Any]]:
+    """What to give timm, the architecture's name, its arguments and the weights' record."""
+    if "/" in source:
+        if Path(source).is_absolute():
+            path, source = Path(source) / "config.json", f"local-dir:{source}"
+        else:
+            repository = source.removeprefix("hf-hub:").removeprefix("hf_hub:")
+            path, source = Path(hf_hub_download(repository, "config.json")), f"hf-hub:{repository}"
+        saved = json.loads(path.read_text())
+        model = saved["architecture"]
+        pretrained = timm.get_pretrained_cfg(model).to_dict() | saved.get("pretrained_cfg", saved)
+        return source, model, saved.get("model_args", {}), pretrained
+
+    model = source.partition(".")[0]
+    if not timm.is_model(model):
+        raise InputError(unknown("timm model", model, timm.list_models()))
+    weights = [each for each in timm.list_pretrained(f"{model}.*") if each.startswith(f"{model}.")]
+    if not timm.is_model_pretrained(model) or (source != model and source not in weights):
+        raise InputError(unknown("set of timm weights", source, weights))
+    return source, model, {}, timm.get_pretrained_cfg(source).to_dict()
+
+
+def _layer_index(model: str, arguments: dict[str, Any], layer: str) -> int:
+    with torch.random.fork_rng(devices=[]):
+        whole = timm.create_model(model, features_only=True, **arguments)
+    layers = [entry["module"] for entry in whole.feature_info.info]
+    if layer not in layers:
+        raise InputError(unknown(f"layer of {model}", layer, layers))
+    return layers.index(layer)

@@ -1,0 +1,257 @@
+"""What methods share: their base class, and the fields that make up a recipe."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field
+
+from cgsweep.core.errors import InputError
+from cgsweep.core.frozen import Frozen
+from cgsweep.core.plugins import Registry
+from cgsweep.stages.blend import WISE_ALPHAS, Wise
+from cgsweep.stages.domains import DomainLabels
+from cgsweep.stages.model import FreshHead, ModelStage
+from cgsweep.stages.task import Task
+from cgsweep.stages.train import Finetune, Probe
+from cgsweep.training.augment import Augmentation
+from cgsweep.training.batches import Sampling, steps_per_epoch
+from cgsweep.training.finetune import BatchNormMode, Tuning
+from cgsweep.training.heads import HeadShape
+from cgsweep.training.loss import Loss
+from cgsweep.training.schedule import Decay, OptimizerName, Schedule
+
+MAX_STEPS = 10**8
+
+
+def _none_from_text(value: Any) -> Any:
+    return None if isinstance(value, str) and value.lower() in ("none", "null", "off") else value
+
+
+OrNone = BeforeValidator(_none_from_text)
+Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+
+
+class Method(Frozen):
+    """Its fields are its hyperparameters, and its docstring's first line describes it."""
+
+    search_space: ClassVar[Mapping[str, Any] | None] = None
+    """The default space of a method from another package, in the form of the shipped files."""
+    never_searched: ClassVar[frozenset[str]] = frozenset()
+
+    @abstractmethod
+    def plan(self, task: Task, seed: int) -> ModelStage:
+        """The last stage of a trial. Raises InputError if the method cannot run on the task."""
+
+
+class HeadMethod(Method):
+    """A method that trains a head on cached features."""
+
+    logit_scale: Positive = 10.0
+    """β, which multiplies the logits."""
+    normalize_features: bool = True
+    """Scale each row's features to unit length."""
+    head: Literal["normalized", "free"] = "normalized"
+    """Rows of unit length and no bias, or an ordinary linear layer."""
+    head_init: Literal["auto", "random", "zero"] = "auto"
+    """auto is the zero-shot head where the backbone has a text tower, and random elsewhere."""
+    sampling: Sampling = "shuffle"
+    """Each row once an epoch, or drawn with replacement to balance classes, domains or groups."""
+    checkpoint: Literal["last", "best"] = "last"
+    """Keep the last step, or the validated step with the best objective."""
+    validate_every: Annotated[Count | None, OrNone] = None
+    """Steps between validations. Default: an epoch, or a tenth of a probe that keeps its best."""
+
+    lp_iterations: Count = 1000
+    """Steps of the linear probe."""
+    lp_lr: Positive = 0.01
+    """The probe's peak learning rate."""
+    lp_batch_size: Count = 1024
+    """The probe's batch size."""
+    lp_optimizer: OptimizerName = "adamw"
+    """The probe's optimiser."""
+    lp_schedule: Decay = "cosine"
+    """How the probe's learning rate falls."""
+    lp_weight_decay: Weight = 0.0
+    """The probe's weight decay."""
+
+    def fresh_head(self, task: Task, seed: int, loss: Loss) -> FreshHead:
+        if self.head_init == "zero" and self.head == "normalized":
+            raise InputError("Rows of zeros cannot be normalised: head_init=zero needs head=free.")
+        plain = HeadShape(
+            width=task.backbone.width,
+            classes=task.labels.classes,
+            unit_features=self.normalize_features,
+            unit_rows=self.head == "normalized",
+        )
+        from_prompts = self.head_init == "auto" and task.backbone.has_text_tower
+        return FreshHead(
+            features=task.features,
+            labels=task.labels,
+            shape=loss.head_shape(plain, task.labels),
+            scale=self.logit_scale,
+            prompts=task.zero_shot("head_init=auto") if from_prompts else None,
+            seed=None if self.head_init == "zero" else seed,
+        )
+
+    def probe(
+        self,
+        task: Task,
+        seed: int,
+        loss: Loss,
+        start: ModelStage | None = None,
+        last: bool = True,
+        rank: int | None = None,
+        domains: DomainLabels | None = None,
+    ) -> Probe:
+        """`last` says whether this probe is the trial's result, or only the start of more."""
+        best = last and self.checkpoint == "best"
+        tenth = max(1, self.lp_iterations // 10) if best else None
+        most = min(task.labels.classes, task.backbone.width)
+        if rank is not None and rank > most:
+            raise InputError(f"The zero-shot head has rank {most}: lower projection_rank to that.")
+        return Probe(
+            features=task.features,
+            labels=task.labels,
+            start=start or self.fresh_head(task, seed, loss),
+            loss=loss,
+            schedule=Schedule(
+                steps=self.lp_iterations,
+                batch_size=self.lp_batch_size,
+                lr=self.lp_lr,
+                optimizer=self.lp_optimizer,
+                decay=self.lp_schedule,
+                weight_decay=self.lp_weight_decay,
+                sampling=self.sampling,
+                validate_every=(self.validate_every or tenth) if last else None,
+                keep_best=task.objective if best else None,
+            ),
+            seed=seed,
+            domains=domains,
+            subspace=None if rank is None else task.zero_shot("projection_rank"),
+            rank=rank,
+        )
+
+
+class FinetuneMethod(HeadMethod):
+    """A method that trains the encoder too, unless the sweep is frozen."""
+
+    probed_start: bool = False
+    """Fine-tune from a probed head, instead of an untrained one."""
+    lr: Positive = 1e-4
+    """The encoder's peak learning rate."""
+    epochs: Annotated[int, Field(ge=1, le=100_000)] = 2
+    """Passes over the training rows."""
+    steps: Annotated[Count | None, OrNone] = None
+    """The length in steps, which overrides `epochs`."""
+    batch_size: Annotated[Count | None, OrNone] = None
+    """Default: 32 up to 8,000 training rows, doubling with each fourfold, to 256 at most."""
+    micro_batch: Annotated[int, Field(ge=2)] = 128
+    """The most rows in one forward pass. A larger batch is accumulated."""
+    optimizer: OptimizerName = "adamw"
+    """SGD has a momentum of 0.9."""
+    beta2: Annotated[float, Field(ge=0, lt=1)] = 0.999
+    """AdamW's second decay rate."""
+    eps: Positive = 1e-8
+    """AdamW's epsilon."""
+    weight_decay: Weight = 0.0
+    """Skips biases, norms and the logit scale."""
+    schedule: Decay = "cosine"
+    """How the learning rate falls."""
+    warmup: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of the steps over which the learning rate rises."""
+    clip: Annotated[Positive | None, OrNone] = None
+    """The largest gradient norm."""
+    train_head: bool = True
+    """Whether fine-tuning changes the head."""
+    head_lr_factor: Positive = 10.0
+    """The head's learning rate over the encoder's."""
+    learn_scale: bool = False
+    """Whether fine-tuning learns log β with the head."""
+    batchnorm: BatchNormMode = "fixed"
+    """Whether BatchNorm's statistics follow the training batches."""
+    augmentation: Augmentation = "none"
+    """crop keeps 90 to 100% of an image; crop_flip keeps 8 to 100%, and mirrors half."""
+    wise_alpha: Annotated[Share | Literal["auto"] | None, OrNone] = None
+    """WiSE-FT's weight on the fine-tune; auto picks it on validation, no blend included."""
+    wise_start: Literal["start", "zero_shot"] = "start"
+    """WiSE-FT's other end: the head that fine-tuning began from, or the zero-shot head."""
+
+    def train(self, task: Task, seed: int, loss: Loss) -> ModelStage:
+        """The plan of a method that has one loss, fine-tuned or frozen."""
+        if task.frozen:
+            return self.probe(task, seed, loss)
+        return self.finetune(task, seed, loss, self.probe(task, seed, loss, last=False))
+
+    def finetune(
+        self,
+        task: Task,
+        seed: int,
+        loss: Loss,
+        probed: ModelStage,
+        domains: DomainLabels | None = None,
+    ) -> ModelStage:
+        """`probed` is built only if `probed_start` or WiSE-FT calls for it."""
+        rows = len(task.labels.train)
+        batch_size = self.batch_size or _batch_size_for(rows)
+        epoch = steps_per_epoch(rows, batch_size)
+        fresh = self.fresh_head(task, seed, loss)
+        tuned = Finetune(
+            features=task.features,
+            labels=task.labels,
+            start=probed if self.probed_start else fresh,
+            loss=loss,
+            schedule=Schedule(
+                steps=self.steps or self.epochs * epoch,
+                batch_size=batch_size,
+                lr=self.lr,
+                optimizer=self.optimizer,
+                beta2=self.beta2,
+                eps=self.eps,
+                weight_decay=self.weight_decay,
+                decay=self.schedule,
+                warmup=self.warmup,
+                clip=self.clip,
+                sampling=self.sampling,
+                validate_every=self.validate_every or epoch,
+                keep_best=task.objective if self.checkpoint == "best" else None,
+            ),
+            tuning=Tuning(
+                train_head=self.train_head,
+                learn_scale=self.learn_scale and self.train_head,
+                head_lr_factor=self.head_lr_factor if self.train_head else 1.0,
+                batchnorm=self.batchnorm if "batchnorm" in task.backbone.tags else "fixed",
+                augmentation=self.augmentation if task.inputs.modality == "image" else "none",
+                micro_batch=min(self.micro_batch, batch_size),
+            ),
+            seed=seed,
+            domains=domains,
+        )
+        if self.wise_alpha is None:
+            return tuned
+        if self.wise_start == "zero_shot":
+            anchor: ModelStage = fresh.but(prompts=task.zero_shot("wise_start=zero_shot"))
+        else:
+            # Blending towards a random head would only add noise.
+            anchor = fresh if fresh.prompts and not self.probed_start else probed
+        return Wise(
+            features=task.features,
+            labels=task.labels,
+            anchor=anchor,
+            tuned=tuned,
+            alphas=WISE_ALPHAS if self.wise_alpha == "auto" else (self.wise_alpha,),
+            objective=task.objective if self.wise_alpha == "auto" else None,
+        )
+
+
+def _batch_size_for(rows: int) -> int:
+    size = 32
+    while size < 256 and rows > 8000 * (size // 32) ** 2:
+        size *= 2
+    return size
+
+
+METHODS = Registry("method", Method, "cgsweep.methods", "cgsweep.methods")  # type: ignore[type-abstract]

@@ -1,0 +1,185 @@
+"""A sweep's search space: the shipped one, narrowed to the task, with the user's changes."""
+
+import random
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cgsweep.core.errors import InputError, unknown
+from cgsweep.core.files import read_yaml
+from cgsweep.core.space import Choices, Dimension, Fixed, Params, Range, Space, parse_dimension
+from cgsweep.core.spec import SweepSpec
+from cgsweep.methods._base import Method
+from cgsweep.stages.task import Task
+
+SMALL_ROWS = 10_000
+_SAMPLES = 12
+
+
+def spaces_folder() -> Path:
+    package = Path(__file__).parents[1]
+    shipped = package / "search_spaces"
+    # The wheel has them inside the package; an editable install, at the repository's root.
+    return shipped if shipped.is_dir() else package.parent / "search_spaces"
+
+
+def user_dimensions(method: type[Method], spec: SweepSpec) -> dict[str, Dimension]:
+    """Checked against the method's fields, which needs no data."""
+    given = {name: parse_dimension(name, written) for name, written in spec.space.items()}
+    given |= {name: Fixed(value=value) for name, value in spec.set.items()}
+    return {name: _typed(method, name, dimension) for name, dimension in given.items()}
+
+
+def default_space(name: str, method: type[Method], facts: Mapping[str, set[Any]]) -> Space:
+    """Sections apply in order, each where all of its `for` conditions hold."""
+    written = method.search_space
+    if written is None:
+        path = spaces_folder() / f"{name}.yaml"
+        written = read_yaml(path) if path.is_file() else {"include": ["_default"]}
+    dimensions: dict[str, Any] = {}
+    first: Params = {}
+    for section, own in _sections(written):
+        wanted = section.get("for", {})
+        if all(facts[fact] & set(v if isinstance(v, list) else [v]) for fact, v in wanted.items()):
+            for part, found in (("space", dimensions), ("first", first)):
+                # A shared file may name fields that this method lacks.
+                values = section.get(part, {}).items()
+                found |= {key: value for key, value in values if own or key in method.model_fields}
+    typed = {k: _typed(method, k, parse_dimension(k, value)) for k, value in dimensions.items()}
+    return Space(dimensions=typed, first={k: _value(method, k, v) for k, v in first.items()})
+
+
+def facts_of(spec: SweepSpec, task: Task, dataset: str) -> dict[str, set[Any]]:
+    return {
+        "recipe": {spec.recipe},
+        "dataset": {dataset},
+        "backbone": set(task.backbone.tags),
+        "frozen": {task.frozen},
+        "size": {"small" if len(task.labels.train) < SMALL_ROWS else "large"},
+    }
+
+
+def resolve_space(
+    method: type[Method], spec: SweepSpec, task: Task, dataset: str
+) -> tuple[Space, list[str]]:
+    """The space, and notes for the user."""
+    default = default_space(spec.method, method, facts_of(spec, task, dataset))
+    given = user_dimensions(method, spec)
+    dimensions = dict(default.dimensions)
+    for name, dimension in given.items():
+        inherited = dimensions[name].when if name in dimensions else {}
+        dimensions[name] = dimension.but(when=dimension.when or inherited)
+    space = _settle_conditions(method, dimensions)
+
+    notes = []
+    planner = _Planner(method, task, spec.seed)
+    rng = random.Random(0)
+    samples = [space.draw(rng) for _ in range(_SAMPLES)]
+    samples += [sample | bounds for sample, bounds in zip(samples, _extremes(space), strict=False)]
+    kept = {}
+    for name, dimension in space.dimensions.items():
+        acts = planner.acts(name, dimension, samples)
+        if acts or (name in given and isinstance(dimension, Fixed)):
+            kept[name] = dimension
+        if not acts and name in given:
+            notes.append(f"{name} changes nothing in this sweep{_hint(task, dimension)}.")
+    # A parameter that others wait on stays, whatever its own effect.
+    kept |= {k: space.dimensions[k] for each in list(kept.values()) for k in each.when}
+    first = {k: v for k, v in default.first.items() if k in kept and v in kept[k]}
+    return Space(dimensions={k: kept[k] for k in space.dimensions if k in kept}, first=first), notes
+
+
+@dataclass(frozen=True)
+class _Planner:
+    method: type[Method]
+    task: Task
+    seed: int
+
+    def key(self, params: Params) -> str:
+        return self.method.parse(params, "parameter").plan(self.task, self.seed).key
+
+    def acts(self, name: str, dimension: Dimension, samples: list[Params]) -> bool:
+        """Whether the parameter changes what is trained, in any of these settings."""
+        default = self.method.model_fields[name].default
+        for sample in (sample for sample in samples if dimension.active(sample)):
+            keys = {self.key(sample | {name: value}) for value in dimension.grid()[:8]}
+            if isinstance(dimension, Fixed):
+                if dimension.value == default:
+                    return True
+                try:
+                    keys.add(self.key({k: v for k, v in sample.items() if k != name}))
+                except InputError:
+                    return True
+            if len(keys) > 1:
+                return True
+        return False
+
+
+def _hint(task: Task, dimension: Dimension) -> str:
+    if dimension.when:
+        needs = " and ".join(f"{name}={value}" for name, value in dimension.when.items())
+        return f": it needs {needs}"
+    return ", which trains heads only" if task.frozen else ""
+
+
+def _extremes(space: Space) -> Iterator[Params]:
+    """So that a value which the task rules out is refused now, and not in some late trial."""
+    for end in (0, -1):
+        yield {name: each.grid()[end] for name, each in space.dimensions.items()}
+
+
+def _settle_conditions(method: type[Method], dimensions: dict[str, Dimension]) -> Space:
+    for name, dimension in list(dimensions.items()):
+        when = {other: _value(method, other, value) for other, value in dimension.when.items()}
+        for other in when:
+            if other not in dimensions:
+                dimensions[other] = Fixed(value=method.model_fields[other].default)
+            if dimensions[other].when or isinstance(dimensions[other], Range):
+                raise InputError(
+                    f"In the search space, {name} waits on {other}, which must then be a fixed "
+                    "value or choices, with no `when` of its own."
+                )
+        dimensions[name] = dimension.but(when=when)
+    return Space(dimensions=dimensions)
+
+
+def _sections(written: Mapping[str, Any], own: bool = True) -> Iterator[tuple[Any, bool]]:
+    for name in written.get("include", ()):
+        yield from _sections(read_yaml(spaces_folder() / f"{name}.yaml"), own=False)
+    for section in (written, *written.get("sections", ())):
+        yield section, own
+
+
+def _value(method: type[Method], name: str, value: Any) -> Any:
+    """As the field reads it, so that 1e-5 is the same number from every source."""
+    if name not in method.model_fields:
+        raise InputError(unknown("parameter", name, method.model_fields, most_listed=0) + _SEE)
+    read = getattr(method.parse({name: value}, "parameter"), name)
+    if isinstance(value, bool) and not isinstance(read, bool):
+        raise InputError(f"The parameter {name!r} takes a number, not {str(value).lower()}.")
+    return read
+
+
+_SEE = " `cgsweep methods METHOD` lists a method's parameters."
+
+
+def _typed(method: type[Method], name: str, dimension: Dimension) -> Dimension:
+    if isinstance(dimension, Range) and dimension.low == dimension.high:
+        dimension = Fixed(value=dimension.low, when=dimension.when)
+    if isinstance(dimension, Fixed):
+        return dimension.but(value=_value(method, name, dimension.value))
+    if name in method.never_searched:
+        raise InputError(
+            f"{name} says what the test data is like, so validation must not pick it. "
+            f"Fix it with --set {name}=VALUE."
+        )
+    if isinstance(dimension, Choices):
+        choices = tuple(dict.fromkeys(_value(method, name, each) for each in dimension.choices))
+        if len(choices) == 1:
+            return Fixed(value=choices[0], when=dimension.when)
+        return dimension.but(choices=choices)
+    low, high = (_value(method, name, bound) for bound in (dimension.low, dimension.high))
+    if isinstance(low, bool):
+        raise InputError(f"{name} is true or false: give it choices, not a range.")
+    return dimension.but(integer=isinstance(low, int) and isinstance(high, int))

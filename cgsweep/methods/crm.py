@@ -1,0 +1,142 @@
+"""Compositional Risk Minimization.
+
+An additive energy classifier is trained on the seen groups; its bias is then extrapolated to
+every group.
+
+Axes: N rows, S seen groups, K classes, E domains, M attributes.
+"""
+
+import json
+import math
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import BeforeValidator
+from torch import Tensor
+from torch.nn.functional import cross_entropy, one_hot
+
+from cgsweep.core.errors import InputError, unknown
+from cgsweep.methods._base import FinetuneMethod, Weight
+from cgsweep.stages.model import ModelStage
+from cgsweep.stages.task import Task
+from cgsweep.training.batches import Batch, Sampling, TrainingSet
+from cgsweep.training.heads import Head, HeadShape
+from cgsweep.training.labels import Labels
+from cgsweep.training.loss import Loss
+
+MAX_GROUPS = 1_000_000
+
+
+class EnergyLoss(Loss):
+    """CE over the seen groups, with logits ℓ_g = −E(x, g) − B̂_g + log p(g)."""
+
+    sampling: Sampling = "shuffle"
+    """p(g) is the frequency at which training draws g."""
+    bias: Literal["extrapolated", "learned"] = "extrapolated"
+    prior: Literal["uniform", "train"] | tuple[tuple[int, float], ...] = "uniform"
+    """q(g). Pairs give the weight of some groups; the others weigh 1."""
+
+    @property
+    def row_wise(self) -> bool:
+        return True
+
+    def head_shape(self, plain: HeadShape, labels: Labels) -> HeadShape:
+        seen = len(np.unique(labels.train.labels * labels.domains + labels.train.domains))
+        return plain.but(kind="energy", attributes=labels.attribute_sizes, seen_groups=seen)
+
+    def __call__(self, head: Head, z: Tensor, batch: Batch) -> Tensor:
+        _, target = batch.data.seen
+        return cross_entropy(self._seen_logits(head, z, batch.data), batch.of(target))
+
+    def finish(
+        self, head: Head, data: TrainingSet, features: Iterable[tuple[Tensor, Tensor]]
+    ) -> None:
+        seen, _ = data.seen
+        if self.bias == "learned":
+            bias_KE = torch.zeros_like(head.group_offset).put_(seen, head.learned_bias)
+        else:
+            bias_KE = self._extrapolated_bias(head, data, features)
+        head.group_offset.copy_(self._test_prior(data).log() - bias_KE)
+
+    def _extrapolated_bias(
+        self, head: Head, data: TrainingSet, features: Iterable[tuple[Tensor, Tensor]]
+    ) -> Tensor:
+        """B*_g = log mean_i exp(−E(x_i, g) − logsumexp_seen ℓ(x_i)), summed in log space."""
+        total_KE = torch.full_like(head.group_offset, -math.inf, dtype=torch.float64)
+        weight = 0.0
+        for embedded, weights in features:
+            slices = head.slices(embedded)
+            for z, weights_N in zip(slices, weights.split(len(slices[0])), strict=True):
+                row_N = weights_N.log() - self._seen_logits(head, z, data).logsumexp(1)
+                terms_NKE = head.negative_energies(z) + row_N[:, None, None]
+                total_KE = total_KE.logaddexp(terms_NKE.logsumexp(0).double())
+            weight += float(weights.sum())
+        return (total_KE - math.log(weight)).float()
+
+    def _seen_logits(self, head: Head, z: Tensor, data: TrainingSet) -> Tensor:
+        """An unseen group's logit is −∞, so it is simply left out."""
+        if "log_prior" not in data.memory:
+            data.memory |= self._describe_seen(data)
+        maps = torch.cat([head.class_logits(z), head.attribute_logits(z)], dim=1)
+        return maps @ data.memory["one_hots"] - head.learned_bias + data.memory["log_prior"]
+
+    def _describe_seen(self, data: TrainingSet) -> dict[str, Tensor]:
+        """σ(g), each seen group's one-hot vectors end to end, and log p(g)."""
+        seen, index = data.seen
+        sizes = (data.classes, *data.attribute_sizes)
+        codes = torch.unravel_index(seen, sizes)
+        one_hots = [one_hot(code, size) for code, size in zip(codes, sizes, strict=True)]
+        drawn_S = index.bincount(data.sampling_weights(self.sampling)).float()
+        return {
+            "one_hots": torch.cat(one_hots, dim=1).T.float().contiguous(),
+            "log_prior": (drawn_S / drawn_S.sum()).log(),
+        }
+
+    def _test_prior(self, data: TrainingSet) -> Tensor:
+        weights = data.group_counts if self.prior == "train" else torch.ones_like(data.group_counts)
+        if isinstance(self.prior, tuple):
+            for group, weight in self.prior:
+                weights.view(-1)[group] = weight
+        return weights / weights.sum()
+
+
+def _from_json(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) and value.startswith("{") else value
+
+
+class CRM(FinetuneMethod):
+    """Compositional Risk Minimization: additive energies, with an extrapolated bias."""
+
+    never_searched = frozenset({"test_prior"})
+
+    bias: Literal["extrapolated", "learned"] = "extrapolated"
+    """Predict with B*, or with the trained B̂, which is 0 for an unseen group."""
+    test_prior: Annotated[
+        Literal["uniform", "train"] | dict[str, Weight], BeforeValidator(_from_json)
+    ] = "uniform"
+    """How common each group will be; or weights such as {"red:3": 2}, the rest weighing 1."""
+    probed_start: bool = True
+    """Fine-tune from probed energies."""
+
+    def plan(self, task: Task, seed: int) -> ModelStage:
+        groups = task.labels.classes * task.labels.domains
+        if groups > MAX_GROUPS:
+            raise InputError(
+                f"CRM keeps a bias for each of the {groups:,} combinations of class and "
+                f"attributes, and the limit is {MAX_GROUPS:,}. Merge values, or drop an attribute."
+            )
+        loss = EnergyLoss(sampling=self.sampling, bias=self.bias, prior=self._prior(task))
+        return self.train(task, seed, loss)
+
+    def _prior(self, task: Task) -> Any:
+        if isinstance(self.test_prior, str):
+            return self.test_prior
+        cells = [f"{domain}:{name}" for name in task.classes for domain in task.domains]
+        groups = {cell: group for group, cell in enumerate(cells)}
+        for cell in self.test_prior.keys() - groups.keys():
+            raise InputError(unknown("DOMAIN:CLASS in test_prior", cell, groups))
+        if len(self.test_prior) == len(groups) and not any(self.test_prior.values()):
+            raise InputError("test_prior gives every group a weight of 0. Raise one.")
+        return tuple(sorted((groups[cell], weight) for cell, weight in self.test_prior.items()))

@@ -1,0 +1,13 @@
+"""Plain fine-tuning, as in the CFA paper's Table 1."""
+
+from cgsweep.methods._base import FinetuneMethod
+from cgsweep.stages.model import ModelStage
+from cgsweep.stages.task import Task
+from cgsweep.training.loss import ClassLoss
+
+
+class FineTune(FinetuneMethod):
+    """Fine-tuning: encoder and head together, from the zero-shot or a random head."""
+
+    def plan(self, task: Task, seed: int) -> ModelStage:
+        return self.train(task, seed, ClassLoss())

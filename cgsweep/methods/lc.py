@@ -1,0 +1,48 @@
+"""Logit correction, the row LC of CRM's table."""
+
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from cgsweep.methods._base import FinetuneMethod
+from cgsweep.stages.model import ModelStage
+from cgsweep.stages.task import Task
+from cgsweep.training.batches import Batch
+from cgsweep.training.heads import Head
+from cgsweep.training.loss import Loss
+
+FLOOR = 1e-4
+
+
+class AdjustedLoss(Loss):
+    """CE(f(x) + log(p̂ + 1e-4), y), where p̂ is p̂(k, a) or p̂(k | a). Prediction uses f(x) alone."""
+
+    conditional: bool
+    counts: Literal["batch", "train"]
+
+    @property
+    def row_wise(self) -> bool:
+        return self.counts == "train"
+
+    def __call__(self, head: Head, z: Tensor, batch: Batch) -> Tensor:
+        counts_KE = batch.data.group_counts
+        if self.counts == "batch":
+            counts_KE = torch.zeros_like(counts_KE).put_(batch.groups, z.new_ones(len(z)), True)
+        counts_NK = counts_KE.T[batch.domains]
+        total = counts_NK.sum(1, keepdim=True) if self.conditional else counts_KE.sum()
+        return cross_entropy(head.class_logits(z) + (counts_NK / total + FLOOR).log(), batch.labels)
+
+
+class LogitCorrection(FinetuneMethod):
+    """LC: adds log p(class, domain) to the logits in training, and drops it to predict."""
+
+    conditional: ClassVar[bool] = False
+
+    prior_counts: Literal["batch", "train"] = "batch"
+    """Count the groups in each batch, or in the whole training set, which suits many groups."""
+
+    def plan(self, task: Task, seed: int) -> ModelStage:
+        loss = AdjustedLoss(conditional=self.conditional, counts=self.prior_counts)
+        return self.train(task, seed, loss)

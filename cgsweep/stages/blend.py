@@ -1,0 +1,106 @@
+"""Averages of weights, chosen on validation with no training.
+
+WiSE-FT: Wortsman et al., "Robust fine-tuning of zero-shot models", CVPR 2022.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cgsweep.core.records import Metrics
+from cgsweep.stages.model import ModelStage
+from cgsweep.stages.stage import Context, Stage
+from cgsweep.stages.train import Finetune
+
+Weights = dict[str, Tensor]
+# α = 1 is the fine-tune itself, so choosing among these can also choose no blend.
+WISE_ALPHAS = (1.0, 0.75, 0.5, 0.25, 0.0)
+
+
+class _Blender:
+    """Holds one network, and scores other weights in it."""
+
+    def __init__(self, context: Context, tuned: Finetune):
+        self.context = context
+        self.head, self.encoder = tuned.head(context), tuned.encoder(context)
+        self.model = nn.ModuleDict({"encoder": self.encoder, "head": self.head})
+        self.reader = tuned.features.reader(context, self.encoder)
+        self.validator = tuned.validator(context)
+
+    def weights(self, stage: ModelStage) -> Weights:
+        head = stage.head(self.context)
+        head.normalize_rows()
+        model = nn.ModuleDict({"encoder": stage.encoder(self.context), "head": head})
+        return {name: value.cpu() for name, value in model.state_dict().items()}
+
+    def score(self, weights: Weights) -> Metrics:
+        self.model.load_state_dict(weights)
+        return self.validator(self.head, self.reader.features)
+
+    def snapshot(self) -> Weights:
+        return {name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()}
+
+    def save(self, weights: Weights, folder: Path) -> None:
+        self.model.load_state_dict(weights)
+        self.head.save(folder)
+        self.encoder.save(folder)
+
+
+def interpolate(start: Weights, end: Weights, alpha: float) -> Weights:
+    """(1 − α)·start + α·end. Integer buffers, such as BatchNorm's counter, are the end's."""
+    return {
+        name: torch.lerp(start[name], value, alpha) if value.is_floating_point() else value
+        for name, value in end.items()
+    }
+
+
+class Wise(ModelStage):
+    has_encoder = True
+    anchor: ModelStage
+    tuned: Finetune
+    alphas: tuple[float, ...]
+    objective: str | None = None
+    """Picks among several alphas. The first wins a tie."""
+
+    def parents(self) -> list[Stage]:
+        return [self.anchor, self.tuned]
+
+    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+        blender = _Blender(context, self.tuned)
+        start, end = blender.weights(self.anchor), blender.weights(self.tuned)
+        kept: tuple[float, Metrics, Weights] | None = None
+        for done, alpha in enumerate(self.alphas):
+            context.progress("WiSE-FT", done, len(self.alphas))
+            metrics = blender.score(interpolate(start, end, alpha))
+            objective = self.objective
+            if kept is None or (objective and metrics[objective] > kept[1][objective]):
+                kept = alpha, metrics, blender.snapshot()
+        assert kept is not None
+        blender.save(kept[2], folder)
+        curve = context.get(self.tuned).result["curve"]
+        return {"metrics": kept[1], "alpha": kept[0], "curve": curve}
+
+
+class Soup(ModelStage):
+    """Takes the fine-tunes best first, and keeps each that raises the average's score."""
+
+    has_encoder = True
+    members: tuple[Finetune, ...]
+    objective: str
+
+    def parents(self) -> list[Stage]:
+        return list(self.members)
+
+    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+        blender = _Blender(context, self.members[0])
+        soup, taken = blender.weights(self.members[0]), [0]
+        metrics = context.get(self.members[0]).result["metrics"]
+        for index, member in enumerate(self.members[1:], 1):
+            context.progress("Averaging weights", index, len(self.members))
+            tried = blender.score(interpolate(soup, blender.weights(member), 1 / (len(taken) + 1)))
+            if tried[self.objective] > metrics[self.objective]:
+                soup, metrics, taken = blender.snapshot(), tried, [*taken, index]
+        blender.save(soup, folder)
+        return {"metrics": metrics, "members": taken}

@@ -1,0 +1,35 @@
+"""What is kept of a model after its weights are dropped: its scores and its predictions."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cgsweep.stages.model import ModelStage
+from cgsweep.stages.stage import Context, Stage
+from cgsweep.training.labels import Rows
+from cgsweep.training.validation import predict
+
+PREDICTIONS = "predictions.npz"
+
+
+class Scores(Stage):
+    """A model's result. It outlives the weights, so a repeated sweep trains nothing."""
+
+    model: ModelStage
+
+    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+        return context.get(self.model).result
+
+
+class Predictions(Stage):
+    """The likeliest class of some rows. It never sees their labels."""
+
+    model: ModelStage
+    rows: Rows
+
+    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+        features = self.model.stream(context)(self.rows.indices)
+        predicted, probability = predict(self.model.head(context), features)
+        np.savez(folder / PREDICTIONS, predicted=predicted, probability=probability)
+        return {}

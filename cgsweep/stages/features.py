@@ -1,0 +1,130 @@
+"""The stages that carry no seed and no split, which all methods and sweeps share."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.lib.format import write_array_header_1_0
+from safetensors.torch import load_file
+from torch import Tensor
+
+from cgsweep.backbones.architecture import Backbone, Crop
+from cgsweep.backbones.encoder import Encoder, family_module, save_tensors
+from cgsweep.backbones.resolve import refetch
+from cgsweep.data.inputs import Inputs
+from cgsweep.stages.stage import Context, Stage
+from cgsweep.training.reading import Reader, decode
+from cgsweep.training.validation import FeatureStream
+
+MAX_DECODED_BYTES = 32 * 2**30
+_DECODE_ROWS = 256
+_FEATURE_ROWS = 8192
+
+
+class Pretrained(Stage):
+    """A copy of the weights, so that workers need no hub and no folder of the user's."""
+
+    shared = True
+    backbone: Backbone
+
+    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+        fetched = refetch(self.backbone)
+        Encoder(self.backbone.architecture, fetched.network, fetched.tokenizer).save(folder)
+        return {"name": self.backbone.name}
+
+    def load(self, context: Context) -> Encoder:
+        return Encoder.load(context.get(self).folder).to(context.device)
+
+
+class Decoded(Stage):
+    """Cropped uint8 images in one memory map. If they do not fit, they are read from the files."""
+
+    shared = True
+    inputs: Inputs
+    crop: Crop
+
+    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+        count, size = len(self.inputs), self.crop.size
+        if count * 3 * size * size > min(MAX_DECODED_BYTES, shutil.disk_usage(folder).free / 2):
+            return {"stored": False}
+        with _array_file(folder / "pixels.npy", "|u1", (count, 3, size, size)) as file:
+            for start in range(0, count, _DECODE_ROWS):
+                rows = range(start, min(start + _DECODE_ROWS, count))
+                file.write(decode(self.inputs, rows, self.crop, context.threads).tobytes())
+                context.progress("Decoding images", rows.stop, count)
+        return {"stored": True}
+
+    def load(self, context: Context) -> np.ndarray | None:
+        """Only if it is built: a sweep that reads each image once gains nothing from it."""
+        entry = context.cache.find(self.key)
+        if entry is None or not entry.result["stored"]:
+            return None
+        return np.load(entry.folder / "pixels.npy", mmap_mode="r")
+
+
+class Features(Stage):
+    """The pretrained encoder's output for every row."""
+
+    shared = True
+    inputs: Inputs
+    pretrained: Pretrained
+
+    @property
+    def decoded(self) -> Decoded | None:
+        crop = self.pretrained.backbone.architecture.crop
+        return None if crop is None else Decoded(inputs=self.inputs, crop=crop)
+
+    def reader(self, context: Context, encoder: Encoder) -> Reader:
+        pixels = self.decoded.load(context) if self.decoded else None
+        return Reader(self.inputs, encoder, context.device, context.threads, pixels)
+
+    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+        count, done = len(self.inputs), 0
+        reader = self.reader(context, self.pretrained.load(context))
+        shape = (count, self.pretrained.backbone.width)
+        with _array_file(folder / "features.npy", "<f4", shape) as file:
+            for features in reader.features(np.arange(count)):
+                file.write(features.cpu().numpy().tobytes())
+                done += len(features)
+                context.progress("Extracting features", done, count)
+        return {}
+
+    def stream(self, context: Context) -> FeatureStream:
+        features = np.load(context.get(self).folder / "features.npy", mmap_mode="r")
+
+        def stream(rows: np.ndarray) -> Iterator[Tensor]:
+            for start in range(0, len(rows), _FEATURE_ROWS):
+                batch = features[rows[start : start + _FEATURE_ROWS]]
+                yield torch.from_numpy(batch).to(context.device)
+
+        return stream
+
+
+class PromptEmbeddings(Stage):
+    """CLIP's zero-shot head: one unit row for each list of prompts."""
+
+    shared = True
+    backbone: Backbone
+    prompts: tuple[tuple[str, ...], ...]
+
+    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+        context.progress("Embedding prompts", 0, 0)
+        name, whole = self.backbone.name.partition(":")[2], refetch(self.backbone).whole
+        rows = family_module("open_clip").embed_prompts(name, whole, self.prompts, context.device)
+        save_tensors({"rows": rows}, folder / "prompts.safetensors")
+        return {}
+
+    def load(self, context: Context) -> Tensor:
+        return load_file(context.get(self).folder / "prompts.safetensors")["rows"].to(
+            context.device
+        )
+
+
+def _array_file(path: Path, dtype: str, shape: tuple[int, ...]) -> Any:
+    # Plain writes, not a writable map: on a full disk they raise, where a map kills the process.
+    file = path.open("wb")
+    write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})
+    return file

@@ -1,0 +1,104 @@
+"""Linear heads on features. Axes: N rows, D width, K classes, E domains, G = K·E groups."""
+
+import math
+from pathlib import Path
+from typing import Literal, Self
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn.functional import linear, normalize
+
+from cgsweep.backbones.encoder import save_tensors
+from cgsweep.core.frozen import Frozen
+
+SHAPE = "head.json"
+WEIGHTS = "head.safetensors"
+# The most values in one rows × groups table. Rows are taken in slices that stay under it.
+MAX_TABLE = 2**24
+
+
+class HeadShape(Frozen):
+    kind: Literal["linear", "energy"] = "linear"
+    """A linear head predicts from its class logits; an energy head sums over groups."""
+    width: int
+    classes: int
+    attributes: tuple[int, ...] = ()
+    """The size of each attribute that has a linear map of its own."""
+    seen_groups: int = 0
+    unit_features: bool = True
+    unit_rows: bool = True
+    """Rows normalised on every forward pass, and no bias."""
+
+
+class Head(nn.Module):
+    def __init__(self, shape: HeadShape, scale: float = 1.0):
+        super().__init__()
+        self.shape = shape
+        self.class_weight = nn.Parameter(torch.zeros(shape.classes, shape.width))
+        self.attribute_weight = nn.Parameter(torch.zeros(sum(shape.attributes), shape.width))
+        self.log_scale = nn.Parameter(torch.tensor(math.log(scale)), requires_grad=False)
+        energy = shape.kind == "energy"
+        biased = not shape.unit_rows and not energy
+        self.class_bias = nn.Parameter(torch.zeros(shape.classes)) if biased else None
+        self.attribute_bias = nn.Parameter(torch.zeros(sum(shape.attributes))) if biased else None
+        if energy:
+            self.learned_bias = nn.Parameter(torch.zeros(shape.seen_groups))
+            # log q(g) − B(g) for every group, filled in after training.
+            self.group_offset = nn.Buffer(torch.zeros(shape.classes, math.prod(shape.attributes)))
+
+    def embed(self, features_ND: Tensor) -> Tensor:
+        return normalize(features_ND, dim=1) if self.shape.unit_features else features_ND
+
+    def class_rows(self) -> Tensor:
+        return self._rows(self.class_weight)
+
+    def attribute_rows(self) -> Tensor:
+        return self._rows(self.attribute_weight)
+
+    def class_logits(self, z_ND: Tensor) -> Tensor:
+        return linear(z_ND, self.log_scale.exp() * self.class_rows(), self.class_bias)
+
+    def attribute_logits(self, z_ND: Tensor) -> Tensor:
+        """Those of all attributes, side by side."""
+        return linear(z_ND, self.log_scale.exp() * self.attribute_rows(), self.attribute_bias)
+
+    def negative_energies(self, z_ND: Tensor) -> Tensor:
+        """−E(x, g) for every group, as N × K × E: the sum of each attribute's own term."""
+        total = self.class_logits(z_ND)
+        for logits in self.attribute_logits(z_ND).split(self.shape.attributes, dim=1):
+            total = (total[:, :, None] + logits[:, None, :]).flatten(1)
+        return total.view(len(z_ND), self.shape.classes, -1)
+
+    def slices(self, z_ND: Tensor) -> tuple[Tensor, ...]:
+        groups = self.shape.classes * math.prod(self.shape.attributes)
+        return z_ND.split(max(1, MAX_TABLE // groups))
+
+    def log_probabilities(self, features_ND: Tensor) -> Tensor:
+        z_ND = self.embed(features_ND)
+        if self.shape.kind == "linear":
+            return self.class_logits(z_ND).log_softmax(1)
+        # Sum the attributes out first: the likeliest group need not be of the likeliest class.
+        logits_NK = [
+            (self.negative_energies(z) + self.group_offset).logsumexp(2) for z in self.slices(z_ND)
+        ]
+        return torch.cat(logits_NK).log_softmax(1)
+
+    @torch.no_grad()
+    def normalize_rows(self) -> None:
+        """Changes no output. Weights of one length can be averaged."""
+        self.class_weight.copy_(self.class_rows())
+        self.attribute_weight.copy_(self.attribute_rows())
+
+    def save(self, folder: Path) -> None:
+        (folder / SHAPE).write_text(self.shape.model_dump_json(indent=2))
+        save_tensors(self.state_dict(), folder / WEIGHTS)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        head = cls(HeadShape.model_validate_json((folder / SHAPE).read_text()))
+        head.load_state_dict(load_file(folder / WEIGHTS))
+        return head
+
+    def _rows(self, weight: Tensor) -> Tensor:
+        return normalize(weight, dim=1) if self.shape.unit_rows else weight

@@ -1,0 +1,83 @@
+"""The labels that trials may see: those of the training and validation rows, and no others."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from cgsweep.core.digests import digest_arrays, digest_json
+from cgsweep.core.records import Metrics
+from cgsweep.data.dataset import Dataset, Split
+from cgsweep.training.metrics import score_splits
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows of the inputs, with no labels."""
+
+    indices: np.ndarray
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_arrays(self.indices)
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    rows: np.ndarray
+    """Indices into the inputs."""
+    labels: np.ndarray
+    domains: np.ndarray
+    ood: np.ndarray
+
+    @classmethod
+    def of(cls, dataset: Dataset, *splits: Split) -> Self:
+        rows = dataset.rows(*splits)
+        ood = np.isin(dataset.splits[rows], (Split.OOD_VAL, Split.OOD_TEST))
+        labels, domains = dataset.labels[rows], dataset.domain_codes[rows]
+        return cls(rows, labels.astype(np.int64), domains.astype(np.int64), ood)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_arrays(self.rows, self.labels, self.domains, self.ood)
+
+    def score(self, kind: str, predicted: np.ndarray, unscored: tuple[int, ...]) -> Metrics:
+        return score_splits(kind, self.labels, self.domains, self.ood, predicted, unscored)
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    classes: int
+    attribute_sizes: tuple[int, ...]
+    train: Examples
+    validation: Examples
+    unscored_domains: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        unscored = dataset.unscored_domains
+        return cls(
+            classes=len(dataset.classes),
+            attribute_sizes=tuple(len(attribute.values) for attribute in dataset.attributes),
+            train=Examples.of(dataset, Split.TRAIN),
+            validation=Examples.of(dataset, Split.ID_VAL, Split.OOD_VAL),
+            unscored_domains=tuple(i for i, name in enumerate(dataset.domains) if name in unscored),
+        )
+
+    @property
+    def domains(self) -> int:
+        return math.prod(self.attribute_sizes)
+
+    @cached_property
+    def digest(self) -> str:
+        sizes = [self.classes, self.attribute_sizes, self.unscored_domains]
+        return digest_json([sizes, self.train.digest, self.validation.digest])
+
+    def score(self, predicted: np.ndarray) -> Metrics:
+        """Of the classes predicted for the validation rows."""
+        return self.validation.score("val", predicted, self.unscored_domains)

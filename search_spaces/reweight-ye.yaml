@@ -1,0 +1,1 @@
+include: [_default, _cfa_paper]

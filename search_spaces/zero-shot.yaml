@@ -1,0 +1,1 @@
+space: {}  # Nothing is trained, so there is one trial.
