@@ -1,0 +1,44 @@
+"""Tasks built by hand, with no sweep around them."""
+
+from pathlib import Path
+
+from cgsweep.backbones.resolve import full_name, resolve
+from cgsweep.data.dataset import Dataset, Split
+from cgsweep.data.loading import load_dataset
+from cgsweep.data.prompts import prompts_for
+from cgsweep.data.source import Request
+from cgsweep.methods._base import METHODS
+from cgsweep.stages.model import ModelStage
+from cgsweep.stages.task import Task
+from cgsweep.training.labels import Labels, Rows
+
+
+def load(dataset: str | Path, scratch: Path, holdout: tuple[str, ...] = (), **options) -> Dataset:
+    request = Request(str(dataset), scratch, scratch / "index", holdout=holdout, options=options)
+    return load_dataset(request)
+
+
+def task_of(
+    dataset: Dataset, backbone: str = "none", image_size: int | None = None, frozen: bool = False
+) -> Task:
+    resolved, _ = resolve(full_name(backbone, Path.cwd()), image_size, dataset.inputs.read(0))
+
+    def prompts(names):
+        return tuple(map(tuple, prompts_for(names, ("a {}.", "the {}."), {})))
+
+    return Task(
+        inputs=dataset.inputs,
+        labels=Labels.of(dataset),
+        test_rows=Rows(dataset.rows(Split.ID_TEST, Split.OOD_TEST)),
+        backbone=resolved,
+        objective=dataset.defaults.objective,
+        frozen=frozen or backbone == "none",
+        classes=dataset.classes,
+        domains=dataset.domains,
+        class_prompts=prompts(dataset.classes),
+        domain_prompts=prompts(dataset.domains),
+    )
+
+
+def plan(method: str, task: Task, seed: int = 0, **params) -> ModelStage:
+    return METHODS.load(method).parse(params, "parameter").plan(task, seed)
