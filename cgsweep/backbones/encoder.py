@@ -45,7 +45,7 @@ class Encoder(nn.Module):
         for name, values in (("mean", architecture.mean), ("std", architecture.std)):
             self.register_buffer(name, 255 * torch.tensor(values).view(3, 1, 1), persistent=False)
         if architecture.modality == "image":
-            self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.network.to(memory_format=torch.channels_last)
         self.eval()
 
     def collate(self, items: Sequence[Any]) -> Tensor:

@@ -74,14 +74,18 @@ def fetch(name: str, image_size: int | None) -> Fetched:
                 raise InputError(f"Cannot load the weights in {rest}: {describe(error)}") from error
         try:
             _reach_hub()
+        except Exception as error:
+            raise _cannot_download(name, error) from error
+        try:
             return load()
         except InputError:
             raise
         except Exception as error:
+            # The hub's errors are all OSErrors.
+            if any(isinstance(cause, OSError) for cause in _causes(error)):
+                raise _cannot_download(name, error) from error
             raise InputError(
-                f"Cannot download the weights of {name} ({_root_cause(error)}). Check the name "
-                f"and the connection to {huggingface_hub.constants.ENDPOINT}, or download them "
-                "elsewhere and pass their folder as --backbone."
+                f"Cannot load {name} ({_root_cause(error)}). Choose another backbone."
             ) from error
 
 
@@ -190,10 +194,23 @@ def _reach_hub() -> None:
     )
 
 
+def _cannot_download(name: str, error: BaseException) -> InputError:
+    return InputError(
+        f"Cannot download the weights of {name} ({_root_cause(error)}). Check the name and the "
+        f"connection to {huggingface_hub.constants.ENDPOINT}, or download them elsewhere and "
+        "pass their folder as --backbone."
+    )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
 def _root_cause(error: BaseException) -> str:
-    while error.__cause__ or error.__context__:
-        error = cast(BaseException, error.__cause__ or error.__context__)
-    return describe(error)[:120].rstrip(". ")
+    *_, root = _causes(error)
+    return describe(root)[:120].rstrip(". ")
 
 
 @contextmanager

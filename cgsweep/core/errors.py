@@ -20,6 +20,10 @@ class ConflictError(InputError):
     """The request does not fit the sweep's state, or its name is taken."""
 
 
+class UnavailableError(CgsweepError):
+    """A database or a server that the workspace relies on does not answer."""
+
+
 def nearest(name: str, known: Iterable[str]) -> str | None:
     by_folded = {option.casefold(): option for option in known}
     close = difflib.get_close_matches(name.casefold()[:200], by_folded, n=1)

@@ -40,6 +40,14 @@ class Plan(Frozen):
     notes: tuple[str, ...] = ()
 
 
+class Preview(Frozen):
+    """What a dry run shows."""
+
+    spec: SweepSpec
+    plan: Plan
+    first_trial: Params
+
+
 class Activity(Frozen):
     what: str
     done: int = 0
@@ -149,7 +157,9 @@ class Best(Frozen):
     validation: dict[str, Spread]
     """The winning setting over its fresh seeds."""
     test: dict[str, Spread]
-    """The winning setting over its fresh seeds."""
+    """The winning setting over its fresh seeds; with none, the model's own scores."""
+    failed_seeds: int
+    """Fresh seeds that failed, and so are missing from `validation` and `test`."""
     model: Model
     blends: dict[str, float]
     """The objective of each blend that was tried."""
@@ -158,3 +168,33 @@ class Best(Frozen):
     model_uri: str
     tracking_uri: str
     model_path: str
+
+
+class Member(Frozen):
+    """A sweep's place in a comparison's table."""
+
+    sweep: str
+    row: str
+    """The method, or the variant of it, that the sweep stands for."""
+    column: str = ""
+    """Rows are compared within a column: one data set and backbone."""
+    scenario: str = ""
+    """The dropped group. The sweeps of one row and column are averaged over their scenarios."""
+
+
+class Comparison(Frozen):
+    id: str
+    state: State
+    sweeps: tuple[str, ...]
+    table: str | None
+    """The paper's table that it reproduces, if any."""
+    members: tuple[Member, ...]
+    sweeps_done: int
+    error: str | None
+    created_at: datetime
+
+
+class Prediction(Frozen):
+    input: str
+    label: str
+    probability: float

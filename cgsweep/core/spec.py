@@ -109,7 +109,7 @@ class SweepSpec(Frozen):
     gpus_per_trial: float | None = Field(None, ge=0)
     """At most 1. Default: 1 where there is a GPU."""
     cpus_per_trial: float | None = Field(None, gt=0)
-    """Default: 1, or a GPU's share of the cores."""
+    """Default: a GPU's share of the cores, or with no GPU a quarter of them."""
     max_concurrent: int | None = Field(None, ge=1, le=10_000)
     """Default: as many trials as fit."""
 

@@ -41,6 +41,8 @@ def default_space(name: str, method: type[Method], facts: Mapping[str, set[Any]]
     first: Params = {}
     for section, own in _sections(written):
         wanted = section.get("for", {})
+        for fact in wanted.keys() - facts.keys():
+            raise InputError(unknown(f"condition in the search space of {name}", fact, facts))
         if all(facts[fact] & set(v if isinstance(v, list) else [v]) for fact, v in wanted.items()):
             for part, found in (("space", dimensions), ("first", first)):
                 # A shared file may name fields that this method lacks.
@@ -77,9 +79,14 @@ def resolve_space(
     rng = random.Random(0)
     samples = [space.draw(rng) for _ in range(_SAMPLES)]
     samples += [sample | bounds for sample, bounds in zip(samples, _extremes(space), strict=False)]
+    for sample in samples:
+        planner.key(sample)  # Raises if the method cannot run with it.
     kept = {}
     for name, dimension in space.dimensions.items():
-        acts = planner.acts(name, dimension, samples)
+        # Random draws may all miss a rare choice that this parameter waits on.
+        possible = all(value in space.dimensions[k] for k, value in dimension.when.items())
+        settings = [sample | dimension.when for sample in samples] if possible else []
+        acts = planner.acts(name, dimension, settings)
         if acts or (name in given and isinstance(dimension, Fixed)):
             kept[name] = dimension
         if not acts and name in given:
@@ -102,7 +109,7 @@ class _Planner:
     def acts(self, name: str, dimension: Dimension, samples: list[Params]) -> bool:
         """Whether the parameter changes what is trained, in any of these settings."""
         default = self.method.model_fields[name].default
-        for sample in (sample for sample in samples if dimension.active(sample)):
+        for sample in samples:
             keys = {self.key(sample | {name: value}) for value in dimension.grid()[:8]}
             if isinstance(dimension, Fixed):
                 if dimension.value == default:

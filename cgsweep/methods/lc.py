@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 from cgsweep.methods._base import FinetuneMethod
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.task import Task
-from cgsweep.training.batches import Batch
+from cgsweep.training.batches import Batch, Sampling, TrainingSet
 from cgsweep.training.heads import Head
 from cgsweep.training.loss import Loss
 
@@ -21,18 +21,31 @@ class AdjustedLoss(Loss):
 
     conditional: bool
     counts: Literal["batch", "train"]
+    sampling: Sampling = "shuffle"
+    """Counts of the whole training set weigh each row as it is drawn."""
 
     @property
     def row_wise(self) -> bool:
         return self.counts == "train"
 
     def __call__(self, head: Head, z: Tensor, batch: Batch) -> Tensor:
-        counts_KE = batch.data.group_counts
+        data = batch.data
         if self.counts == "batch":
-            counts_KE = torch.zeros_like(counts_KE).put_(batch.groups, z.new_ones(len(z)), True)
+            counts_KE = _count(data, batch.groups, None)
+        else:
+            if "drawn" not in data.memory:
+                drawn = data.sampling_weights(self.sampling)
+                data.memory["drawn"] = _count(data, data.groups, drawn)
+            counts_KE = data.memory["drawn"]
         counts_NK = counts_KE.T[batch.domains]
         total = counts_NK.sum(1, keepdim=True) if self.conditional else counts_KE.sum()
         return cross_entropy(head.class_logits(z) + (counts_NK / total + FLOOR).log(), batch.labels)
+
+
+def _count(data: TrainingSet, groups: Tensor, weights: Tensor | None) -> Tensor:
+    # Unlike bincount, this does not wait for the GPU.
+    weights = torch.ones_like(groups).float() if weights is None else weights
+    return torch.zeros_like(data.group_counts).put_(groups, weights, accumulate=True)
 
 
 class LogitCorrection(FinetuneMethod):
@@ -44,5 +57,7 @@ class LogitCorrection(FinetuneMethod):
     """Count the groups in each batch, or in the whole training set, which suits many groups."""
 
     def plan(self, task: Task, seed: int) -> ModelStage:
-        loss = AdjustedLoss(conditional=self.conditional, counts=self.prior_counts)
+        loss = AdjustedLoss(
+            conditional=self.conditional, counts=self.prior_counts, sampling=self.sampling
+        )
         return self.train(task, seed, loss)

@@ -84,7 +84,10 @@ class Wise(ModelStage):
 
 
 class Soup(ModelStage):
-    """Takes the fine-tunes best first, and keeps each that raises the average's score."""
+    """Takes the fine-tunes best first, and keeps each that raises the average's score.
+
+    One whose head is of another kind than the first's is passed over.
+    """
 
     has_encoder = True
     members: tuple[Finetune, ...]
@@ -99,6 +102,8 @@ class Soup(ModelStage):
         metrics = context.get(self.members[0]).result["metrics"]
         for index, member in enumerate(self.members[1:], 1):
             context.progress("Averaging weights", index, len(self.members))
+            if member.head(context).shape != blender.head.shape:
+                continue
             tried = blender.score(interpolate(soup, blender.weights(member), 1 / (len(taken) + 1)))
             if tried[self.objective] > metrics[self.objective]:
                 soup, metrics, taken = blender.snapshot(), tried, [*taken, index]

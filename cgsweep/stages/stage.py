@@ -76,10 +76,10 @@ class Context:
             started, before = time.monotonic(), self.built_seconds
             try:
                 result = stage.build(self, self.cache.begin(stage.key))
+                seconds = time.monotonic() - started - (self.built_seconds - before)
+                self.built_seconds += seconds
+                name, fields = qualified_name(type(stage)), canonical(stage.fields())
+                return self.cache.publish(stage.key, name, fields, result, seconds)
             except BaseException:
                 self.cache.abandon(stage.key)
                 raise
-            seconds = time.monotonic() - started - (self.built_seconds - before)
-            self.built_seconds += seconds
-            name = qualified_name(type(stage))
-            return self.cache.publish(stage.key, name, canonical(stage.fields()), result, seconds)

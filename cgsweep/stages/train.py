@@ -69,8 +69,15 @@ class Finetune(Trained):
 
     def build(self, context: Context, folder: Path) -> dict[str, Any]:
         checkpoints = Checkpoints(context.cache.checkpoints(self.key))
-        for point in checkpoints.curve():
+        replayed = checkpoints.curve()
+        for point in replayed:
             context.report(point)
+
+        def report(point: Point) -> None:
+            # The curve can be ahead of the saved weights, and those steps are then run again.
+            if not replayed or point.step > replayed[-1].step:
+                context.report(point)
+
         if self.features.decoded:
             context.get(self.features.decoded)
         head, encoder = self.start.head(context), self.start.encoder(context)
@@ -79,7 +86,7 @@ class Finetune(Trained):
             reader, head, self.schedule, self.tuning, self.validator(context), self.seed
         )
         with torch.random.fork_rng([context.device] if context.device.type == "cuda" else []):
-            curve, metrics = tuner.run(checkpoints, context.report, context.progress)
+            curve, metrics = tuner.run(checkpoints, report, context.progress)
         head.save(folder)
         encoder.save(folder)
         return _result(curve, metrics)

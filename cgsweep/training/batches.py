@@ -62,7 +62,11 @@ class TrainingSet:
     def sampling_weights(self, sampling: Sampling) -> Tensor | None:
         """With a mean of 1; None when each row is drawn once an epoch."""
         keys = {"class": self.labels, "domain": self.domains, "group": self.groups}
-        return None if sampling == "shuffle" else _balancing(keys[sampling])
+        if sampling == "shuffle":
+            return None
+        # A row whose domain is unknown keeps its share of the draws.
+        known = keys[sampling] != UNKNOWN
+        return torch.where(known, _balancing(keys[sampling]) * known.float().mean(), 1.0)
 
     def order(
         self, batch_size: int, sampling: Sampling, seed: int, first_step: int = 0

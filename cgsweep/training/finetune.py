@@ -26,6 +26,9 @@ from cgsweep.training.validation import Validator
 # Trials are compared at these fractions of their own schedules, since `epochs` is searched.
 RUNGS = (0.25, 0.5)
 CHECKPOINT_SECONDS = 300
+# A large model that validates every 50 steps would otherwise spend most of its time saving.
+_CHEAP_SAVE_SECONDS = 1.0
+_TRAINING_PER_SAVE = 10
 
 BatchNormMode = Literal["fixed", "live"]
 
@@ -67,7 +70,7 @@ class FineTuner:
         indices, ahead = tee(islice(order, schedule.steps - done))
         batches = self.reader.batches(self.validator.labels.train.rows[index] for index in ahead)
         rungs = self._rungs()
-        saved_at = time.monotonic()
+        saved_at, pause = time.monotonic(), 0.0
 
         self._train_mode()
         for step, (index, inputs) in enumerate(zip(indices, batches, strict=True), done + 1):
@@ -87,10 +90,13 @@ class FineTuner:
                     best = {k: v.to("cpu", copy=True) for k, v in model.state_dict().items()}
                 checkpoints.save_curve(curve)
                 self._train_mode()
-            overdue = time.monotonic() - saved_at > CHECKPOINT_SECONDS
-            if not last and (schedule.validates(step) or overdue):
+            now = time.monotonic()
+            due = schedule.validates(step) or now - saved_at > CHECKPOINT_SECONDS
+            if due and not last and now - saved_at >= pause:
                 checkpoints.save(step, model, stepper, data, best)
                 saved_at = time.monotonic()
+                cost = saved_at - now
+                pause = _TRAINING_PER_SAVE * cost if cost > _CHEAP_SAVE_SECONDS else 0.0
             if scored:
                 report(curve[-1])
         return curve, self._keep(model, best, curve)

@@ -48,6 +48,8 @@ class Reader:
 
     def features(self, rows: np.ndarray) -> Iterator[Tensor]:
         """In eval mode and float32, so that an exported model gives the same scores."""
+        if not len(rows):
+            return
         self.encoder.eval()
         size = 256 if self.device.type == "cuda" else 64
         for batch in self.batches(np.array_split(rows, math.ceil(len(rows) / size))):

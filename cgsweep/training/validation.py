@@ -30,6 +30,8 @@ class DivergedError(CgsweepError):
 def predict(head: Head, features: Iterator[Tensor]) -> tuple[np.ndarray, np.ndarray]:
     """The likeliest class of each row, and its probability."""
     best = [head.log_probabilities(batch).max(1) for batch in features]
+    if not best:
+        return np.empty(0, np.int64), np.empty(0, np.float32)
     probabilities = torch.cat([each.values for each in best]).exp()
     if not probabilities.isfinite().all():
         raise DivergedError

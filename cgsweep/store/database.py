@@ -1,0 +1,150 @@
+"""Connections, transactions and migrations."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event, inspect, text
+from sqlalchemy.exc import ArgumentError, DatabaseError, IntegrityError
+
+from cgsweep.core.errors import InputError, UnavailableError
+from cgsweep.core.settings import Settings, without_passwords
+from cgsweep.store import tables
+
+_BUSY_SECONDS = 60
+_ADVISORY_LOCK = 0x63677377
+
+
+class Database:
+    """Opens on first use. Reading a workspace that does not exist yet creates nothing."""
+
+    def __init__(self, settings: Settings):
+        self._settings = settings
+        self._engine: Engine | None = None
+        self._opening = threading.Lock()
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        absent = not (self._engine or self._settings.database_url or self._exists())
+        with self._explaining(), (_empty() if absent else self._open()).connect() as connection:
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """Writers take turns, so what one has read stays true until it commits."""
+        with self._explaining(), _writing(self._open()) as connection:
+            yield connection
+
+    def close(self) -> None:
+        if self._engine is not None:
+            self._engine.dispose()
+
+    def _exists(self) -> bool:
+        try:
+            return self._settings.database.exists()
+        except OSError:
+            return True  # Opening it says what is wrong.
+
+    def _open(self) -> Engine:
+        with self._opening:
+            if self._engine is None:
+                self._settings.make_home()
+                engine = _create_engine(self._settings)
+                if _revision(engine) != tables.REVISION:
+                    with FileLock(self._settings.home / "migration.lock"):
+                        self._migrate(engine)
+                self._engine = engine
+            return self._engine
+
+    def _migrate(self, engine: Engine) -> None:
+        from alembic import command
+        from alembic.config import Config
+
+        found = _revision(engine)
+        if found is not None and not (found.isdigit() and int(found) <= int(tables.REVISION)):
+            raise InputError(
+                f"{self._name} has format {found}, from a newer cgsweep; this one reads up to "
+                f"{tables.REVISION}. Upgrade cgsweep. Nothing was changed."
+            )
+        if engine.dialect.name == "sqlite":
+            with engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+        config = Config()
+        scripts = str(Path(__file__).parent / "migrations")
+        config.set_main_option("script_location", scripts.replace("%", "%%"))
+        with _writing(engine) as connection:
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+
+    @property
+    def _name(self) -> str:
+        where = self._settings.database_url or str(self._settings.database)
+        return f"The database {without_passwords(where)}"
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except IntegrityError:
+            raise
+        except DatabaseError as error:
+            reason = without_passwords(" ".join(str(error.orig).split()))[:200]
+            fix = "Check that its server is up." if self._settings.database_url else _fix(reason)
+            raise UnavailableError(f"{self._name} cannot be used: {reason}. {fix}") from error
+
+
+def _fix(reason: str) -> str:
+    if "malformed" in reason or "not a database" in reason:
+        return "Restore it from a backup."
+    return "Check the disk's free space and the folder's permissions."
+
+
+def _create_engine(settings: Settings) -> Engine:
+    url = settings.database_url or URL.create("sqlite", database=str(settings.database))
+    if not str(url).startswith("sqlite"):
+        try:
+            return create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+        except (ArgumentError, ImportError, ValueError):
+            raise InputError(
+                "CGSWEEP_DATABASE_URL must read postgresql://USER:PASSWORD@HOST/NAME, and needs "
+                "the package psycopg."
+            ) from None
+    engine = create_engine(url, connect_args={"timeout": _BUSY_SECONDS}, max_overflow=-1)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.isolation_level = None  # `_writing` begins transactions itself.
+        connection.execute("PRAGMA foreign_keys=ON")
+
+    return engine
+
+
+@contextmanager
+def _writing(engine: Engine) -> Iterator[Connection]:
+    with engine.begin() as connection:
+        if engine.dialect.name == "sqlite":
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        else:
+            # A writer that freezes must not hold up all the others for ever.
+            connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '30s'")
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})")
+        yield connection
+
+
+def _revision(engine: Engine) -> str | None:
+    with engine.connect() as connection:
+        if not inspect(connection).has_table("cgsweep_version"):
+            return None
+        return connection.scalar(text("SELECT version_num FROM cgsweep_version"))
+
+
+@cache
+def _empty() -> Engine:
+    options = {"check_same_thread": False}
+    engine = create_engine("sqlite://", poolclass=StaticPool, connect_args=options)
+    tables.metadata.create_all(engine)
+    return engine

@@ -1,0 +1,241 @@
+"""Sweeps entering and leaving the queue, and the leases under which drivers run them.
+
+A lease is taken in the transaction that queues a sweep, so a queued or running sweep always names
+a driver. If that driver is gone, readers see the sweep as interrupted; nobody has to notice first.
+"""
+
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from sqlalchemy import Connection, Row, Table, delete, func, insert, select, update
+
+from cgsweep.core.errors import ConflictError
+from cgsweep.core.processes import Process
+from cgsweep.core.records import ACTIVE, Member, Plan
+from cgsweep.core.spec import SweepSpec
+from cgsweep.store import tables
+from cgsweep.store.database import Database
+from cgsweep.store.store import driver_of, state_of, sweep_row, with_drivers
+from cgsweep.store.tables import comparisons, drivers, sweeps
+
+LEASE_SECONDS = 60
+Stop = Literal["cancelled", "interrupted"]
+
+
+@dataclass(frozen=True)
+class Entrant:
+    id: str
+    spec: SweepSpec
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Group:
+    id: str
+    table: str | None
+    members: tuple[Member, ...]
+
+
+@dataclass(frozen=True)
+class Queue:
+    database: Database
+
+    def enter(
+        self, entrants: Sequence[Entrant], group: Group | None = None, embedded: bool = True
+    ) -> str | None:
+        """Queue new sweeps, and again those that are here already but unfinished.
+
+        Returns the token of a lease that this process now holds, or None with nothing to run.
+        """
+        with self.database.write() as connection:
+            if group is not None:
+                _insert_group(connection, group)
+            for entrant in entrants:
+                _insert_sweep(connection, entrant)
+            return _claim(connection, [each.id for each in entrants], None, embedded)
+
+    def reenter(
+        self, ids: Sequence[str], trials: int | None = None, embedded: bool = True
+    ) -> str | None:
+        """`trials` is the new total."""
+        with self.database.write() as connection:
+            return _claim(connection, ids, trials, embedded)
+
+    def check_name(self, name: str, spec: SweepSpec) -> None:
+        """Refuses early what `enter` would refuse after the data has been read."""
+        with self.database.read() as connection:
+            _is_known(connection, name, spec, None)
+
+    def ask_to_stop(self, ids: Sequence[str], stop: Stop) -> None:
+        with self.database.write() as connection:
+            for row in [sweep_row(connection, each) for each in ids]:
+                change = update(sweeps).where(sweeps.c.id == row.id)
+                if state_of(row) == "running":
+                    connection.execute(change.values(stop=stop))
+                elif state_of(row) in ("queued", "interrupted"):
+                    connection.execute(change.values(state=stop, driver=None, error=None))
+
+    def stopping(self, ids: Sequence[str]) -> bool:
+        with self.database.read() as connection:
+            rows = [sweep_row(connection, each) for each in ids]
+        return any(row.stop and state_of(row) in ACTIVE for row in rows)
+
+    def remove(self, ids: Sequence[str], group_id: str | None = None) -> None:
+        with self.database.write() as connection:
+            connection.execute(delete(comparisons).where(comparisons.c.id == group_id))
+            for each in ids:
+                if (state := state_of(sweep_row(connection, each))) in ACTIVE:
+                    raise ConflictError(f"{each} is {state}. Run `cgsweep cancel {each}` first.")
+            for other in connection.execute(select(comparisons)).all():
+                for held in {member["sweep"] for member in other.members} & set(ids):
+                    raise ConflictError(
+                        f"{held} is part of the comparison {other.id}. Delete that instead."
+                    )
+            connection.execute(delete(sweeps).where(sweeps.c.id.in_(ids)))
+
+    def name_model(self, sweep_id: str, name: str) -> None:
+        with self.database.write() as connection:
+            connection.execute(
+                update(sweeps).where(sweeps.c.id == sweep_id).values(model_name=name)
+            )
+
+    def renew(self, token: str, holder: Process | None = None) -> None:
+        """`holder` hands the lease to another process."""
+        values = {"expires_at": time.time() + LEASE_SECONDS} | (asdict(holder) if holder else {})
+        with self.database.write() as connection:
+            connection.execute(update(drivers).where(drivers.c.token == token).values(values))
+
+    def release(self, token: str, error: str | None = None) -> None:
+        """Whatever the lease still holds becomes interrupted, or failed if there is an error."""
+        state = func.coalesce(sweeps.c.stop, "failed" if error else "interrupted")
+        with self.database.write() as connection:
+            connection.execute(
+                update(sweeps)
+                .where(sweeps.c.driver == token)
+                .values(state=state, driver=None, stop=None, error=error)
+            )
+            connection.execute(delete(drivers).where(drivers.c.token == token))
+
+    def take_abandoned(self) -> list[str]:
+        """Forget the drivers that died on this machine, and return their tokens."""
+        with self.database.write() as connection:
+            rows = connection.execute(select(drivers)).all()
+            dead = [row.token for row in rows if Process(row.host, row.pid, row.born).dead]
+            connection.execute(delete(drivers).where(drivers.c.token.in_(dead)))
+        return dead
+
+    def next_turn(self, token: str) -> tuple[str, bool] | None:
+        """The lease's next sweep, and whether it has now started. None when it has no more."""
+        query = with_drivers().where(sweeps.c.state.in_(ACTIVE))
+        with self.database.write() as connection:
+            rows = connection.execute(query.order_by(sweeps.c.queued_at, sweeps.c.id)).all()
+            own = next((row for row in rows if row.driver == token), None)
+            if own is None:
+                return None
+            if own.embedded and any(
+                row.state == "running" or (row.queued_at, row.id) < (own.queued_at, own.id)
+                for row in rows
+                if row.driver != token and row.embedded and driver_of(row)
+            ):
+                return own.id, False
+            connection.execute(update(sweeps).where(sweeps.c.id == own.id).values(state="running"))
+            return own.id, True
+
+
+def _claim(
+    connection: Connection, ids: Sequence[str], trials: int | None, embedded: bool
+) -> str | None:
+    token, now, claimed = uuid.uuid4().hex, time.time(), 0
+    for row in [sweep_row(connection, each) for each in ids]:
+        total, state = trials or row.trials_total, state_of(row)
+        if total != row.trials_total:
+            _check_total(connection, row.id, total, state)
+        if state in ACTIVE or (state == "finished" and total == row.trials_total):
+            continue
+        claimed += 1
+        connection.execute(
+            update(sweeps)
+            .where(sweeps.c.id == row.id)
+            .values(state="queued", driver=token, stop=None, error=None, activity=None)
+            .values(trials_total=total, queued_at=now + claimed * 1e-5, finished_at=None)
+        )
+    if not claimed:
+        return None
+    lease = {"token": token, "expires_at": now + LEASE_SECONDS, "embedded": embedded}
+    connection.execute(insert(drivers).values(lease | asdict(Process.of())))
+    return token
+
+
+def _check_total(connection: Connection, sweep_id: str, total: int, state: str) -> None:
+    if state in ACTIVE:
+        raise ConflictError(f"{sweep_id} is {state}. Extend it when it has ended, or cancel it.")
+    trials = tables.trials
+    begun = connection.execute(
+        select(func.count()).where(trials.c.sweep == sweep_id, trials.c.phase == "search")
+    ).scalar_one()
+    if total < begun:
+        raise ConflictError(
+            f"{sweep_id} has {begun} trials already, and --trials is the new total. "
+            f"For {total} more, ask for {begun + total}."
+        )
+
+
+def _insert_sweep(connection: Connection, entrant: Entrant) -> None:
+    if _is_known(connection, entrant.id, entrant.spec, entrant.plan):
+        return
+    now = time.time()
+    connection.execute(
+        insert(sweeps).values(
+            id=entrant.id,
+            uid=uuid.uuid4().hex,
+            spec=entrant.spec.model_dump(mode="json"),
+            plan=entrant.plan.model_dump(mode="json"),
+            objective=entrant.plan.objective,
+            notes=entrant.plan.notes,
+            state="interrupted",
+            trials_total=entrant.spec.trials,
+            trials_done=0,
+            created_at=now,
+            queued_at=now,
+        )
+    )
+
+
+def _insert_group(connection: Connection, group: Group) -> None:
+    members = [member.model_dump() for member in group.members]
+    found = _named(connection, comparisons, group.id)
+    if _named(connection, sweeps, group.id) or (found and found.members != members):
+        raise _taken(group.id, "with other sweeps" if found else "by a sweep")
+    if not found:
+        values = {"paper_table": group.table, "members": members, "created_at": time.time()}
+        connection.execute(insert(comparisons).values(id=group.id, **values))
+
+
+def _is_known(connection: Connection, name: str, spec: SweepSpec, plan: Plan | None) -> bool:
+    """Whether this very sweep exists. Raises if something else has its name."""
+    if _named(connection, comparisons, name):
+        raise _taken(name, "by a comparison")
+    found = _named(connection, sweeps, name)
+    if found is None:
+        return False
+    before, now = SweepSpec.model_validate(found.spec).fields(), spec.fields()
+    if differing := [field for field in now if before[field] != now[field]]:
+        raise _taken(found.id, f"by a sweep that differs in {', '.join(differing)}")
+    if plan is not None and plan.fingerprint != found.plan["fingerprint"]:
+        raise _taken(name, "by a sweep on other data")
+    return True
+
+
+def _named(connection: Connection, table: Table, name: str) -> Row[Any] | None:
+    # In any case: an id names folders, and some file systems ignore case.
+    return connection.execute(select(table).where(func.lower(table.c.id) == name.lower())).first()
+
+
+def _taken(name: str, how: str) -> ConflictError:
+    return ConflictError(
+        f"The name {name} is taken {how}. Choose another, or run `cgsweep resume {name}` or "
+        f"`cgsweep delete {name}`."
+    )

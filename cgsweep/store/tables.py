@@ -1,0 +1,139 @@
+"""The schema. A change here needs a migration; a test compares the two. Times are Unix seconds."""
+
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+
+REVISION = "1"
+metadata = MetaData()
+
+
+def _of_sweep() -> Column[str]:
+    return Column("sweep", Text, ForeignKey("sweeps.id", ondelete="CASCADE"), primary_key=True)
+
+
+workspace = Table(
+    "workspace",
+    metadata,
+    Column("uid", Text, primary_key=True),
+)
+
+drivers = Table(
+    "drivers",
+    metadata,
+    Column("token", Text, primary_key=True),
+    Column("host", Text, nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("born", Double, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    # Whether it computes on the workspace's own machine, and so takes turns with others.
+    Column("embedded", Boolean, nullable=False),
+)
+
+sweeps = Table(
+    "sweeps",
+    metadata,
+    Column("id", Text, primary_key=True),
+    # An id can be used again after a delete, or in another workspace.
+    Column("uid", Text, nullable=False),
+    Column("spec", JSON, nullable=False),
+    Column("plan", JSON, nullable=False),
+    Column("objective", Text, nullable=False),
+    Column("notes", JSON, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("error", Text),
+    Column("driver", Text),
+    Column("stop", Text),
+    Column("activity", JSON(none_as_null=True)),
+    Column("trials_total", Integer, nullable=False),
+    Column("trials_done", Integer, nullable=False),
+    Column("best_value", Double),
+    Column("model_name", Text),
+    Column("created_at", Double, nullable=False),
+    Column("queued_at", Double, nullable=False),
+    Column("finished_at", Double),
+)
+
+trials = Table(
+    "trials",
+    metadata,
+    _of_sweep(),
+    Column("number", Integer, primary_key=True),
+    Column("phase", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("seed", Integer, nullable=False),
+    Column("params", JSON, nullable=False),
+    Column("metrics", JSON, nullable=False),
+    Column("seconds", Double, nullable=False),
+    Column("error", Text),
+    Column("confirms", Integer),
+    Column("cached", Boolean, nullable=False),
+    Column("progress", Double, nullable=False),
+    Column("model_key", Text),
+    Column("started_at", Double, nullable=False),
+    Column("finished_at", Double),
+)
+
+points = Table(
+    "points",
+    metadata,
+    _of_sweep(),
+    Column("trial", Integer, primary_key=True),
+    Column("step", Integer, primary_key=True),
+    Column("fraction", Double, nullable=False),
+    Column("metrics", JSON, nullable=False),
+    Column("rung", Integer),
+    Column("at", Double, nullable=False),
+)
+
+selections = Table(
+    "selections",
+    metadata,
+    _of_sweep(),
+    Column("number", Integer, primary_key=True),
+    Column("trial", Integer, nullable=False),
+    Column("searched", Integer, nullable=False),
+    Column("model", JSON, nullable=False),
+    Column("blends", JSON, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+SELECTED_MODEL = -1
+looks = Table(
+    "looks",
+    metadata,
+    _of_sweep(),
+    Column("selection", Integer, primary_key=True),
+    # A confirm trial's number, or SELECTED_MODEL.
+    Column("trial", Integer, primary_key=True),
+    Column("metrics", JSON, nullable=False),
+    Column("predictions", LargeBinary, nullable=False),
+    Column("at", Double, nullable=False),
+)
+
+# Named arrays that reports need, so that they can be drawn without the data or the cache.
+attachments = Table(
+    "attachments",
+    metadata,
+    _of_sweep(),
+    Column("name", Text, primary_key=True),
+    Column("arrays", LargeBinary, nullable=False),
+)
+
+comparisons = Table(
+    "comparisons",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("paper_table", Text),
+    Column("members", JSON, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
