@@ -1,4 +1,4 @@
-# The CRM paper's recipe: raw features, heads that start at zero, and the best checkpoint.
+# The recipe of CRM's authors: raw features, heads that start at zero, and the best checkpoint.
 sections:
   - for: {recipe: paper}
     space:

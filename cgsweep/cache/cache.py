@@ -16,6 +16,7 @@ from cgsweep.core.errors import InputError
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+_DAMAGED = (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError)
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Cache:
             )
         except InputError:
             raise
-        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        except _DAMAGED:
             return None
 
     def entries(self) -> Iterator[Entry]:

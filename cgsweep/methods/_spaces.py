@@ -85,7 +85,7 @@ def resolve_space(
     for name, dimension in space.dimensions.items():
         # Random draws may all miss a rare choice that this parameter waits on.
         possible = all(value in space.dimensions[k] for k, value in dimension.when.items())
-        settings = [sample | dimension.when for sample in samples] if possible else []
+        settings = [{**sample, **dimension.when} for sample in samples] if possible else []
         acts = planner.acts(name, dimension, settings)
         if acts or (name in given and isinstance(dimension, Fixed)):
             kept[name] = dimension

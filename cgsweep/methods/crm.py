@@ -11,7 +11,6 @@ import math
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
-import numpy as np
 import torch
 from pydantic import BeforeValidator
 from torch import Tensor
@@ -43,8 +42,8 @@ class EnergyLoss(Loss):
         return True
 
     def head_shape(self, plain: HeadShape, labels: Labels) -> HeadShape:
-        seen = len(np.unique(labels.train.labels * labels.domains + labels.train.domains))
-        return plain.but(kind="energy", attributes=labels.attribute_sizes, seen_groups=seen)
+        sizes = labels.attribute_sizes
+        return plain.but(kind="energy", attributes=sizes, seen_groups=labels.seen_groups)
 
     def __call__(self, head: Head, z: Tensor, batch: Batch) -> Tensor:
         _, target = batch.data.seen

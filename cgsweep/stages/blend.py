@@ -65,7 +65,7 @@ class Wise(ModelStage):
     """Picks among several alphas. The first wins a tie."""
 
     def parents(self) -> list[Stage]:
-        return [self.anchor, self.tuned]
+        return [*self.anchor.head_sources(), self.tuned]
 
     def build(self, context: Context, folder: Path) -> dict[str, Any]:
         blender = _Blender(context, self.tuned)

@@ -24,6 +24,10 @@ class ModelStage(Stage):
     def head(self, context: Context) -> Head:
         return Head.load(context.get(self).folder).to(context.device)
 
+    def head_sources(self) -> list[Stage]:
+        """The stages that `head` reads."""
+        return [self]
+
     def encoder_folder(self, context: Context) -> Path:
         return context.get(self if self.has_encoder else self.features.pretrained).folder
 
@@ -57,7 +61,7 @@ class FreshHead(ModelStage):
                 head.class_weight.copy_(self.prompts.load(context))
         return head.to(context.device)
 
-    def parents(self) -> list[Stage]:
+    def head_sources(self) -> list[Stage]:
         return [self.prompts] if self.prompts else []
 
     def build(self, context: Context, folder: Path) -> dict[str, Any]:

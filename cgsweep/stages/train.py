@@ -38,6 +38,10 @@ class Probe(Trained):
     rank: int | None = None
     """Train within the top `rank` right singular vectors of the zero-shot head `subspace`."""
 
+    def parents(self) -> list[Stage]:
+        wanted = [self.features, self.domains, self.subspace]
+        return [stage for stage in wanted if stage is not None] + self.start.head_sources()
+
     def build(self, context: Context, folder: Path) -> dict[str, Any]:
         head, curve, metrics = probe(
             self.start.head(context),
@@ -64,8 +68,8 @@ class Finetune(Trained):
 
     def parents(self) -> list[Stage]:
         # It reads the pixels and the weights behind `features`, not the features themselves.
-        wanted = [self.features.decoded, self.features.pretrained, self.start, self.domains]
-        return [stage for stage in wanted if stage is not None]
+        wanted = [self.features.decoded, self.features.pretrained, self.domains]
+        return [stage for stage in wanted if stage is not None] + self.start.head_sources()
 
     def build(self, context: Context, folder: Path) -> dict[str, Any]:
         checkpoints = Checkpoints(context.cache.checkpoints(self.key))

@@ -74,6 +74,10 @@ class Labels:
         return math.prod(self.attribute_sizes)
 
     @cached_property
+    def seen_groups(self) -> int:
+        return len(np.unique(self.train.labels * self.domains + self.train.domains))
+
+    @cached_property
     def digest(self) -> str:
         sizes = [self.classes, self.attribute_sizes, self.unscored_domains]
         return digest_json([sizes, self.train.digest, self.validation.digest])

@@ -4,7 +4,6 @@ import copy
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from cgsweep.core.progress import Progress, silent
 from cgsweep.core.records import Metrics, Point
@@ -30,7 +29,7 @@ def probe(
     data, loss = validator.data, validator.loss
     z = torch.cat([head.embed(features) for features in stream(validator.labels.train.rows)])
     if projector is not None:
-        z = normalize(z @ projector, dim=1)
+        z = head.embed(z @ projector)
     stepper = Stepper(schedule, [(head, 1.0)])
     whole = schedule.batch_size >= len(data) and schedule.sampling == "shuffle"
     order = data.order(schedule.batch_size, schedule.sampling, seed)
