@@ -2,15 +2,21 @@
 
 from pathlib import Path
 
+import numpy as np
+import torch
+from torch import Tensor, nn
+
 from cgsweep.backbones.resolve import full_name, resolve
+from cgsweep.core.records import Metrics
 from cgsweep.data.dataset import Dataset, Split
 from cgsweep.data.loading import load_dataset
 from cgsweep.data.prompts import prompts_for
 from cgsweep.data.source import Request
 from cgsweep.methods._base import METHODS
 from cgsweep.stages.model import ModelStage
+from cgsweep.stages.stage import Context
 from cgsweep.stages.task import Task
-from cgsweep.training.labels import Labels, Rows
+from cgsweep.training.labels import Examples, Labels, Rows
 
 
 def load(dataset: str | Path, scratch: Path, holdout: tuple[str, ...] = (), **options) -> Dataset:
@@ -42,3 +48,29 @@ def task_of(
 
 def plan(method: str, task: Task, seed: int = 0, **params) -> ModelStage:
     return METHODS.load(method).parse(params, "parameter").plan(task, seed)
+
+
+def scores(context: Context, model: ModelStage) -> Metrics:
+    return context.get(model).result["metrics"]
+
+
+def weights(context: Context, model: ModelStage) -> dict[str, Tensor]:
+    both = nn.ModuleDict({"encoder": model.encoder(context), "head": model.head(context)})
+    return both.state_dict()
+
+
+def same(first: dict[str, Tensor], second: dict[str, Tensor]) -> bool:
+    """Bit for bit."""
+    return first.keys() == second.keys() and all(first[k].equal(second[k]) for k in first)
+
+
+def log_probabilities(context: Context, model: ModelStage) -> Tensor:
+    """Of the validation rows."""
+    features = torch.cat(list(model.stream(context)(model.labels.validation.rows)))
+    return model.head(context).log_probabilities(features).detach()
+
+
+def labels_of(classes: np.ndarray, domains: np.ndarray) -> Labels:
+    """The same rows train and validate."""
+    rows = Examples(np.arange(len(classes)), classes, domains, np.zeros(len(classes), bool))
+    return Labels(int(classes.max()) + 1, (int(domains.max()) + 1,), rows, rows)

@@ -1,0 +1,1 @@
+from tests.stages.fixtures import context, offline  # noqa: F401
