@@ -1,4 +1,4 @@
-"""Telling whether a process that the database names is still the one that is running."""
+"""This machine's cores, and whether a process that the database names is still running."""
 
 import os
 import socket
@@ -52,3 +52,12 @@ class Process:
 def _birth(process: psutil.Process) -> float:
     # Since the boot, so that setting the clock does not make a live process look new.
     return process.create_time() - psutil.boot_time()
+
+
+def usable_cores() -> int:
+    """Within the process's affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores or 1, int(quota) // int(period))
+    return max(1, cores or 1)

@@ -17,6 +17,8 @@ class Settings:
     remote_tracking_uri: str | None = field(default=None, repr=False)
     database_url: str | None = field(default=None, repr=False)
     """None is SQLite in the workspace."""
+    mirrored: bool = True
+    """Whether sweeps write to MLflow as they run. `cgsweep sync` does so either way."""
 
     @classmethod
     def from_environment(cls, home: Path | str | None = None) -> Self:
@@ -25,6 +27,7 @@ class Settings:
             data_root=absolute(os.environ.get("CGSWEEP_DATA") or "data"),
             remote_tracking_uri=os.environ.get("MLFLOW_TRACKING_URI") or None,
             database_url=os.environ.get("CGSWEEP_DATABASE_URL") or None,
+            mirrored=os.environ.get("CGSWEEP_MLFLOW", "").lower() not in ("off", "0", "false"),
         )
 
     def environment(self) -> dict[str, str]:
@@ -34,6 +37,7 @@ class Settings:
             "CGSWEEP_DATA": str(self.data_root),
             "MLFLOW_TRACKING_URI": self.remote_tracking_uri or "",
             "CGSWEEP_DATABASE_URL": self.database_url or "",
+            "CGSWEEP_MLFLOW": "on" if self.mirrored else "off",
         }
 
     def make_home(self) -> None:
@@ -91,6 +95,11 @@ def silence_libraries() -> None:
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "MLFLOW_DISABLE_TELEMETRY": "true",
         "MLFLOW_MODEL_CATALOG_URI": "",
+        # With the defaults, one call to a server that is down blocks for four minutes.
+        "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+        "MLFLOW_LOGGING_LEVEL": "ERROR",
+        "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+        "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
         "RAY_USAGE_STATS_ENABLED": "0",
     }.items():
         os.environ.setdefault(name, value)

@@ -112,6 +112,8 @@ class SweepSpec(Frozen):
     """Default: a GPU's share of the cores, or with no GPU a quarter of them."""
     max_concurrent: int | None = Field(None, ge=1, le=10_000)
     """Default: as many trials as fit."""
+    trial_timeout: Duration = 3600
+    """A trial that makes no progress for this long fails."""
 
     @classmethod
     def from_file(cls, path: Path | str) -> Self:

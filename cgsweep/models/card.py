@@ -1,0 +1,77 @@
+"""The model card, which is the README of an exported model."""
+
+from cgsweep.core.markdown import markdown_table, markdown_text
+from cgsweep.core.metrics import METRICS, TEST_SPLITS, VALIDATION_SPLITS
+from cgsweep.core.records import Metrics
+from cgsweep.core.space import show_value
+from cgsweep.models.description import Description
+
+_MOST_NAMES = 50
+_KINDS = {
+    "trial": "the checkpoint of trial {trials}",
+    "wise": "a WiSE-FT blend of trial {trials}, at α = {alpha}",
+    "soup": "the average of the weights of trials {trials}",
+}
+
+
+def model_card(description: Description, test: Metrics) -> str:
+    model, text = description.model, markdown_text
+    scores = model.metrics | test
+    splits = [split for split in (*VALIDATION_SPLITS, *TEST_SPLITS) if f"{split}/accuracy" in scores]
+    rows = [
+        [metric, *(_percent(scores.get(f"{split}/{metric}")) for split in splits)]
+        for metric in METRICS
+    ]
+    kind = _KINDS[model.kind].format(
+        trials=", ".join(map(str, model.trials)), alpha=model.wise_alpha
+    )
+    settings = [[name, show_value(value)] for name, value in description.params.items()]
+    return f"""# {text(description.sweep)}
+
+A classifier trained with {text(description.method)} on {text(description.dataset)}, from
+{text(description.backbone.removesuffix(":"))}. It is {kind}, chosen by `{description.objective}`.
+
+- Classes: {_names(description.classes)}
+- Domains: {_names(description.domains)}
+
+## Use
+
+```
+cgsweep predict FOLDER INPUT...
+```
+
+```python
+import cgsweep
+
+cgsweep.load_model("FOLDER").predict(inputs)
+```
+
+The folder holds the weights, the preprocessing and the class names. It needs no network.
+
+## Scores
+
+In percent, for this one model. OOD rows are of combinations that training never saw. Validation
+chose the model, so its scores there run high.
+
+{markdown_table(["metric", *splits], rows)}
+
+## Limits
+
+It answers with one of its classes for any input, and its probabilities are not calibrated. Nothing
+is known of domains other than those above. The licences of the backbone and the data apply.
+
+## Setting
+
+{markdown_table(["parameter", "value"], settings)}
+
+Made with {", ".join(f"{text(name)} {text(v)}" for name, v in description.versions.items())}.
+"""
+
+
+def _percent(value: float | None) -> str:
+    return "" if value is None else f"{100 * value:.1f}"
+
+
+def _names(names: tuple[str, ...]) -> str:
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(map(markdown_text, names[:_MOST_NAMES])) + more

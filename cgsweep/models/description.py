@@ -1,0 +1,48 @@
+"""model.json: what an exported model is, and the format that it is in."""
+
+import json
+from pathlib import Path
+from typing import Self
+
+from pydantic import ValidationError
+
+from cgsweep.core.errors import InputError
+from cgsweep.core.frozen import Frozen
+from cgsweep.core.records import Model
+from cgsweep.core.space import Params
+
+FORMAT = 1
+DESCRIPTION = "model.json"
+
+
+class Description(Frozen):
+    format: int = FORMAT
+    sweep: str
+    method: str
+    dataset: str
+    backbone: str
+    classes: tuple[str, ...]
+    """In the order of the probabilities."""
+    domains: tuple[str, ...]
+    text_pairs: bool
+    params: Params
+    objective: str
+    model: Model
+    """With validation scores only."""
+    versions: dict[str, str]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            written = json.loads((folder / DESCRIPTION).read_text(encoding="utf-8"))
+            if written["format"] <= FORMAT:
+                return cls.model_validate(written)
+        except (OSError, ValueError, KeyError, TypeError, ValidationError):
+            raise InputError(
+                f"{folder} is not an exported model: it has no readable {DESCRIPTION}. "
+                "Write one with `cgsweep export ID DIR`."
+            ) from None
+        raise InputError(
+            f"The model in {folder} has format {written['format']}, from a newer cgsweep; this "
+            f"one reads up to {FORMAT}. Upgrade cgsweep."
+        )

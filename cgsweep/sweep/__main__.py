@@ -1,0 +1,48 @@
+"""The driver's process: python -m cgsweep.sweep TOKEN [--attached]."""
+
+import os
+import signal
+import sys
+import threading
+
+from cgsweep.core.errors import describe
+from cgsweep.core.processes import Process
+from cgsweep.core.settings import Settings, silence_libraries
+from cgsweep.store.queue import Queue
+from cgsweep.store.store import Store
+from cgsweep.sweep.lease import Lease
+
+
+def main(token: str, attached: bool) -> None:
+    silence_libraries()
+    store = Store(Settings.from_environment())
+    queue = Queue(store.database)
+    lease = Lease(queue, token)
+
+    def interrupt(*_: object) -> None:
+        lease.interrupted = True
+
+    def follow_launcher() -> None:
+        os.read(0, 1)
+        interrupt()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, interrupt)
+    if attached:
+        threading.Thread(target=follow_launcher, daemon=True).start()
+    queue.renew(token, Process.of())
+    error = None
+    try:
+        with lease:
+            from cgsweep.sweep.driver import Driver  # Seconds of imports, under the lease.
+
+            Driver(store, lease).drive()
+    except Exception as failure:
+        error = f"The driver failed. {describe(failure)}"
+        raise
+    finally:
+        queue.release(token, error)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], "--attached" in sys.argv[2:])

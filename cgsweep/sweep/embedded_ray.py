@@ -1,0 +1,69 @@
+"""A Ray of the driver's own: on loopback, silent towards the outside, and gone afterwards."""
+
+import logging
+import os
+import secrets
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cgsweep.sweep import watchdog
+from cgsweep.sweep.resources import Node
+
+TUNE_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Under `uv run`, Ray would copy the working folder and rebuild the environment in it.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+    # The executor limits how many trials are out, so each may ask for its actor at once.
+    "TUNE_MAX_PENDING_TRIALS_PG": "10000",
+    "TUNE_WARN_THRESHOLD_S": "1000000000",
+}
+
+
+@contextmanager
+def embedded_ray(token: str, machine: Node) -> Iterator[Path]:
+    """Yields a scratch folder. Call it before anything imports Ray, which reads these variables."""
+    assert "ray" not in sys.modules
+    os.environ.pop("RAY_ADDRESS", None)
+    os.environ.update(
+        TUNE_ENVIRONMENT,
+        # In spite of its name, this is what keeps every listener on 127.0.0.1.
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        # Without a token, Ray would write one into the home folder.
+        RAY_AUTH_MODE="token",
+        RAY_AUTH_TOKEN=secrets.token_hex(32),
+    )
+    import ray
+    from ray._private.node import Node as RayNode
+
+    # The API server starts even with no dashboard, and asks three clouds' metadata addresses where
+    # it is before it looks at RAY_USAGE_STATS_ENABLED. No setting prevents that.
+    assert hasattr(RayNode, "start_api_server")
+    RayNode.start_api_server = lambda *_, **__: None
+
+    scratch = watchdog.scratch_folder(token)
+    scratch.mkdir(mode=0o700)
+    command = [sys.executable, "-P", watchdog.__file__, token, str(os.getpid())]
+    handler = signal.getsignal(signal.SIGTERM)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
+        try:
+            ray.init(
+                address="local",
+                num_cpus=int(machine.cpus),
+                num_gpus=int(machine.gpus),
+                # Looking for TPUs also asks a metadata address.
+                resources={"TPU": 0},
+                include_dashboard=False,
+                logging_level=logging.WARNING,
+                _temp_dir=str(scratch),
+            )
+            signal.signal(signal.SIGTERM, handler)
+            yield scratch
+        finally:
+            ray.shutdown()

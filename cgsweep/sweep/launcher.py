@@ -1,0 +1,76 @@
+"""Starts a lease's driver: in a process of its own, or for an inline sweep in this one."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from cgsweep.core.processes import Process
+from cgsweep.store.queue import Queue
+from cgsweep.store.store import Store
+from cgsweep.sweep.lease import Lease
+from cgsweep.sweep.watchdog import clean_up
+
+if TYPE_CHECKING:
+    from cgsweep.sweep.loader import Loader
+
+
+def run_driver(
+    store: Store, token: str, ids: Sequence[str], detach: bool, loader: "Loader | None" = None
+) -> None:
+    """Unless `detach`, returns when the driver has ended. Ctrl-C stops it, and is raised again."""
+    queue = Queue(store.database)
+    handed_over = False
+    try:
+        for abandoned in queue.take_abandoned():
+            clean_up(abandoned)
+        if not detach and all(sweep.spec.executor == "inline" for sweep in store.sweeps(ids)):
+            _drive_here(store, Lease(queue, token), loader)
+            return
+        process = _spawn(store, token, ids[0], detach)
+        queue.renew(token, Process.of(process.pid))
+        if detach:
+            # Waiting keeps a long-lived launcher, such as the service, from collecting zombies.
+            threading.Thread(target=process.wait, daemon=True).start()
+            handed_over = True
+            return
+        try:
+            handed_over = True
+            process.wait()
+        except KeyboardInterrupt:
+            process.terminate()
+            process.wait()
+            raise
+        finally:
+            assert process.stdin is not None
+            process.stdin.close()
+    finally:
+        if not handed_over:
+            queue.release(token)
+
+
+def _drive_here(store: Store, lease: Lease, loader: "Loader | None") -> None:
+    with lease:
+        from cgsweep.sweep.driver import Driver
+
+        Driver(store, lease, loader).drive()
+    if lease.interrupted:
+        raise KeyboardInterrupt
+
+
+def _spawn(store: Store, token: str, first_id: str, detach: bool) -> "subprocess.Popen[bytes]":
+    """An attached driver stops when its standard input closes, so it never outlives its user."""
+    log = store.settings.log(first_id).with_name("process.log")
+    log.parent.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, "-P", "-m", "cgsweep.sweep", token]
+    with log.open("ab") as output:
+        return subprocess.Popen(
+            command if detach else [*command, "--attached"],
+            stdin=subprocess.DEVNULL if detach else subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env=os.environ | store.settings.environment(),
+            start_new_session=True,
+        )

@@ -1,0 +1,63 @@
+"""A driver's hold on its sweeps: a thread renews the lease and listens for a request to stop."""
+
+import threading
+import time
+from contextlib import suppress
+from typing import Self
+
+from cgsweep.core.errors import CgsweepError, UnavailableError
+from cgsweep.core.records import State
+from cgsweep.store.ledger import LeaseLostError, Ledger
+from cgsweep.store.queue import LEASE_SECONDS, Queue
+
+POLL_SECONDS = 0.3
+
+
+class Halted(CgsweepError):
+    """Ends the sweep in a given state."""
+
+    def __init__(self, state: State, reason: str | None = None):
+        super().__init__(reason or state)
+        self.state, self.reason = state, reason
+
+
+class Lease:
+    def __init__(self, queue: Queue, token: str):
+        self.queue, self.token = queue, token
+        self.interrupted = False
+        """Ends all of the lease's sweeps. A signal handler may set it."""
+        self.ledger: Ledger | None = None
+        """Of the sweep that is running now."""
+        self._heard: tuple[Ledger, CgsweepError] | None = None
+        self._over = threading.Event()
+        self._thread = threading.Thread(target=self._keep, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._over.set()
+        self._thread.join()
+
+    def check(self) -> None:
+        """Raises if the running sweep must stop."""
+        if (heard := self._heard) and heard[0] is self.ledger:
+            raise heard[1]
+        if self.interrupted:
+            raise Halted("interrupted")
+
+    def _keep(self) -> None:
+        renewed_at = 0.0
+        while not self._over.wait(POLL_SECONDS):
+            ledger = self.ledger
+            with suppress(UnavailableError):
+                if time.time() - renewed_at > LEASE_SECONDS / 6:
+                    self.queue.renew(self.token)
+                    renewed_at = time.time()
+                try:
+                    if ledger is not None and (stop := ledger.stop_request()):
+                        self._heard = ledger, Halted(stop)
+                except LeaseLostError as error:
+                    assert ledger is not None
+                    self._heard = ledger, error

@@ -1,0 +1,128 @@
+"""From a spec to its data set, its backbone and its task."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cgsweep.core.digests import digest_json
+from cgsweep.core.errors import InputError
+from cgsweep.core.progress import Progress, silent
+from cgsweep.core.settings import Settings
+from cgsweep.core.spec import SweepSpec
+from cgsweep.data.dataset import Dataset, Split
+from cgsweep.data.inputs import Inputs
+from cgsweep.data.loading import each_holdout, load_dataset
+from cgsweep.data.prompts import prompts_for
+from cgsweep.data.source import Request
+
+if TYPE_CHECKING:
+    from cgsweep.backbones.architecture import Backbone
+    from cgsweep.stages.task import Prompts, Task
+
+_DEFAULT_BACKBONES = {"image": "clip", "text": "bert", "vector": "none"}
+_JUDGE = "clip"
+"""Zero-shot holdouts and domains come from this one model, so that backbones share a split."""
+
+
+class Loader:
+    """Remembers what it loaded last, which the sweeps of a comparison share.
+
+    It imports torch only once a model is needed, so that a fault in the data is reported at once.
+    """
+
+    def __init__(self, settings: Settings, progress: Progress = silent):
+        self.settings = settings
+        self.progress = progress
+        self._dataset: tuple[str, Dataset] | None = None
+        self._backbones: dict[str, Backbone] = {}
+
+    def request(self, spec: SweepSpec, data_root: Path, base: Path) -> Request:
+        return Request(
+            spec.dataset,
+            data_root,
+            self.settings.file_index,
+            base,
+            spec.holdout,
+            spec.data,
+            spec.skip_unreadable,
+            self.zero_shot,
+            lambda what, done, total: self.progress(what, done, total),
+        )
+
+    def holdouts(self, spec: SweepSpec, data_root: Path, base: Path) -> list[str]:
+        return each_holdout(self.request(spec, data_root, base))
+
+    def dataset(self, spec: SweepSpec, data_root: Path, base: Path) -> Dataset:
+        wanted = [spec.dataset, spec.holdout, spec.data, spec.skip_unreadable]
+        key = digest_json([wanted, str(data_root), str(base)])
+        if self._dataset is None or self._dataset[0] != key:
+            self._dataset = key, load_dataset(self.request(spec, data_root, base))
+        return self._dataset[1]
+
+    def backbone(self, spec: SweepSpec, dataset: Dataset, base: Path) -> "Backbone":
+        from cgsweep.backbones.resolve import full_name, resolve
+
+        defaults, inputs = dataset.defaults, dataset.inputs
+        usual = full_name(defaults.backbone or _DEFAULT_BACKBONES[inputs.modality], base)
+        name = full_name(spec.backbone, base) if spec.backbone else usual
+        if spec.image_size and inputs.modality != "image":
+            raise InputError(f"{spec.dataset} holds no images. Leave out --image-size.")
+        size = spec.image_size or (defaults.image_size if name == usual else None)
+        resize = defaults.paper_resize if spec.recipe == "paper" else 1.0
+        key = digest_json([name, size, resize, defaults.max_tokens, inputs.digest])
+        if key not in self._backbones:
+            self.progress(f"Loading {name.removesuffix(':')}", 0, 0)
+            self._backbones[key], _ = resolve(
+                name, size, inputs.read(0), resize, defaults.max_tokens
+            )
+        return self._backbones[key]
+
+    def zero_shot(self, inputs: Inputs, prompts: Sequence[Sequence[str]]) -> np.ndarray:
+        import torch
+
+        from cgsweep.backbones.resolve import full_name, resolve
+        from cgsweep.cache.cache import Cache
+        from cgsweep.stages.domains import nearest_prompts
+        from cgsweep.stages.features import Features, Pretrained, PromptEmbeddings
+        from cgsweep.stages.stage import Context
+
+        try:
+            backbone, _ = resolve(full_name(_JUDGE, Path.cwd()), None, inputs.read(0))
+        except InputError as error:
+            raise InputError(
+                f"This split is made with zero-shot CLIP, whatever the backbone. {error}"
+            ) from error
+        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.settings.make_home()
+        return nearest_prompts(
+            Context(Cache(self.settings.cache), device, torch.get_num_threads(), self.progress),
+            Features(inputs=inputs, pretrained=Pretrained(backbone=backbone)),
+            PromptEmbeddings(backbone=backbone, prompts=tuple(map(tuple, prompts))),
+            np.arange(len(inputs)),
+        )
+
+
+def make_task(spec: SweepSpec, dataset: Dataset, backbone: "Backbone", objective: str) -> "Task":
+    from cgsweep.stages.task import Task
+    from cgsweep.training.labels import Labels, Rows
+
+    words = {**dataset.defaults.prompt_names, **spec.class_names}
+
+    def prompts(names: Sequence[str], templates: Sequence[str]) -> "Prompts":
+        wanted = prompts_for(names, templates, words) if backbone.has_text_tower else ()
+        return tuple(map(tuple, wanted))
+
+    return Task(
+        inputs=dataset.inputs,
+        labels=Labels.of(dataset),
+        test_rows=Rows(dataset.rows(Split.ID_TEST, Split.OOD_TEST)),
+        backbone=backbone,
+        objective=objective,
+        frozen=spec.frozen or dataset.inputs.modality == "vector",
+        classes=dataset.classes,
+        domains=dataset.domains,
+        class_prompts=prompts(dataset.classes, spec.prompts or dataset.defaults.prompts),
+        domain_prompts=prompts(dataset.domains, ("{}.", "an image of this kind: {}.")),
+    )

@@ -1,0 +1,97 @@
+"""Everything that can be checked before a trial starts, cheapest first. The result is a plan."""
+
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+from cgsweep.cache.cache import Cache
+from cgsweep.core.errors import InputError, unknown
+from cgsweep.core.records import Plan, Preview
+from cgsweep.core.settings import absolute
+from cgsweep.core.spec import SweepSpec
+from cgsweep.core.version import __version__
+from cgsweep.data.dataset import Dataset, Split
+from cgsweep.methods._base import METHODS
+from cgsweep.methods._spaces import resolve_space, user_dimensions
+from cgsweep.stages.features import Pretrained
+from cgsweep.stages.stage import Context
+from cgsweep.stages.task import Task
+from cgsweep.sweep.loader import Loader, make_task
+from cgsweep.sweep.resources import allot, this_machine
+from cgsweep.sweep.searcher import Searcher
+from cgsweep.training.labels import Examples
+
+_LIBRARIES = ("torch", "timm", "open_clip_torch", "transformers", "ray", "optuna", "mlflow")
+_LARGE_BACKBONE = 20_000_000
+
+
+def preflight(spec: SweepSpec, loader: Loader, base: Path, dry: bool = False) -> Preview:
+    """Unless `dry`, it also puts the backbone's weights in the cache, for the workers."""
+    settings = loader.settings
+    method = METHODS.load(spec.method)
+    user_dimensions(method, spec)
+    on_gpu = allot(spec, this_machine(), spec.frozen).gpus > 0
+
+    data_root = absolute(spec.data_root, base) if spec.data_root else settings.data_root
+    dataset = loader.dataset(spec, data_root, base)
+    objective = _objective(spec, dataset)
+    for name in spec.class_names.keys() - {*dataset.classes, *dataset.domains}:
+        raise InputError(f"In class_names: {unknown('class', name, dataset.classes)}")
+    task = make_task(spec, dataset, loader.backbone(spec, dataset, base), objective)
+    space, space_notes = resolve_space(method, spec, task, spec.dataset)
+    first = Searcher(space, spec.sampler, spec.seed, objective).ask(0)
+    assert first is not None
+
+    notes = [*dataset.notes, *space_notes]
+    if not on_gpu and task.backbone.parameters > _LARGE_BACKBONE:
+        tunes = any(
+            getattr(stage, "has_encoder", False)
+            for stage in method.parse(first).plan(task, spec.seed).lineage()
+        )
+        notes.append(
+            f"{task.backbone.name} has {task.backbone.parameters / 1e6:.0f} million parameters "
+            "and will run on CPUs, which is slow."
+            + (" With --frozen it reads each input only once." if tunes else "")
+        )
+    if not dry:
+        settings.make_home()
+        Context(Cache(settings.cache)).get(Pretrained(backbone=task.backbone))
+    plan = Plan(
+        objective=objective,
+        space=space,
+        frozen=task.frozen,
+        backbone=task.backbone.model_dump(mode="json"),
+        fingerprint=dataset.fingerprint,
+        digests=_digests(dataset, task),
+        rows={s.name.lower(): len(dataset.rows(s)) for s in Split if s is not Split.UNUSED},
+        classes=dataset.classes,
+        domains=dataset.domains,
+        data_root=str(data_root),
+        base=str(base),
+        home=str(settings.home),
+        versions={"cgsweep": __version__, "python": platform.python_version()}
+        | {name: version(name) for name in _LIBRARIES},
+        notes=tuple(notes),
+    )
+    return Preview(spec=spec, plan=plan, first_trial=first)
+
+
+def _objective(spec: SweepSpec, dataset: Dataset) -> str:
+    objective = spec.select or dataset.defaults.objective
+    assert objective is not None
+    split, _, metric = objective.partition("/")
+    if split != "val" and not len(dataset.rows(Split[split.upper()])):
+        raise InputError(
+            f"The objective {objective} cannot be scored: {split} has no rows. Use "
+            f"--select val/{metric}, or hold cells out with --holdout."
+        )
+    return objective
+
+
+def _digests(dataset: Dataset, task: Task) -> dict[str, str]:
+    return {
+        "inputs": dataset.inputs.digest,
+        "labels": task.labels.digest,
+        "test_labels": Examples.of(dataset, Split.ID_TEST, Split.OOD_TEST).digest,
+        "weights": task.backbone.weights,
+    }

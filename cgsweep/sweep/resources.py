@@ -1,0 +1,68 @@
+"""What each trial gets of the machines, and so how many run at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cgsweep.core.errors import InputError
+from cgsweep.core.processes import usable_cores
+from cgsweep.core.spec import SweepSpec
+
+_HEADS_PER_GPU = 4
+_TRIALS_PER_CPU_NODE = 4
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    cpus: float
+    gpus: float
+
+
+@dataclass(frozen=True)
+class Allotment:
+    cpus: float
+    gpus: float
+    limit: int | None
+
+    def fitting(self, node: Node) -> int:
+        by_cpus = int(node.cpus / self.cpus + 1e-6)
+        # A fraction is of one device, so two GPUs do not hold three trials of 0.6.
+        return min(by_cpus, int(node.gpus) * int(1 / self.gpus + 1e-6)) if self.gpus else by_cpus
+
+    def slots(self, nodes: Sequence[Node]) -> int:
+        fit = sum(map(self.fitting, nodes))
+        return min(fit, self.limit or fit)
+
+
+def this_machine() -> list[Node]:
+    import torch
+
+    return [Node("this machine", usable_cores(), torch.cuda.device_count())]
+
+
+def allot(spec: SweepSpec, nodes: Sequence[Node], frozen: bool) -> Allotment:
+    """Raises InputError if no node could run even one trial."""
+    gpus = spec.gpus_per_trial
+    if gpus is None:
+        gpus = (1 / _HEADS_PER_GPU if frozen else 1) if any(node.gpus for node in nodes) else 0
+    where = nodes[0].name if len(nodes) == 1 else "the cluster"
+    able = [node for node in nodes if node.cpus and (node.gpus or not gpus)]
+    if not able:
+        raise InputError(
+            f"Each trial asks for {gpus:g} GPU, and {where} has none. Leave out "
+            "--gpus-per-trial to run on CPUs."
+        )
+    limit = 1 if spec.executor == "inline" else spec.max_concurrent
+    cpus = spec.cpus_per_trial or min(_share(node, gpus, limit) for node in able)
+    allotment = Allotment(cpus, gpus, limit)
+    if not allotment.slots(able):
+        raise InputError(
+            f"Each trial asks for {cpus:g} CPUs, and {where} has at most "
+            f"{max(node.cpus for node in able):g} for one. Lower --cpus-per-trial."
+        )
+    return allotment
+
+
+def _share(node: Node, gpus: float, limit: int | None) -> float:
+    trials = node.gpus * int(1 / gpus + 1e-6) if gpus else _TRIALS_PER_CPU_NODE
+    return max(min(1, node.cpus), node.cpus // min(trials, limit or trials))

@@ -1,0 +1,113 @@
+"""One driver's work on one sweep: what its phases share."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from cgsweep.cache.cache import Cache, Entry
+from cgsweep.core.records import Activity, Plan, Trial
+from cgsweep.core.space import Params
+from cgsweep.core.spec import SweepSpec
+from cgsweep.methods._base import Method
+from cgsweep.stages.model import ModelStage
+from cgsweep.stages.stage import Stage
+from cgsweep.stages.task import Task
+from cgsweep.store.ledger import Ledger
+from cgsweep.store.store import Store
+from cgsweep.sweep.jobs import Flow, Job, Outcome, Update
+from cgsweep.sweep.lease import Halted
+
+DISK_FULL = "The disk is full. Free some space, for one with `cgsweep cache prune`, then resume."
+_SHOW_SECONDS = 1.0
+
+
+@dataclass
+class Run:
+    id: str
+    spec: SweepSpec
+    plan: Plan
+    total: int
+    """Search trials, which a resume may have raised above the spec's."""
+    method: type[Method]
+    task: Task
+    store: Store
+    ledger: Ledger
+    cache: Cache
+    log: logging.Logger
+    check: Callable[[], None]
+    """Raises when the sweep must stop."""
+    notes: list[str]
+    trials: list[Trial]
+    running: dict[int, Trial] = field(default_factory=dict)
+    _activity: Activity | None = None
+    _shown_at: float = 0.0
+
+    def model(self, params: Params, seed: int) -> ModelStage:
+        return self.method.parse(params, "parameter").plan(self.task, seed)
+
+    def score(self, trial: Trial) -> float:
+        return trial.metrics[self.plan.objective]
+
+    def entry(self, stage: Stage) -> Entry:
+        """Of a stage that a job has just built. The driver itself builds nothing."""
+        if found := self.cache.find(stage.key):
+            return found
+        raise Halted("interrupted", "A result vanished from the cache. Resume to build it again.")
+
+    def result(self, stage: Stage) -> dict[str, Any]:
+        return self.entry(stage).result
+
+    def ranked(self) -> list[Trial]:
+        """The complete search trials, best first. The earlier one wins a tie."""
+        complete = (t for t in self.trials if t.phase == "search" and t.state == "complete")
+        return sorted(complete, key=lambda trial: -self.score(trial))
+
+    def note(self, text: str) -> None:
+        self.log.info(text)
+        self.notes.append(text)
+
+    def show(self, what: str | None = None, done: int = 0, total: int = 0) -> None:
+        """Tells readers what is going on; within one activity, at most once a second."""
+        fresh = what is not None and (self._activity is None or self._activity.what != what)
+        if what is not None:
+            self._activity = Activity(what=what, done=done, total=total)
+        if fresh or time.monotonic() - self._shown_at > _SHOW_SECONDS:
+            self._shown_at = time.monotonic()
+            self.ledger.show(self._activity, list(self.running.values()))
+
+    def wait(self) -> Flow[None]:
+        while self.running:
+            yield None
+
+    def build(self, stages: Sequence[Stage], what: str) -> Flow[str | None]:
+        """Builds stages that belong to no trial. Returns the error, if there was one."""
+        missing = tuple(stage for stage in stages if not self.cache.find(stage.key))
+        if not missing:
+            return None
+        outcomes: list[Outcome] = []
+
+        def listen(update: Update) -> bool:
+            if now := update.activity:
+                self.show(now.what if now.what[:1].isupper() else what, now.done, now.total)
+            return False
+
+        self.show(what)
+        yield Job(missing, listen, outcomes.append, alone=not self.running)
+        while not outcomes:
+            yield None
+        self.inspect(outcomes[0])
+        self.log.info("%s took %.1f s.", what, outcomes[0].seconds)
+        return outcomes[0].error
+
+    def require(self, stages: Sequence[Stage], what: str) -> Flow[None]:
+        if error := (yield from self.build(stages, what)):
+            raise Halted("failed", f"{what} failed. {error}")
+
+    def inspect(self, outcome: Outcome) -> None:
+        """A full disk is no fault of the job, which a resume runs again."""
+        if outcome.disk_full:
+            raise Halted("interrupted", DISK_FULL)
+        if outcome.traceback:
+            self.log.error(outcome.traceback.rstrip())

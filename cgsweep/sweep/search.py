@@ -1,0 +1,96 @@
+"""The search phase: propose, run and prune trials until the budget is spent."""
+
+import re
+
+from cgsweep.core.records import Trial
+from cgsweep.sweep.jobs import Flow
+from cgsweep.sweep.pruning import Pruner
+from cgsweep.sweep.run import Run
+from cgsweep.sweep.lease import Halted
+from cgsweep.sweep.searcher import Searcher
+from cgsweep.sweep.trials import Attempt, drop_weights, record_trial
+
+ALIKE_FAILURES = 4
+"""A sweep stops when its first so many trials have all failed for one reason."""
+
+
+class Search:
+    def __init__(self, run: Run):
+        self.run = run
+        spec, plan = run.spec, run.plan
+        self.searcher = Searcher(plan.space, spec.sampler, spec.seed, plan.objective)
+        self.pruner = Pruner(plan.objective) if spec.pruner == "asha" else None
+        self.earlier = [trial for trial in run.trials if trial.phase == "search"]
+        self.begun = len(self.earlier)
+        self.done = sum(trial.state != "running" for trial in self.earlier)
+        self.spent = sum(trial.seconds for trial in self.earlier if trial.state != "running")
+        self.kept: list[Trial] = []
+        self.failures: list[str] = []
+
+    def flow(self) -> Flow[None]:
+        run = self.run
+        self._replay()
+        for trial in self.earlier:
+            if trial.state == "running":
+                yield from self._start(trial, resumed=True)
+        while self.begun < run.total and self._within_budget():
+            run.check()
+            params = self.searcher.ask(self.begun)
+            if params is None:
+                if self.begun > 1:
+                    run.note(f"The space has only {self.begun} settings, and all were tried.")
+                break
+            self.begun += 1
+            yield from self._start(record_trial(run, "search", params, run.spec.seed))
+        yield from run.wait()
+        if not self.kept:
+            errors = [trial.error for trial in run.trials if trial.error]
+            raise Halted("failed", f"No trial gave a score. The last one: {errors[-1]}")
+
+    def _replay(self) -> None:
+        curves = self.run.store.curves(self.run.id)
+        for trial in self.earlier:
+            self.searcher.tell(trial)
+            if self.pruner is not None:
+                for point, _ in curves.get(trial.number, ()):
+                    self.pruner.stops(trial.number, point)
+            if trial.state == "complete":
+                self._keep(trial)
+
+    def _within_budget(self) -> bool:
+        budget = self.run.spec.budget
+        if budget is None or self.spent + sum(t.seconds for t in self.run.running.values()) < budget:
+            return True
+        self.run.note(f"The budget of {budget:g} s was spent after {self.begun} trials.")
+        return False
+
+    def _start(self, trial: Trial, resumed: bool = False) -> Flow[None]:
+        model = self.run.model(trial.params, trial.seed)
+        for job in Attempt(self.run, trial, model, self._ended, self.pruner, resumed).start():
+            if trial.number in self.run.running:
+                self._show()
+            yield job
+
+    def _show(self) -> None:
+        self.run.show("Searching", self.done, self.run.total)
+
+    def _ended(self, trial: Trial) -> None:
+        self.done += 1
+        self.spent += trial.seconds
+        self.searcher.tell(trial)
+        self._show()
+        if trial.state == "complete":
+            self._keep(trial)
+        elif trial.error and not self.kept:
+            self.failures.append(re.sub(r"\d+", "", trial.error))
+            if len(self.failures) >= ALIKE_FAILURES and len(set(self.failures)) == 1:
+                raise Halted(
+                    "failed", f"The first {ALIKE_FAILURES} trials failed alike. {trial.error}"
+                )
+
+    def _keep(self, trial: Trial) -> None:
+        run = self.run
+        self.kept = sorted([*self.kept, trial], key=lambda t: (-run.score(t), t.number))
+        if len(self.kept) > run.spec.keep:
+            spared = [run.model(each.params, each.seed) for each in self.kept[:-1]]
+            drop_weights(run, self.kept.pop(), spared)

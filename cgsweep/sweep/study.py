@@ -1,0 +1,57 @@
+"""A sweep as an Optuna study, for Optuna's own analyses."""
+
+from contextlib import suppress
+
+import optuna
+from optuna.trial import TrialState
+
+from cgsweep.store.store import Store
+from cgsweep.sweep.searcher import distributions_of
+
+_STATES = {
+    "running": TrialState.RUNNING,
+    "complete": TrialState.COMPLETE,
+    "pruned": TrialState.PRUNED,
+    "failed": TrialState.FAIL,
+}
+_FEWEST_FOR_IMPORTANCE = 5
+
+
+def study_of(store: Store, sweep_id: str) -> optuna.Study:
+    """The search trials, in memory. Each has its number in the sweep as a user attribute."""
+    plan, curves = store.plan(sweep_id), store.curves(sweep_id)
+    distributions = distributions_of(plan.space)
+    study = optuna.create_study(study_name=sweep_id, direction="maximize")
+    study.set_metric_names([plan.objective])
+    for trial in store.trials(sweep_id):
+        if trial.phase != "search":
+            continue
+        searched = [name for name in trial.params if name in distributions]
+        frozen = optuna.trial.create_trial(
+            state=_STATES[trial.state],
+            value=trial.metrics[plan.objective] if trial.state == "complete" else None,
+            params={name: trial.params[name] for name in searched},
+            distributions={name: distributions[name] for name in searched},
+            user_attrs={"number": trial.number, "seconds": trial.seconds, **trial.metrics},
+            intermediate_values={
+                point.step: point.metrics[plan.objective]
+                for point, _ in curves.get(trial.number, ())
+            },
+        )
+        frozen.datetime_start, frozen.datetime_complete = (
+            moment and moment.astimezone().replace(tzinfo=None)
+            for moment in (trial.started_at, trial.finished_at)
+        )
+        study.add_trial(frozen)
+    return study
+
+
+def importances(store: Store, sweep_id: str) -> dict[str, float]:
+    """Optuna's shares of the objective's variation, largest first. Empty with too few trials."""
+    study = study_of(store, sweep_id)
+    values = [trial.value for trial in study.trials if trial.state == TrialState.COMPLETE]
+    if len(values) >= _FEWEST_FOR_IMPORTANCE and len(set(values)) > 1:
+        with suppress(ValueError, RuntimeError):
+            found = optuna.importance.get_param_importances(study)
+            return {name: float(share) for name, share in found.items()}
+    return {}

@@ -1,0 +1,40 @@
+"""Ends what an embedded Ray leaves behind, since some of its agents outlive a killed driver.
+
+Run as a script, it waits for the driver to close its standard input, by leaving or by dying.
+"""
+
+import os
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+
+def scratch_folder(token: str) -> Path:
+    # Ray adds about 62 bytes to this for its sockets, whose paths may have 103.
+    return Path("/tmp") / f"cgs-{token[:12]}"
+
+
+def clean_up(token: str, session: int | None = None) -> None:
+    """Ray's processes are those in the driver's session, or started with its scratch folder."""
+    folder = scratch_folder(token)
+    if session is None and not folder.exists():
+        return
+    doomed = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.pid not in (session, os.getpid()) and (
+                os.getsid(process.pid) == session
+                or any(f"={folder}/session_" in word for word in process.cmdline())
+            ):
+                process.kill()
+                doomed.append(process)
+    psutil.wait_procs(doomed, timeout=0.3)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    sys.stdin.buffer.read()
+    clean_up(sys.argv[1], int(sys.argv[2]))

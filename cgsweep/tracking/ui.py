@@ -1,0 +1,17 @@
+"""The command for a lean MLflow UI on a workspace's own store."""
+
+import sys
+
+from cgsweep.core.settings import Settings
+
+# MLflow's defaults start 16 processes and take 2.5 GB.
+LEAN = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+
+
+def ui_command(settings: Settings, port: int) -> list[str]:
+    return [
+        *(sys.executable, "-P", "-m", "mlflow", "server"),
+        *("--backend-store-uri", settings.tracking_uri),
+        *("--default-artifact-root", settings.tracking_artifacts.as_uri(), "--no-serve-artifacts"),
+        *("--host", "127.0.0.1", "--port", str(port), "--workers", "1"),
+    ]
