@@ -66,7 +66,9 @@ def check(
     """Show a data set's cells and splits, and what is wrong with it."""
     from cgsweep.data.loading import check_dataset
     from cgsweep.data.source import Request
+    from cgsweep.sweep.loader import Loader
 
+    settings = Settings.from_environment()
     if picture is not None:
         from cgsweep.data.picture import check_picture_name, draw_matrix
 
@@ -76,9 +78,10 @@ def check(
             Request(
                 dataset,
                 _data_root(data_root),
-                Settings.from_environment().file_index,
+                settings.file_index,
                 holdout=tuple(holdout or ()),
                 options=assignments(data, "--data"),
+                zero_shot=Loader(settings, progress).zero_shot,
                 progress=progress,
             )
         )

@@ -9,6 +9,8 @@ from cgsweep.core.errors import InputError
 
 SweepId = Annotated[str, Argument(metavar="ID", help="As `cgsweep list` shows it.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value on standard output.")]
+Detach = Annotated[bool, Option("--detach", help="Return at once, and leave it running.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Validate and show the plan only.")]
 DataRoot = Annotated[
     Path | None,
     Option(metavar="DIR", help="Holds the named data sets' folders. Default: ./data."),

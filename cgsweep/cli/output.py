@@ -41,7 +41,8 @@ def note(text: str) -> None:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2, allow_nan=False))
+    """`value` may hold records."""
+    print(json.dumps(value, indent=2, allow_nan=False, default=lambda r: r.model_dump(mode="json")))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

@@ -198,3 +198,12 @@ class Prediction(Frozen):
     input: str
     label: str
     probability: float
+
+
+class Contender(Frozen):
+    """A sweep that a comparison is to run, with its place in the table."""
+
+    spec: SweepSpec
+    row: str
+    column: str = ""
+    scenario: str = ""

@@ -17,7 +17,9 @@ _KINDS = {
 def model_card(description: Description, test: Metrics) -> str:
     model, text = description.model, markdown_text
     scores = model.metrics | test
-    splits = [split for split in (*VALIDATION_SPLITS, *TEST_SPLITS) if f"{split}/accuracy" in scores]
+    splits = [
+        split for split in (*VALIDATION_SPLITS, *TEST_SPLITS) if f"{split}/accuracy" in scores
+    ]
     rows = [
         [metric, *(_percent(scores.get(f"{split}/{metric}")) for split in splits)]
         for metric in METRICS

@@ -56,7 +56,9 @@ class Classifier:
                 label=self.classes[row.argmax()],
                 probability=float(row.max()),
             )
-            for place, (given, row) in enumerate(zip(listed, self.probabilities(listed), strict=True))
+            for place, (given, row) in enumerate(
+                zip(listed, self.probabilities(listed), strict=True)
+            )
         ]
 
     def _batches(self, inputs: list[Any]) -> Iterator[np.ndarray]:
@@ -82,6 +84,11 @@ class Classifier:
             return tuple(given)
         wanted = "a pair of texts" if self._pairs else "a text"
         raise InputError(f"This model reads {wanted}, not {repr(given)[:60]}.")
+
+
+def load_model(folder: Path | str, device: str = "cpu") -> Classifier:
+    """Load what `cgsweep export` wrote. It needs no workspace, cache or network."""
+    return Classifier(folder, device)
 
 
 def _listed(inputs: Any) -> list[Any]:

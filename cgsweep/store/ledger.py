@@ -42,11 +42,14 @@ class Ledger:
     def end_trial(self, trial: Trial, value: float | None) -> None:
         """`value` is the objective of a complete search trial."""
         with self._fenced() as connection:
-            if not connection.execute(
-                update(trials)
-                .where(self._trial(trial.number), trials.c.state == "running")
-                .values(_columns(trial))
-            ).rowcount or trial.phase != "search":
+            if (
+                not connection.execute(
+                    update(trials)
+                    .where(self._trial(trial.number), trials.c.state == "running")
+                    .values(_columns(trial))
+                ).rowcount
+                or trial.phase != "search"
+            ):
                 return
             changes: dict[str, Any] = {"trials_done": sweeps.c.trials_done + 1}
             if value is not None:

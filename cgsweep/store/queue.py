@@ -83,18 +83,27 @@ class Queue:
             rows = [sweep_row(connection, each) for each in ids]
         return any(row.stop and state_of(row) in ACTIVE for row in rows)
 
-    def remove(self, ids: Sequence[str], group_id: str | None = None) -> None:
+    def remove(self, ids: Sequence[str], group_id: str | None = None, dry: bool = False) -> None:
+        """`dry` only raises what removing would."""
         with self.database.write() as connection:
-            connection.execute(delete(comparisons).where(comparisons.c.id == group_id))
             for each in ids:
                 if (state := state_of(sweep_row(connection, each))) in ACTIVE:
                     raise ConflictError(f"{each} is {state}. Run `cgsweep cancel {each}` first.")
-            for other in connection.execute(select(comparisons)).all():
+            for other in connection.execute(
+                select(comparisons).where(comparisons.c.id != group_id)
+            ):
                 for held in {member["sweep"] for member in other.members} & set(ids):
                     raise ConflictError(
                         f"{held} is part of the comparison {other.id}. Delete that instead."
                     )
-            connection.execute(delete(sweeps).where(sweeps.c.id.in_(ids)))
+            if not dry:
+                connection.execute(delete(comparisons).where(comparisons.c.id == group_id))
+                connection.execute(delete(sweeps).where(sweeps.c.id.in_(ids)))
+
+    def drop_notes(self, sweep_id: str, start: str) -> None:
+        with self.database.write() as connection:
+            notes = [x for x in sweep_row(connection, sweep_id).notes if not x.startswith(start)]
+            connection.execute(update(sweeps).where(sweeps.c.id == sweep_id).values(notes=notes))
 
     def name_model(self, sweep_id: str, name: str) -> None:
         with self.database.write() as connection:

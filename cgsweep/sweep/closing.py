@@ -61,7 +61,9 @@ class Closing:
             self._show()
             if trial.state == "running":
                 also = [self._predictions(model)]
-                yield from Attempt(run, trial, model, self._ended, None, seed in earlier, also).start()
+                yield from Attempt(
+                    run, trial, model, self._ended, None, seed in earlier, also
+                ).start()
             elif trial.state == "complete" and not self._looked(trial.number):
                 if old := next((look for look in self.looks if look.trial == trial.number), None):
                     self._look(trial.number, run.store.predictions(run.id, old))
@@ -101,7 +103,9 @@ class Closing:
             versions=run.plan.versions,
         )
         folder = run.store.settings.model(run.id, self.selection.number)
-        test = self._score(self._read(model)) if run.cache.find(self._predictions(model).key) else {}
+        test = (
+            self._score(self._read(model)) if run.cache.find(self._predictions(model).key) else {}
+        )
         write_model(folder, description, test, run.entry(encoder).folder, run.entry(model).folder)
 
     def _predictions(self, model: ModelStage) -> Predictions:

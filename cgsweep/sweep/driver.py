@@ -1,21 +1,17 @@
 """Runs the sweeps of one lease, one after another, each to an end that the database records."""
 
 import logging
-import os
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 from typing import cast
 
 from cgsweep.backbones.architecture import Backbone
 from cgsweep.cache.cache import Cache
-from cgsweep.core.errors import CgsweepError, InputError, UnavailableError, describe
-from cgsweep.core.records import Activity, Plan, State
-from cgsweep.core.settings import Settings, absolute, without_passwords
-from cgsweep.core.spec import SweepSpec
-from cgsweep.data.dataset import Dataset, Split
+from cgsweep.core.errors import CgsweepError, UnavailableError, describe
+from cgsweep.core.records import Activity, State
+from cgsweep.data.dataset import Split
 from cgsweep.methods._base import METHODS
 from cgsweep.store.ledger import LeaseLostError, Ledger
 from cgsweep.store.store import Store
@@ -25,6 +21,7 @@ from cgsweep.sweep.inline import InlineExecutor
 from cgsweep.sweep.jobs import Executor, Flow, is_disk_full
 from cgsweep.sweep.lease import POLL_SECONDS, Halted, Lease
 from cgsweep.sweep.loader import Loader, make_task
+from cgsweep.sweep.logs import log_of
 from cgsweep.sweep.publishing import Publisher
 from cgsweep.sweep.resources import allot, this_machine
 from cgsweep.sweep.run import DISK_FULL, Run
@@ -54,7 +51,7 @@ class Driver:
         store = self.store
         ledger = self.lease.ledger = Ledger(store.database, sweep_id, self.lease.token)
         notes = list(store.plan(sweep_id).notes)
-        with _log_of(store.settings, sweep_id) as log, suppress(LeaseLostError):
+        with log_of(store.settings, sweep_id) as log, suppress(LeaseLostError):
             state: State = "finished"
             reason = None
             with Publisher(store, sweep_id, log) as publisher:
@@ -84,7 +81,7 @@ class Driver:
         )
         ledger.show(Activity(what="Reading the data"))
         self.loader.progress = lambda *_: self.lease.check()
-        dataset = same_dataset(self.loader, spec, plan)
+        dataset = self.loader.same_dataset(spec, plan)
         run = Run(
             id=sweep_id,
             spec=spec,
@@ -132,29 +129,6 @@ def _phases(run: Run, test: Examples) -> Flow[None]:
     yield from Closing(run, selection, model, test).flow()
 
 
-def same_dataset(loader: Loader, spec: SweepSpec, plan: Plan) -> Dataset:
-    """The data that the sweep began on: where it was, or moved along with the workspace."""
-    home = loader.settings.home
-    places = [(Path(plan.data_root), Path(plan.base))]
-    if str(home) != plan.home:
-        root, base = (absolute(os.path.relpath(path, plan.home), home) for path in places[0])
-        places += [(root, base), (loader.settings.data_root, Path.cwd())]
-    reasons = []
-    for data_root, base in places:
-        try:
-            dataset = loader.dataset(spec, data_root, base)
-        except InputError as error:
-            reasons.append(str(error))
-            continue
-        if dataset.fingerprint == plan.fingerprint:
-            return dataset
-        reasons.append(
-            f"{spec.dataset} has changed since the sweep began, so new trials could not be "
-            "compared with the earlier ones. Restore the data and resume, or launch a new sweep."
-        )
-    raise InputError(reasons[0])
-
-
 def _verdict(error: Exception, log: logging.Logger) -> tuple[State, str | None]:
     if isinstance(error, Halted):
         return error.state, error.reason
@@ -165,28 +139,3 @@ def _verdict(error: Exception, log: logging.Logger) -> tuple[State, str | None]:
     if not isinstance(error, CgsweepError):
         log.exception("The driver failed.")
     return "failed", describe(error)
-
-
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return without_passwords(super().format(record))
-
-
-class _Handler(logging.FileHandler):
-    def handleError(self, record: logging.LogRecord) -> None:
-        """A full disk is reported as the sweep's error, and not once for every lost line."""
-
-
-@contextmanager
-def _log_of(settings: Settings, sweep_id: str) -> Iterator[logging.Logger]:
-    path = settings.log(sweep_id)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    handler = _Handler(path, encoding="utf-8", errors="backslashreplace")
-    handler.setFormatter(_Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    log = logging.Logger(sweep_id, logging.INFO)
-    log.addHandler(handler)
-    try:
-        yield log
-    finally:
-        with suppress(OSError):
-            handler.close()

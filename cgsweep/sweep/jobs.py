@@ -72,7 +72,9 @@ def build(
         if (now := time.monotonic()) - sent_at >= _UPDATE_SECONDS:
             sent_at = now
             alive()
-            send(Update(seconds=now - started, activity=Activity(what=what, done=done, total=total)))
+            send(
+                Update(seconds=now - started, activity=Activity(what=what, done=done, total=total))
+            )
 
     def report(point: Point) -> None:
         alive()
@@ -113,5 +115,7 @@ def hung(timeout: float) -> str:
 
 def _reason(error: Exception) -> str:
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
-        return "The trial ran out of memory. Lower micro_batch or --image-size, or run fewer at once."
+        return (
+            "The trial ran out of memory. Lower micro_batch or --image-size, or run fewer at once."
+        )
     return describe(error)

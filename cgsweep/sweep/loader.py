@@ -1,5 +1,6 @@
 """From a spec to its data set, its backbone and its task."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,7 +10,8 @@ import numpy as np
 from cgsweep.core.digests import digest_json
 from cgsweep.core.errors import InputError
 from cgsweep.core.progress import Progress, silent
-from cgsweep.core.settings import Settings
+from cgsweep.core.records import Plan
+from cgsweep.core.settings import Settings, absolute
 from cgsweep.core.spec import SweepSpec
 from cgsweep.data.dataset import Dataset, Split
 from cgsweep.data.inputs import Inputs
@@ -60,6 +62,28 @@ class Loader:
         if self._dataset is None or self._dataset[0] != key:
             self._dataset = key, load_dataset(self.request(spec, data_root, base))
         return self._dataset[1]
+
+    def same_dataset(self, spec: SweepSpec, plan: Plan) -> Dataset:
+        """The data that the sweep began on: where it was, or moved along with the workspace."""
+        home = self.settings.home
+        places = [(Path(plan.data_root), Path(plan.base))]
+        if str(home) != plan.home:
+            root, base = (absolute(os.path.relpath(path, plan.home), home) for path in places[0])
+            places += [(root, base), (self.settings.data_root, Path.cwd())]
+        reasons = []
+        for data_root, base in places:
+            try:
+                dataset = self.dataset(spec, data_root, base)
+            except InputError as error:
+                reasons.append(str(error))
+                continue
+            if dataset.fingerprint == plan.fingerprint:
+                return dataset
+            reasons.append(
+                f"{spec.dataset} has changed since the sweep began, so new trials could not be "
+                "compared with the earlier ones. Restore the data and resume, or launch a new sweep."
+            )
+        raise InputError(reasons[0])
 
     def backbone(self, spec: SweepSpec, dataset: Dataset, base: Path) -> "Backbone":
         from cgsweep.backbones.resolve import full_name, resolve

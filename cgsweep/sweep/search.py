@@ -4,9 +4,9 @@ import re
 
 from cgsweep.core.records import Trial
 from cgsweep.sweep.jobs import Flow
+from cgsweep.sweep.lease import Halted
 from cgsweep.sweep.pruning import Pruner
 from cgsweep.sweep.run import Run
-from cgsweep.sweep.lease import Halted
 from cgsweep.sweep.searcher import Searcher
 from cgsweep.sweep.trials import Attempt, drop_weights, record_trial
 
@@ -59,7 +59,10 @@ class Search:
 
     def _within_budget(self) -> bool:
         budget = self.run.spec.budget
-        if budget is None or self.spent + sum(t.seconds for t in self.run.running.values()) < budget:
+        if (
+            budget is None
+            or self.spent + sum(t.seconds for t in self.run.running.values()) < budget
+        ):
             return True
         self.run.note(f"The budget of {budget:g} s was spent after {self.begun} trials.")
         return False

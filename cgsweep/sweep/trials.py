@@ -106,7 +106,9 @@ class Attempt:
     def _finish(self, outcome: Outcome, cached: bool = False) -> None:
         run = self.run
         run.inspect(outcome)
-        state: TrialState = "failed" if outcome.error else "pruned" if outcome.pruned else "complete"
+        state: TrialState = (
+            "failed" if outcome.error else "pruned" if outcome.pruned else "complete"
+        )
         progress, metrics = (self._last.fraction, self._last.metrics) if self._last else (0.0, {})
         if state == "complete":
             result = run.result(Scores(model=self.model))

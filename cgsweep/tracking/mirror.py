@@ -128,7 +128,12 @@ class Mirror:
         self._set_state(client, _PARENT, state, sweep.finished_at)
 
     def _set_state(
-        self, client: MlflowClient, key: str, state: str, end: datetime | None, stalled: bool = False
+        self,
+        client: MlflowClient,
+        key: str,
+        state: str,
+        end: datetime | None,
+        stalled: bool = False,
     ) -> None:
         """The tag comes last: it says that the run has all that it should."""
         run_id, before = self._runs[key]

@@ -1,0 +1,3 @@
+from cgsweep.cli.main import main
+
+main()

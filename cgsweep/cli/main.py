@@ -1,0 +1,67 @@
+"""The command line. Commands import inside their bodies, so that --help is instant."""
+
+import io
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from cgsweep.cli import cache, data, launching, models, output, queries, reports, servers
+from cgsweep.core.errors import CgsweepError, InputError
+from cgsweep.core.settings import silence_libraries, without_passwords
+from cgsweep.core.version import __version__
+
+app = typer.Typer(
+    help="Hyperparameter sweeps for compositional generalization.\n\n"
+    "Start with: cgsweep launch cfa --dataset digits",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for _module in (launching, queries, reports, models, servers):
+    app.add_typer(_module.app)
+app.add_typer(data.app, name="data")
+app.add_typer(cache.app, name="cache")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    silence_libraries()
+
+
+def run(arguments: list[str] | None = None) -> None:
+    """Always raises SystemExit."""
+    try:
+        app(arguments, prog_name="cgsweep")
+    except CgsweepError as error:
+        output.say(f"Error: {without_passwords(str(error))}", "red", stderr=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        where = f" ({os.fsdecode(error.filename)})" if error.filename else ""
+        reason = f"{error.strerror or error}{where}"
+        output.say(f"Error: {reason}. Check the disk's space and permissions.", "red", stderr=True)
+        sys.exit(1)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # A scheduler's SIGTERM stops a sweep as Ctrl-C does, also in a shell's background.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    run()

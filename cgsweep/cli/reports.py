@@ -1,0 +1,5 @@
+"""Commands that judge results."""
+
+import typer
+
+app = typer.Typer()

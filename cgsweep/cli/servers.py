@@ -1,0 +1,70 @@
+"""Commands that serve."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from cgsweep.cli import output
+from cgsweep.core.errors import CgsweepError, InputError
+from cgsweep.core.settings import Settings, without_passwords
+
+app = typer.Typer()
+Port = Annotated[int, typer.Option(min=1, max=65535, metavar="P", help="The port to listen on.")]
+
+
+@app.command()
+def ui(port: Port = 5000) -> None:
+    """Start MLflow's UI on this machine's loopback address."""
+    from cgsweep.tracking.relocation import repair_paths
+    from cgsweep.tracking.ui import LEAN, ui_command
+
+    settings = Settings.from_environment()
+    if settings.tracking_uri.startswith(("http://", "https://")):
+        output.say(f"MLflow's UI is at {without_passwords(settings.tracking_uri)}")
+        return
+    if settings.remote_tracking_uri is None and not settings.tracking_database.exists():
+        raise InputError(
+            f"{settings.home} has nothing in MLflow yet. Launch a sweep, or run `cgsweep sync`."
+        )
+    if _listening(port):
+        raise InputError(f"Port {port} is in use. Choose another with --port.")
+    repair_paths(settings)
+    settings.make_home()
+    log = settings.home / "mlflow-ui.log"
+    output.say("Starting MLflow's UI.", stderr=True)
+    with log.open("wb") as file:
+        server = subprocess.Popen(
+            ui_command(settings, port),
+            env=os.environ | LEAN,
+            cwd=settings.home,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+        )
+    try:
+        while server.poll() is None and not _listening(port):
+            time.sleep(0.2)
+        if server.poll() is None:
+            output.say(f"MLflow's UI is at http://127.0.0.1:{port}. Ctrl-C stops it.")
+        server.wait()
+        raise CgsweepError(f"MLflow's UI stopped. The reason is in {log}.")
+    finally:
+        _end_group(server)
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _end_group(server: "subprocess.Popen[bytes]") -> None:
+    """`mlflow server` does not pass a signal on to the web server that it starts."""
+    with suppress(ProcessLookupError):
+        os.killpg(server.pid, signal.SIGTERM)
+    server.wait()

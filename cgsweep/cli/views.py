@@ -1,0 +1,176 @@
+"""Records as people read them."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rich.table import Table
+
+from cgsweep.cli import output
+from cgsweep.core.metrics import METRICS
+from cgsweep.core.records import ACTIVE, Best, Comparison, Preview, Spread, Sweep, Trial
+from cgsweep.core.space import Fixed, Params, show_value
+
+if TYPE_CHECKING:
+    from cgsweep.workspace import Status, Workspace
+
+_BLENDS = {"wise": "WiSE-FT", "soup": "a weight average"}
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.3g} s" if seconds >= 10 else f"{round(seconds, 1):g} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def score(value: float | None) -> str:
+    return "" if value is None else f"{value:.3f}"
+
+
+def setting(params: Params) -> str:
+    return " ".join(f"{name}={show_value(value)}" for name, value in params.items())
+
+
+def headline(sweep: Sweep) -> str:
+    return f"{sweep.method} on {sweep.dataset}, selected by {sweep.objective}"
+
+
+def varying(trials: Sequence[Trial]) -> list[str]:
+    names = dict.fromkeys(name for trial in trials for name in trial.params)
+    return [name for name in names if len({repr(t.params.get(name)) for t in trials}) > 1]
+
+
+def cells(trial: Trial, names: Sequence[str]) -> list[str]:
+    return [show_value(trial.params[name]) if name in trial.params else "" for name in names]
+
+
+def leaderboard(best: Sequence[Trial], among: Sequence[Trial], objective: str) -> Table:
+    names = varying(among)
+    rows = ([t.number, score(t.metrics[objective]), *cells(t, names)] for t in best)
+    shown = output.table(["trial", objective, *names], rows)
+    for column in shown.columns[:2]:
+        column.no_wrap = True
+    for column in shown.columns[2:]:
+        column.overflow = "ellipsis"
+    return shown
+
+
+def trial_line(trial: Trial, sweep: Sweep) -> str:
+    name = f"Trial {trial.number}" + (f" (seed {trial.seed})" if trial.phase == "confirm" else "")
+    if trial.error:
+        return f"{name} failed: {trial.error}"
+    cost = "from the cache" if trial.cached else f"in {duration(trial.seconds)}"
+    return f"{name} {trial.state} {cost}: {sweep.objective} {score(trial.metrics[sweep.objective])}"
+
+
+def show_sweeps(sweeps: Sequence[Sweep]) -> None:
+    rows = (
+        [
+            *(sweep.id, sweep.method, sweep.dataset, sweep.state),
+            f"{sweep.trials_done}/{sweep.trials_total}",
+            *(score(sweep.best_value), sweep.objective),
+            f"{sweep.created_at.astimezone():%Y-%m-%d %H:%M}",
+        ]
+        for sweep in sweeps
+    )
+    header = ["id", "method", "dataset", "state", "trials", "best", "objective", "created"]
+    shown = output.table(header, rows)
+    shown.columns[0].no_wrap = True
+    output.show(shown)
+
+
+def show_status(workspace: "Workspace", status: "Status") -> None:
+    if isinstance(status, Comparison):
+        done = f"{status.sweeps_done} of {len(status.sweeps)} sweeps finished"
+        output.say(f"{status.id} is {status.state}: {done}.", "bold")
+        found = {sweep.id: sweep for sweep in workspace.sweeps()}
+        show_sweeps([found[each] for each in status.sweeps])
+    else:
+        output.say(f"{status.id} is {status.state}: {headline(status)}.", "bold")
+        best = "" if status.best_value is None else f" The best scores {score(status.best_value)}."
+        output.say(f"{status.trials_done} of {status.trials_total} trials are done.{best}")
+        if now := status.activity:
+            output.say(f"{now.what}: {now.done:,} of {now.total:,}" if now.total else now.what)
+    if status.error:
+        output.say(status.error, "red")
+    if status.state in ("interrupted", "cancelled"):
+        output.say(f"Go on with: cgsweep resume {status.id}")
+
+
+def show_ending(workspace: "Workspace", status: "Status") -> None:
+    if status.state in ACTIVE:
+        output.say(f"{status.id} is {status.state}. Follow it with: cgsweep logs {status.id} -f")
+    elif status.state == "failed":
+        output.say(f"Error: {status.id} failed. {status.error}", "red", stderr=True)
+        output.say(f"More is in: cgsweep logs {status.id}", stderr=True)
+    elif status.state != "finished":
+        show_status(workspace, status)
+    elif isinstance(status, Comparison):
+        output.say(f"\n{workspace.report(status.id, format='table').rstrip()}\n")
+        output.say(f"With plots: cgsweep report {status.id} --out report.html")
+    else:
+        output.say()
+        show_best(workspace.best(status.id))
+
+
+def show_best(best: Best) -> None:
+    objective, model = best.objective, best.model
+    output.say(f"Best: trial {best.trial}, {objective.name} {score(objective.value)}", "bold")
+    output.say(f"  {setting(best.params)}")
+    if model.kind != "trial":
+        trials = ", ".join(map(str, model.trials))
+        how = f"α = {model.wise_alpha:g}" if model.wise_alpha is not None else f"trials {trials}"
+        reached = score(model.metrics[objective.name])
+        output.say(f"The model is {_BLENDS[model.kind]} ({how}), which raised that to {reached}.")
+    elif best.blends:
+        output.say(f"Tried with no gain: {' and '.join(_BLENDS[kind] for kind in best.blends)}.")
+    _show_test(best)
+    output.say("\nLoad the model:", "bold")
+    output.say(
+        f"  import mlflow; mlflow.set_tracking_uri({best.tracking_uri!r}); "
+        f"model = mlflow.pyfunc.load_model({best.model_uri!r})"
+    )
+
+
+def _show_test(best: Best) -> None:
+    if not best.test:
+        return
+    seeds = next(iter(best.test.values())).n
+    over = f"mean ± sd over {seeds} fresh seeds" if seeds > 1 else "one run"
+    lost = f" ({best.failed_seeds} more failed)" if best.failed_seeds else ""
+    output.say(f"\nTest, {over}{lost}:", "bold")
+    names = {"id_test": "ID", "ood_test": "OOD"}
+    splits = [split for split in names if f"{split}/accuracy" in best.test]
+    if len(splits) > 1:
+        names["test"], splits = "both", [*splits, "test"]
+    rows = ([m, *(_spread(best.test.get(f"{split}/{m}")) for split in splits)] for m in METRICS)
+    output.show(output.table(["", *(names[split] for split in splits)], rows))
+    if best.test_looks > 1:
+        output.say(f"Test has been scored for {best.test_looks} selections of this sweep.")
+
+
+def _spread(spread: Spread | None) -> str:
+    if spread is None:
+        return ""
+    return score(spread.mean) + ("" if spread.sd is None else f" ± {score(spread.sd)}")
+
+
+def show_preview(preview: Preview) -> None:
+    spec, plan = preview.spec, preview.plan
+    output.say(f"{spec.method} on {spec.dataset}, selected by {plan.objective}", "bold")
+    sizes = ", ".join(f"{split} {rows:,}" for split, rows in plan.rows.items() if rows)
+    output.say(f"Data: {len(plan.classes):,} classes, {len(plan.domains):,} domains; {sizes}")
+    name = str(plan.backbone["name"]).removesuffix(":")
+    output.say(f"Backbone: {name}{', frozen' if plan.frozen else ''}")
+    output.say(f"Trials: up to {spec.trials} by {spec.sampler}, then {spec.seeds} fresh seeds\n")
+    rows = (
+        [
+            name,
+            f"{each}{f' if {setting(dict(each.when))}' if each.when else ''}",
+            show_value(preview.first_trial[name]) if name in preview.first_trial else "",
+        ]
+        for name, each in sorted(plan.space.ordered(), key=lambda x: isinstance(x[1], Fixed))
+    )
+    output.show(output.table(["parameter", "values", "first trial"], rows))
+    for note in plan.notes:
+        output.note(note)

@@ -1,0 +1,1 @@
+"""Tables, statistics and plots of finished sweeps."""

@@ -1,0 +1,40 @@
+"""A sweep's own rows, in the form that its MLflow model reads."""
+
+import io
+
+import pandas as pd
+
+from cgsweep.core.errors import InputError, unknown
+from cgsweep.data.dataset import Dataset, Split
+from cgsweep.data.inputs import ImageFiles, Inputs
+
+SPLITS = {split.name.lower(): (split,) for split in Split if split is not Split.UNUSED} | {
+    "val": (Split.ID_VAL, Split.OOD_VAL),
+    "test": (Split.ID_TEST, Split.OOD_TEST),
+}
+
+
+def rows_frame(dataset: Dataset, split: str) -> pd.DataFrame:
+    if split not in SPLITS:
+        raise InputError(unknown("split", split, SPLITS))
+    rows, inputs, domains = dataset.rows(*SPLITS[split]), dataset.inputs, dataset.domains
+    if inputs.modality == "image":
+        columns: dict[str, list[object]] = {"image": [_file(inputs, row) for row in rows]}
+    elif inputs.modality == "vector":
+        columns = {"vector": [inputs.read(row).tolist() for row in rows]}
+    elif isinstance(inputs.read(0), tuple):
+        names = enumerate(("text", "text_pair"))
+        columns = {name: [inputs.read(row)[place] for row in rows] for place, name in names}
+    else:
+        columns = {"text": [inputs.read(row) for row in rows]}
+    columns["label"] = [dataset.classes[code] for code in dataset.labels[rows]]
+    columns["domain"] = [domains[code] for code in dataset.domain_codes[rows]]
+    return pd.DataFrame(columns)
+
+
+def _file(inputs: Inputs, row: int) -> bytes:
+    if isinstance(inputs, ImageFiles):
+        return (inputs.root / inputs.paths[row]).read_bytes()
+    png = io.BytesIO()
+    inputs.read(row).save(png, "PNG")
+    return png.getvalue()
