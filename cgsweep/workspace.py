@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     from cgsweep.models.classifier import Classifier
     from cgsweep.sweep.loader import Loader
+    from cgsweep.sweep.reproduction import Outline
 
 Spec = SweepSpec | Mapping[str, Any]
 Status = Sweep | Comparison
@@ -106,6 +107,31 @@ class Workspace:
         return [
             preflight(c.spec, loader, base, True) for c in rivals(methods, options, loader, base)
         ]
+
+    def reproduce(
+        self,
+        table: str,
+        options: Mapping[str, Any] | None = None,
+        *,
+        detach: bool = False,
+        progress: Progress = silent,
+        watch: Watch | None = None,
+    ) -> Comparison:
+        """Run a paper's table. The options `datasets`, `backbones` and `methods` narrow it."""
+        from cgsweep.sweep.entering import made_up
+        from cgsweep.sweep.reproduction import contenders
+
+        loader, options = self._loader(progress), options or {}
+        found = contenders(table, options, loader, self._base())
+        name = found[0].spec.name or made_up(table)
+        return self._run_group(name, table, found, loader, detach, watch)
+
+    def preview_reproduction(
+        self, table: str, options: Mapping[str, Any] | None = None, *, progress: Progress = silent
+    ) -> "Outline":
+        from cgsweep.sweep.reproduction import outline
+
+        return outline(table, options or {}, self._loader(progress), self._base())
 
     def resume(
         self,

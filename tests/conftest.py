@@ -1,0 +1,66 @@
+"""Every test gets an empty workspace and an environment that reaches nothing outside."""
+
+import json
+import os
+from dataclasses import dataclass
+
+import pytest
+
+from cgsweep.core.settings import silence_libraries
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+silence_libraries()
+
+_SETTINGS = (
+    *("CGSWEEP_DATABASE_URL", "CGSWEEP_STORAGE", "CGSWEEP_SERVER", "CGSWEEP_TOKEN"),
+    *("RAY_ADDRESS", "MLFLOW_TRACKING_URI"),
+)
+for _name in _SETTINGS:
+    os.environ.pop(_name, None)
+# Mirroring costs seconds a sweep. The tests of it ask for the `mlflow_on` fixture.
+os.environ["CGSWEEP_MLFLOW"] = "off"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("CGSWEEP_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("CGSWEEP_DATA", str(tmp_path / "data"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def mlflow_on(monkeypatch):
+    monkeypatch.setenv("CGSWEEP_MLFLOW", "on")
+
+
+@pytest.fixture
+def workspace(home):
+    from cgsweep import Workspace
+
+    return Workspace(home)
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process."""
+    from cgsweep.cli.main import run
+
+    def call(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as left:
+            run([str(each) for each in arguments])
+        return Ran(left.value.code or 0, *capsys.readouterr())
+
+    return call
