@@ -137,3 +137,23 @@ comparisons = Table(
     Column("members", JSON, nullable=False),
     Column("created_at", Double, nullable=False),
 )
+
+# The service's Idempotency-Key headers, each with the request that it came with.
+submissions = Table(
+    "submissions",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("digest", Text, nullable=False),
+    # Of the sweep or the comparison. It is chosen before either exists.
+    Column("name", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+# How often in a row the service has replaced a sweep's dead driver, and how far the sweep was.
+relaunches = Table(
+    "relaunches",
+    metadata,
+    _of_sweep(),
+    Column("attempts", Integer, nullable=False),
+    Column("trials_done", Integer, nullable=False),
+)

@@ -62,3 +62,5 @@ def upgrade() -> None:
     _create(
         "comparisons", {"id": text}, {"members": json, "created_at": real}, {"paper_table": text}
     )
+    _create("submissions", {"key": text}, {"digest": text, "name": text, "created_at": real})
+    _create("relaunches", {"sweep": text}, {"attempts": whole, "trials_done": whole})
