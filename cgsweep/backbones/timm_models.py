@@ -47,7 +47,10 @@ def fetch(name: str, image_size: int | None) -> Fetched:
         mean=pretrained["mean"],
         std=pretrained["std"],
     )
-    return Fetched(architecture, _create(source, config, pretrained=True))
+    network = _create(source, config, pretrained=True)
+    if "/" in source:
+        _check_complete(network, source, config)
+    return Fetched(architecture, network)
 
 
 def rebuild(config: dict[str, Any]) -> nn.Module:
@@ -59,6 +62,16 @@ def _create(source: str, config: dict[str, Any], pretrained: bool) -> nn.Module:
         return timm.create_model(source, pretrained, **{**config["arguments"], "num_classes": 0})
     cut = {"features_only": True, "out_indices": (config["layer"],)}
     return Cut(timm.create_model(source, pretrained, **config["arguments"], **cut))
+
+
+def _check_complete(network: nn.Module, source: str, config: dict[str, Any]) -> None:
+    """Without a classifier, timm leaves missing weights random, so two loads then differ."""
+    again = _create(source, config, pretrained=True).state_dict()
+    if missing := [k for k, v in network.state_dict().items() if not v.equal(again[k])]:
+        raise InputError(
+            f"The checkpoint {source.partition(':')[2]} lacks some of its weights, such as "
+            f"{missing[0]}. Choose a complete one."
+        )
 
 
 def _describe(source: str) -> tuple[str, str, dict[str, Any], dict[str, Any]]:
