@@ -1,5 +1,6 @@
 """Tasks built by hand, with no sweep around them."""
 
+import random
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,13 @@ from torch import Tensor, nn
 
 from cgsweep.backbones.resolve import full_name, resolve
 from cgsweep.core.records import Metrics
+from cgsweep.core.spec import SweepSpec
 from cgsweep.data.dataset import Dataset, Split
 from cgsweep.data.loading import load_dataset
 from cgsweep.data.prompts import prompts_for
 from cgsweep.data.source import Request
 from cgsweep.methods._base import METHODS
+from cgsweep.methods._spaces import resolve_space
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.stage import Context
 from cgsweep.stages.task import Task
@@ -74,3 +77,12 @@ def labels_of(classes: np.ndarray, domains: np.ndarray) -> Labels:
     """The same rows train and validate."""
     rows = Examples(np.arange(len(classes)), classes, domains, np.zeros(len(classes), bool))
     return Labels(int(classes.max()) + 1, (int(domains.max()) + 1,), rows, rows)
+
+
+def space_of(method, task, dataset="mine", **options):
+    spec = SweepSpec(method=method, dataset=dataset, **options)
+    return resolve_space(METHODS.load(method), spec, task, dataset)
+
+
+def first_trial(space):
+    return space.draw(random.Random(0)) | space.first
