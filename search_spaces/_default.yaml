@@ -44,5 +44,5 @@ sections:
       head: free
       head_init: zero
       logit_scale: 1
-      lp_lr: {low: 1e-3, high: 0.3, log: true}
-    first: {lp_lr: 0.03}
+      lp_lr: {low: 0.01, high: 1, log: true}
+    first: {lp_lr: 0.1}

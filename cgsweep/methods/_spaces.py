@@ -79,7 +79,7 @@ def resolve_space(
     rng = random.Random(0)
     samples = [space.draw(rng) for _ in range(_SAMPLES)]
     samples += [sample | bounds for sample, bounds in zip(samples, _extremes(space), strict=False)]
-    for sample in samples:
+    for sample in [*samples, *_each_choice(samples[0], space)]:
         planner.key(sample)  # Raises if the method cannot run with it.
     kept = {}
     for name, dimension in space.dimensions.items():
@@ -134,6 +134,12 @@ def _extremes(space: Space) -> Iterator[Params]:
     """So that a value which the task rules out is refused now, and not in some late trial."""
     for end in (0, -1):
         yield {name: each.grid()[end] for name, each in space.dimensions.items()}
+
+
+def _each_choice(sample: Params, space: Space) -> Iterator[Params]:
+    for name, dimension in space.dimensions.items():
+        if isinstance(dimension, Choices):
+            yield from ({**sample, name: choice} for choice in dimension.choices)
 
 
 def _settle_conditions(method: type[Method], dimensions: dict[str, Dimension]) -> Space:
