@@ -9,6 +9,8 @@ import pytest
 from cgsweep.core.settings import silence_libraries
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Tests run side by side, and spinning threads would starve each other.
+os.environ["OMP_NUM_THREADS"] = "1"
 silence_libraries()
 
 _SETTINGS = (

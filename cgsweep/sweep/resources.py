@@ -1,5 +1,6 @@
 """What each trial gets of the machines, and so how many run at once."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -54,6 +55,9 @@ def allot(spec: SweepSpec, nodes: Sequence[Node], frozen: bool) -> Allotment:
         )
     limit = 1 if spec.executor == "inline" else spec.max_concurrent
     cpus = spec.cpus_per_trial or min(_share(node, gpus, limit) for node in able)
+    threads = os.environ.get("OMP_NUM_THREADS", "")
+    if spec.executor == "inline" and spec.cpus_per_trial is None and threads.isdigit():
+        cpus = min(cpus, max(1, int(threads)))
     allotment = Allotment(cpus, gpus, limit)
     if not allotment.slots(able):
         raise InputError(

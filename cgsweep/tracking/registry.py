@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -105,7 +106,9 @@ def _log_model(
     name = description.sweep.replace(".", "-")
     logged = client.create_logged_model(experiment, name, run_id, params=params)
     with tempfile.TemporaryDirectory(prefix="cgsweep-") as scratch:
-        saved = _save_pyfunc(folder, description, Path(scratch), run_id, logged.model_id)
+        # MLflow advises an input example, which would put a user's data into the model.
+        with warnings.catch_warnings(action="ignore"):
+            saved = _save_pyfunc(folder, description, Path(scratch), run_id, logged.model_id)
         client.log_model_artifacts(logged.model_id, str(saved))
     client.finalize_logged_model(logged.model_id, "READY")
     client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, selection.number)])
