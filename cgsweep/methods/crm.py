@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import BeforeValidator
 from torch import Tensor
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import cross_entropy, embedding_bag
 
 from cgsweep.core.errors import InputError, unknown
 from cgsweep.methods._base import FinetuneMethod, Weight
@@ -78,18 +78,19 @@ class EnergyLoss(Loss):
         """An unseen group's logit is −∞, so it is simply left out."""
         if "log_prior" not in data.memory:
             data.memory |= self._describe_seen(data)
-        maps = torch.cat([head.class_logits(z), head.attribute_logits(z)], dim=1)
-        return maps @ data.memory["one_hots"] - head.learned_bias + data.memory["log_prior"]
+        terms = torch.cat([head.class_logits(z).T, head.attribute_logits(z).T])
+        # A product with one-hot vectors would need a table of all values × all seen groups.
+        sums_SN = embedding_bag(data.memory["terms"], terms, mode="sum")
+        return sums_SN.T + (data.memory["log_prior"] - head.learned_bias)
 
     def _describe_seen(self, data: TrainingSet) -> dict[str, Tensor]:
-        """σ(g), each seen group's one-hot vectors end to end, and log p(g)."""
+        """Which of the attributes' terms add up to each seen group's energy, and log p(g)."""
         seen, index = data.seen
         sizes = (data.classes, *data.attribute_sizes)
-        codes = torch.unravel_index(seen, sizes)
-        one_hots = [one_hot(code, size) for code, size in zip(codes, sizes, strict=True)]
+        codes_SM = torch.stack(torch.unravel_index(seen, sizes), dim=1)
         drawn_S = index.bincount(data.sampling_weights(self.sampling)).float()
         return {
-            "one_hots": torch.cat(one_hots, dim=1).T.float().contiguous(),
+            "terms": codes_SM + seen.new_tensor((0, *sizes[:-1])).cumsum(0),
             "log_prior": (drawn_S / drawn_S.sum()).log(),
         }
 

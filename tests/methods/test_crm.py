@@ -9,10 +9,19 @@ from scipy.special import logsumexp
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Split
 from cgsweep.data.sets.gaussians import Gaussians
-from cgsweep.methods.crm import MAX_GROUPS
+from cgsweep.methods.crm import MAX_GROUPS, EnergyLoss
 from cgsweep.stages.evaluate import PREDICTIONS, Predictions
-from cgsweep.training.batches import Batch
-from tests.stages.tasks import first_trial, load, log_probabilities, plan, space_of, task_of
+from cgsweep.training.batches import Batch, TrainingSet
+from cgsweep.training.heads import Head, HeadShape
+from tests.stages.tasks import (
+    first_trial,
+    labels_of,
+    load,
+    log_probabilities,
+    plan,
+    space_of,
+    task_of,
+)
 
 RAW = {"normalize_features": False, "head": "free", "head_init": "zero", "logit_scale": 1}
 
@@ -135,3 +144,12 @@ def test_the_limit_on_groups_is_usable_and_stated(context, vector_task):
     assert offsets.isfinite().sum() == MAX_GROUPS
     with pytest.raises(InputError, match=r"1,002,000 combinations.*limit is 1,000,000"):
         plan("crm", sized(500, 501))
+
+
+def test_an_attribute_with_very_many_seen_values_fits_in_memory():
+    """One-hot vectors of these groups would take 320 GB."""
+    groups = np.arange(400_000)
+    labels, loss = labels_of(groups % 2, groups // 2), EnergyLoss()
+    head = Head(loss.head_shape(HeadShape(width=2, classes=2, unit_rows=False), labels))
+    batch = Batch(TrainingSet(labels, torch.device("cpu")), torch.arange(4))
+    assert loss(head, torch.ones(4, 2), batch).item() == pytest.approx(np.log(400_000), rel=1e-4)
