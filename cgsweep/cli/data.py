@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.text import Text
 
 from cgsweep.cli import output
 from cgsweep.cli.options import DataOptions, DataRoot, Holdout, Json, SkipUnreadable, assignments
-from cgsweep.core.errors import InputError
 from cgsweep.core.settings import Settings, absolute
 
 if TYPE_CHECKING:
@@ -24,9 +23,9 @@ _LARGEST_MATRIX = (400, 16)
 @app.command("list")
 def list_sets(data_root: DataRoot = None, as_json: Json = False) -> None:
     """Show the named data sets, and which of them are on this machine."""
-    from cgsweep.data.source import SOURCES
+    from cgsweep.data.catalog import describe_sources
 
-    entries = [_entry(name, _data_root(data_root)) for name in SOURCES.names()]
+    entries = describe_sources(_data_root(data_root))
     if as_json:
         output.print_json(entries)
         return
@@ -100,25 +99,6 @@ def check(
 
 def _data_root(given: Path | None) -> Path:
     return Settings.from_environment().data_root if given is None else absolute(given)
-
-
-def _entry(name: str, data_root: Path) -> dict[str, Any]:
-    from cgsweep.data.release import PublishedSource
-    from cgsweep.data.source import SOURCES
-
-    entry: dict[str, Any] = {"name": name, "status": "ready", "folder": None, "options": []}
-    try:
-        source = SOURCES.load(name)
-    except InputError as error:  # One broken plug-in must not hide the others.
-        return {**entry, "status": "broken", "description": str(error)}
-    if issubclass(source, PublishedSource) and not hasattr(source, "release"):
-        entry["status"] = f"as {name}:NAME"
-    elif issubclass(source, PublishedSource):
-        folder = source.release.find(data_root)
-        absent = "to download" if source.release.remotes else "to download by hand"
-        entry |= {"status": "ready", "folder": str(folder)} if folder else {"status": absent}
-    description = (source.__doc__ or "").strip().partition("\n")[0]
-    return {**entry, "options": list(source.model_fields), "description": description}
 
 
 def _show_summary(findings: "Findings") -> None:

@@ -85,6 +85,8 @@ def find_source(request: Request) -> DataSource:
 
 def _examine(request: Request) -> Findings:
     rows = find_source(request).read(request)
+    if isinstance(rows.inputs, ImageFiles):
+        request.admit(rows.inputs.root, rows.inputs.paths)
     if rows.splits is not None:
         rows = _keep(rows, rows.splits != Split.UNUSED)
     _check_shape(rows, request)

@@ -41,6 +41,9 @@ class Request:
         # Unlike Path.expanduser, this takes a name such as ~draft.csv.
         return self.base / os.path.expanduser(given)  # noqa: PTH111
 
+    def admit(self, root: Path, paths: Sequence[str]) -> None:
+        """Gets the files that a folder or a table names, unread. The service refuses some."""
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:

@@ -100,7 +100,7 @@ class Table(DataSource):
         if kind == "embedding_file":
             # A bare name means the file beside the table, as the paths inside the table do.
             beside = columns.path.parent / given[0]
-            file = beside if os.path.exists(beside) else request.path(given[0])  # noqa: PTH110
+            file = request.path(beside if os.path.exists(beside) else given[0])  # noqa: PTH110
             return embeddings.from_file(file, columns), []
         names = [columns.require(name, f"Check --data {kind}=COLUMN.") for name in given]
         if kind == "embedding":

@@ -144,7 +144,7 @@ submissions = Table(
     metadata,
     Column("key", Text, primary_key=True),
     Column("digest", Text, nullable=False),
-    # Of the sweep or the comparison. It is chosen before either exists.
+    # Of the sweep or the comparison that the request started.
     Column("name", Text, nullable=False),
     Column("created_at", Double, nullable=False),
 )
