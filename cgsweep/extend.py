@@ -6,20 +6,24 @@ from cgsweep.data.source import DataSource, Request, Rows
 from cgsweep.methods._base import FinetuneMethod, HeadMethod
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.task import Task
-from cgsweep.training.batches import Batch
-from cgsweep.training.heads import Head
-from cgsweep.training.loss import Loss
+from cgsweep.training.batches import Batch, TrainingSet
+from cgsweep.training.heads import Head, HeadShape
+from cgsweep.training.labels import Labels
+from cgsweep.training.loss import ClassLoss, Loss
 
 __all__ = [
     "Attribute",
     "Batch",
+    "ClassLoss",
     "DataSource",
     "Defaults",
     "FinetuneMethod",
     "Head",
     "HeadMethod",
+    "HeadShape",
     "ImageArrays",
     "ImageFiles",
+    "Labels",
     "Loss",
     "ModelStage",
     "Request",
@@ -27,5 +31,6 @@ __all__ = [
     "Split",
     "Task",
     "Texts",
+    "TrainingSet",
     "Vectors",
 ]

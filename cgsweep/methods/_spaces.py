@@ -158,9 +158,15 @@ def _settle_conditions(method: type[Method], dimensions: dict[str, Dimension]) -
 
 
 def _sections(written: Mapping[str, Any], own: bool = True) -> Iterator[tuple[Any, bool]]:
+    shipped = {path.stem: path for path in spaces_folder().glob("*.yaml")}
     for name in written.get("include", ()):
-        yield from _sections(read_yaml(spaces_folder() / f"{name}.yaml"), own=False)
+        if name not in shipped:
+            raise InputError(unknown("search space to include", name, shipped))
+        yield from _sections(read_yaml(shipped[name]), own=False)
     for section in (written, *written.get("sections", ())):
+        known = {"for", "space", "first", *(("include", "sections") if section is written else ())}
+        for key in section.keys() - known:
+            raise InputError(unknown("key of a search space", key, sorted(known)))
         yield section, own
 
 

@@ -1,0 +1,111 @@
+"""The package in docs/extending.md, found through real entry points."""
+
+import re
+import shutil
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from cgsweep import InputError, load_model
+from tests import tiny
+from tests.test_contract import check_export, inputs_of, sweep
+
+PAGE = Path(__file__).parents[1] / "docs" / "extending.md"
+FILES = dict(re.findall(r"```\w+\n# (\S+)\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL))
+
+
+def forget():
+    for name in [name for name in sys.modules if name.partition(".")[0] == "mylab"]:
+        del sys.modules[name]
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """What installing the package would leave on the path."""
+    site = tmp_path / "site"
+    for name, text in FILES.items():
+        (site / name).parent.mkdir(parents=True, exist_ok=True)
+        (site / name).write_text(text)
+    info = site / "mylab-1.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: mylab\nVersion: 1.0\n")
+    lines = []
+    for group, entries in tomllib.loads(FILES["pyproject.toml"])["project"]["entry-points"].items():
+        lines += [f"[{group}]", *(f"{name} = {target}" for name, target in entries.items())]
+    (info / "entry_points.txt").write_text("\n".join(lines))
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield site
+    forget()
+
+
+@pytest.fixture
+def traps(site, tmp_path):
+    (tmp_path / "data/traps").mkdir(parents=True)
+    for path in list(tiny.image_folder(tmp_path / "images").glob("*/*/*.png")):
+        path.rename(tmp_path / "data/traps" / "_".join(path.parts[-3:]))
+    return {"dataset": "traps", "backbone": tiny.timm_cnn(tmp_path / "cnn"), "seeds": 0}
+
+
+def rewrite(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new))
+    forget()
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_the_method_learns_the_data_set_and_its_model_needs_neither(
+    workspace, site, traps, tmp_path, frozen
+):
+    id = sweep(workspace, "even", {"steps": 30, "lp_iterations": 100}, frozen=frozen, **traps)
+    assert len({trial.params["penalty"] for trial in workspace.trials(id)}) == 2
+    assert workspace.best(id).model.metrics["id_val/accuracy"] > 0.6  # Chance is 0.25.
+    inputs = inputs_of(workspace.rows(id))
+    expected = check_export(workspace, id, tmp_path / "model").predict(inputs)
+    shutil.rmtree(site)
+    forget()
+    assert load_model(tmp_path / "model").predict(inputs) == expected
+
+
+def test_an_edited_loss_trains_again_once_its_version_is_raised(workspace, site, traps):
+    def probabilities():
+        id = sweep(workspace, "even", frozen=True, trials=1, **traps)
+        return workspace.model(id).probabilities(inputs_of(workspace.rows(id))).tolist()
+
+    first = probabilities()
+    rewrite(site / "mylab/even.py", "return by_domain.mean()", "return -by_domain.mean()")
+    assert probabilities() == first
+    rewrite(site / "mylab/even.py", "(Loss):\n", "(Loss):\n    version = 2\n")
+    assert probabilities() != first
+
+
+def test_the_command_line_knows_both(cli, traps):
+    assert "Evens out the loss" in cli("methods").out
+    assert "The weight of the variance." in str(cli("methods", "even", "--json").json)
+    assert "Our camera traps" in str(cli("data", "list", "--json").json)
+    assert cli("data", "check", "traps", "--json").json["domains"] == list(tiny.DOMAINS)
+    refused = cli("data", "check", "traps", "--data", "suffix=jpg")
+    assert refused.code == 2
+    assert "SITE_SPECIES_NUMBER.jpg" in refused.err
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("import torch\n", "import torhc\n", "does not import: .*torhc"),
+        ("Even(FinetuneMethod)", "Even()", "must name a subclass of Method"),
+        ('{"penalty": {', '{"penalti": {', "Did you mean 'penalty'"),
+        ('["_default"]', '["default"]', "Did you mean '_default'"),
+        ('"space":', '"spaces":', "Did you mean 'space'"),
+    ],
+)
+def test_a_broken_method_is_explained_and_hides_no_other(
+    workspace, cli, site, traps, old, new, message
+):
+    rewrite(site / "mylab/even.py", old, new)
+    with pytest.raises(InputError, match=message):
+        workspace.launch({"method": "even", "executor": "inline"} | traps)
+    assert "cfa" in [method["name"] for method in cli("methods", "--json").json]
