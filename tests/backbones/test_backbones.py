@@ -213,3 +213,22 @@ def test_weights_that_change_under_a_sweep_are_noticed(tmp_path):
     tiny.timm_cnn(tmp_path, seed=1)
     with pytest.raises(InputError, match="have changed"):
         refetch(backbone)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "width", "millions", "tag"),
+    [("clip", 512, 86, "clip"), ("dinov2", 768, 86, "dinov2"), ("resnet50", 2048, 24, "batchnorm")],
+)
+def test_the_papers_architectures_with_random_weights(
+    tmp_path, monkeypatch, name, width, millions, tag
+):
+    import timm
+
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, _=False, **rest: create(name, **rest))
+    backbone, encoder = resolve(PAPERS[name].replace("/openai", "/random"), None, IMAGE)
+    assert (backbone.width, round(backbone.parameters / 1e6)) == (width, millions)
+    assert (backbone.architecture.crop.size, backbone.tags) == (224, ("image", tag))
+    found = features(reloaded(encoder, tmp_path / "saved"), IMAGE)
+    torch.testing.assert_close(found, features(encoder, IMAGE))
