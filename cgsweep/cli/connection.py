@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+from cgsweep import connect
+
 if TYPE_CHECKING:
     from cgsweep.workspace import Workspace
 
 
 def workspace() -> "Workspace":
-    from cgsweep.workspace import Workspace
-
-    return Workspace()
+    return connect()

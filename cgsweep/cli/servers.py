@@ -19,8 +19,38 @@ Port = Annotated[int, typer.Option(min=1, max=65535, metavar="P", help="The port
 
 
 @app.command()
+def serve(
+    host: Annotated[
+        str, typer.Option(metavar="H", help="Any address but loopback needs CGSWEEP_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="P", help="The port; 0 takes a free one.")
+    ] = 8000,
+) -> None:
+    """Serve the workspace over REST, with a page of its sweeps."""
+    from cgsweep.service.config import Config
+
+    config = Config.take_from_environment(host)
+    from cgsweep.service.server import Server, log_to_stderr
+
+    log_to_stderr(config)
+    server = Server(config, port)
+    settings = server.context.workspace.settings
+    output.say(f"Serving {settings.home} at {server.url}")
+    output.say(f"Requests can name data in {settings.data_root}.")
+    output.say("Ctrl-C stops the service. Its sweeps go on.")
+    with suppress(KeyboardInterrupt):
+        server.serve_until_stopped()
+
+
+@app.command()
 def ui(port: Port = 5000) -> None:
     """Start MLflow's UI on this machine's loopback address."""
+    if os.environ.get("CGSWEEP_SERVER"):
+        from cgsweep.client import RemoteWorkspace
+
+        output.say(f"The service's MLflow UI is at {RemoteWorkspace().mlflow_url}")
+        return
     from cgsweep.tracking.relocation import repair_paths
     from cgsweep.tracking.ui import LEAN, ui_command
 

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from sqlalchemy import Connection, Row, Select, Table, select
@@ -46,6 +47,7 @@ class Identity:
     model_name: str | None
 
 
+@cache
 def with_drivers() -> Select[Any]:
     """Sweeps, less their large plans, each with its driver if it has one."""
     sweeps, drivers = tables.sweeps, tables.drivers
@@ -66,6 +68,12 @@ def state_of(row: Row[Any]) -> State:
     if row.state in ACTIVE and driver_of(row) is None:
         return "cancelled" if row.stop == "cancelled" else "interrupted"
     return row.state
+
+
+def will_go_on(status: Sweep | Comparison) -> bool:
+    """Under a service, which replaces a dead driver or else says that it has given up."""
+    orphaned = status.state == "interrupted" and (status.error or "").endswith(DRIVER_GONE)
+    return status.state in ACTIVE or orphaned
 
 
 def sweep_row(connection: Connection, sweep_id: str) -> Row[Any]:
@@ -121,17 +129,17 @@ class Store:
 
     def trials(self, sweep_id: str, first: int = 0) -> list[Trial]:
         rows = self._rows(tables.trials, sweep_id, tables.trials.c.number >= first)
-        return [_record(Trial, row) for row in rows]
+        return [record_of(Trial, row) for row in rows]
 
     def curves(self, sweep_id: str, first: int = 0) -> dict[int, list[tuple[Point, float]]]:
         """Each trial's points, with the time at which each was recorded."""
         curves = defaultdict(list)
         for row in self._rows(tables.points, sweep_id, tables.points.c.trial >= first):
-            curves[row.trial].append((_record(Point, row), row.at))
+            curves[row.trial].append((record_of(Point, row), row.at))
         return dict(curves)
 
     def selections(self, sweep_id: str) -> list[Selection]:
-        return [_record(Selection, row) for row in self._rows(tables.selections, sweep_id)]
+        return [record_of(Selection, row) for row in self._rows(tables.selections, sweep_id)]
 
     def looks(self, sweep_id: str) -> list[Look]:
         return [
@@ -230,7 +238,7 @@ class Store:
             return connection.execute(query).all()
 
 
-def _record(kind: Any, row: Row[Any]) -> Any:
+def record_of(kind: Any, row: Row[Any]) -> Any:
     return kind.model_validate({k: v for k, v in row._asdict().items() if k in kind.model_fields})
 
 

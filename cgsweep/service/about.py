@@ -1,0 +1,95 @@
+"""Routes about the service as a whole."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from sqlalchemy import select
+
+from cgsweep.core.errors import UnavailableError
+from cgsweep.core.frozen import Frozen
+from cgsweep.core.settings import without_passwords
+from cgsweep.core.version import __version__
+from cgsweep.service.config import Limits
+from cgsweep.service.context import Service
+from cgsweep.service.errors import documented
+from cgsweep.service.served import import_libraries
+
+router = APIRouter(tags=["service"])
+
+
+class Health(Frozen):
+    status: str
+
+
+class Info(Frozen):
+    version: str
+    home: str
+    data_root: str
+    tracking_uri: str
+    mlflow_url: str
+    limits: Limits
+
+
+class Described(Frozen, extra="allow"):
+    name: str
+    description: str
+
+
+@router.get("/healthz", openapi_extra={"security": []})
+def health(service: Service) -> Health:
+    """Whether the service and its database answer. It needs no token."""
+    try:
+        with service.workspace.store.database.read() as connection:
+            connection.execute(select(1))
+    except UnavailableError:
+        raise UnavailableError("The database does not answer. The log has the cause.") from None
+    return Health(status="ok")
+
+
+@router.get("/info")
+async def info(service: Service) -> Info:
+    """The version, the folders, MLflow's address and the limits."""
+    settings = service.workspace.settings
+    return Info(
+        version=__version__,
+        home=str(settings.home),
+        data_root=str(settings.data_root),
+        tracking_uri=without_passwords(settings.tracking_uri),
+        mlflow_url=service.mlflow_url,
+        limits=service.config.limits,
+    )
+
+
+@router.get("/methods", response_model=list[Described])
+def methods() -> list[dict[str, Any]]:
+    """The methods, each with its `parameters`."""
+    import_libraries()
+    from cgsweep.sweep.catalog import describe_methods
+
+    return [method.model_dump(mode="json") for method in describe_methods()]
+
+
+@router.get("/datasets", response_model=list[Described])
+def datasets(service: Service) -> list[dict[str, Any]]:
+    """The named data sets, each with its `status` in the data root and its `options`."""
+    import_libraries()
+    from cgsweep.data.catalog import describe_sources
+
+    return describe_sources(service.workspace.settings.data_root)
+
+
+@router.post("/sync", responses=documented(404, 409))
+async def sync(
+    service: Service,
+    id: Annotated[str | None, Query(description="Default: all sweeps.")] = None,
+) -> list[str]:
+    """Bring MLflow up to date, and return the sweeps' ids."""
+    return await service.drawing.run(lambda: service.workspace.sync(id))
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+def metrics(service: Service) -> Response:
+    """For Prometheus."""
+    text = generate_latest(service.metrics.registry)
+    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -1,0 +1,87 @@
+"""Who may use the service, and how much. All of it comes from the environment."""
+
+import ipaddress
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Self
+
+from cgsweep.core.errors import InputError
+from cgsweep.core.frozen import Frozen
+
+MAX_BODY_BYTES = 256 * 1024
+MAX_BODY_DEPTH = 20
+MAX_PAGE = 1000
+MAX_STREAMS = 200
+_TOKEN = re.compile(r"[!-~]+")
+_MAKE_A_TOKEN = "python -c 'import secrets; print(secrets.token_urlsafe())'"
+
+
+class Limits(Frozen):
+    max_trials: int = 1000
+    """Search trials of one sweep."""
+    max_sweeps: int = 1000
+    """Sweeps of one comparison."""
+    max_queue: int = 32
+    """Sweeps that are queued or running. A comparison counts once."""
+    max_relaunches: int = 3
+    """Times in a row that a dead driver is replaced while no trial finishes."""
+
+
+@dataclass(frozen=True)
+class Config:
+    host: str = "127.0.0.1"
+    """The address that the service listens on."""
+    tokens: tuple[str, ...] = field(default=(), repr=False)
+    read_tokens: tuple[str, ...] = field(default=(), repr=False)
+    allowed_hosts: tuple[str, ...] = ()
+    mlflow_url: str | None = None
+    """Where browsers reach MLflow's UI, if that is not the tracking URI."""
+    limits: Limits = field(default_factory=Limits)
+
+    def __post_init__(self) -> None:
+        if not (self.needs_token or is_loopback(self.host)):
+            raise InputError(
+                f"Other machines could reach {self.host or 'every address'}, and no token is set. "
+                f"Set CGSWEEP_TOKEN, for example to the output of `{_MAKE_A_TOKEN}`, or leave "
+                "out --host."
+            )
+        if not all(map(_TOKEN.fullmatch, self.tokens + self.read_tokens)):
+            raise InputError(f"A token must be ASCII with no spaces. Make one: {_MAKE_A_TOKEN}")
+        if set(self.tokens) & set(self.read_tokens):
+            raise InputError("CGSWEEP_READ_TOKEN repeats a token of CGSWEEP_TOKEN. Make another.")
+
+    @classmethod
+    def take_from_environment(cls, host: str) -> Self:
+        """Removes the tokens from the environment, so that no driver inherits them."""
+        return cls(
+            host=host,
+            tokens=_listed(os.environ.pop("CGSWEEP_TOKEN", "")),
+            read_tokens=_listed(os.environ.pop("CGSWEEP_READ_TOKEN", "")),
+            allowed_hosts=_listed(os.environ.get("CGSWEEP_ALLOWED_HOSTS", "").lower()),
+            mlflow_url=os.environ.get("CGSWEEP_MLFLOW_URL") or None,
+            limits=Limits(**{name: _limit(name) for name in Limits.model_fields}),
+        )
+
+    @property
+    def needs_token(self) -> bool:
+        return bool(self.tokens or self.read_tokens)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _listed(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split(","))))
+
+
+def _limit(name: str) -> int:
+    variable = f"CGSWEEP_{name.upper()}"
+    text = os.environ.get(variable, "").strip() or str(Limits.model_fields[name].default)
+    if not re.fullmatch(r"[0-9]{1,9}", text):
+        raise InputError(f"{variable} must be a whole number, not {text[:40]!r}.")
+    return int(text)

@@ -1,0 +1,118 @@
+"""What every request passes before a route sees it: its Host, its origin and its token."""
+
+import base64
+import hmac
+import re
+
+from fastapi import Response
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from cgsweep.core.version import __version__
+from cgsweep.service.config import Config, is_loopback
+from cgsweep.service.errors import failure
+
+_READING = ("GET", "HEAD")
+_AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]{1,5})?", re.ASCII)
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+    "Cgsweep-Version": __version__,
+}
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, config: Config):
+        self._app, self._config = app, config
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        answer = self._refusal(scope) or self._app
+        await answer(scope, receive, send_with_headers)
+
+    def _refusal(self, scope: Scope) -> Response | None:
+        headers, reading = Headers(scope=scope), scope["method"] in _READING
+        host = headers.get("host", "").lower()
+        # An orchestrator probes by an address that nobody can list beforehand.
+        if scope["path"] == "/healthz" and self._config.needs_token:
+            return None
+        if not self._answers_to(host):
+            return failure(
+                400,
+                f"This service does not answer to the name {host[:100]!r}. Use its own address, "
+                "or add the name to CGSWEEP_ALLOWED_HOSTS.",
+            )
+        if self._from_another_site(headers, host, reading):
+            return failure(403, "A page of another site cannot use this service.")
+        if not self._config.needs_token:
+            return None
+        token = _token(headers.get("authorization", ""), reading)
+        if _among(token, self._config.tokens):
+            return None
+        if not _among(token, self._config.read_tokens):
+            return _challenge(wrong=bool(token))
+        if not reading:
+            return failure(403, "This token is read-only. Ask for one that may change sweeps.")
+        return None
+
+    def _answers_to(self, host: str) -> bool:
+        """A site can point its own name at 127.0.0.1, and then read what it finds there."""
+        name, config = _name(host), self._config
+        if name is None:
+            return False
+        if is_loopback(name) or name in config.allowed_hosts or host in config.allowed_hosts:
+            return True
+        # Beyond loopback there is always a token, which such a site does not have.
+        return not (config.allowed_hosts or is_loopback(config.host))
+
+    def _from_another_site(self, headers: Headers, host: str, reading: bool) -> bool:
+        if (origin := headers.get("origin")) is not None:
+            return origin.lower() not in (f"http://{host}", f"https://{host}")
+        # Browsers send no Origin for an image or a frame. A link from elsewhere may be followed.
+        followed = reading and headers.get("sec-fetch-dest") == "document"
+        return headers.get("sec-fetch-site") in ("cross-site", "same-site") and not followed
+
+
+def _name(authority: str) -> str | None:
+    found = _AUTHORITY.fullmatch(authority)
+    return found and (found[1] or found[2])
+
+
+def _token(authorization: str, reading: bool) -> bytes:
+    scheme, _, value = authorization.strip().partition(" ")
+    if scheme.lower() == "bearer":
+        return value.strip().encode("latin-1")
+    # A browser sends a password again unasked, so that must never change anything.
+    if scheme.lower() == "basic" and reading:
+        try:
+            return base64.b64decode(value).partition(b":")[2]
+        except ValueError:
+            return b""
+    return b""
+
+
+def _among(token: bytes, tokens: tuple[str, ...]) -> bool:
+    return any(hmac.compare_digest(token, each.encode()) for each in tokens)
+
+
+def _challenge(wrong: bool) -> Response:
+    answer = failure(
+        401,
+        f"{'The token is wrong' if wrong else 'This service needs a token'}. Set CGSWEEP_TOKEN, or "
+        "send the header `Authorization: Bearer TOKEN`. In a browser, give it as the password.",
+    )
+    for scheme in ("Bearer", "Basic"):
+        answer.headers.append("WWW-Authenticate", f'{scheme} realm="cgsweep"')
+    return answer

@@ -1,0 +1,91 @@
+"""Runs the service on uvicorn."""
+
+import logging
+import socket
+from types import FrameType
+
+import uvicorn
+
+from cgsweep.core.errors import InputError
+from cgsweep.core.settings import without_passwords
+from cgsweep.service.app import create_app
+from cgsweep.service.config import Config
+from cgsweep.service.context import Context
+from cgsweep.service.served import ServedWorkspace
+
+_GRACE_SECONDS = 10
+
+
+class Server(uvicorn.Server):
+    """Listens from the moment that it is made. Drivers outlive it."""
+
+    def __init__(self, config: Config, port: int):
+        self.context = Context(config, ServedWorkspace(config.limits))
+        with self.context.workspace.store.database.write():
+            pass  # A database that cannot be used stops the start, and not the first request.
+        self._listener = _listen(config.host, port)
+        host = f"[{config.host}]" if ":" in config.host else config.host
+        self.url = f"http://{host}:{self._listener.getsockname()[1]}"
+        super().__init__(
+            uvicorn.Config(
+                create_app(self.context),
+                ws="none",
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                timeout_graceful_shutdown=_GRACE_SECONDS,
+            )
+        )
+
+    def serve_until_stopped(self) -> None:
+        self.run([self._listener])
+
+    def stop(self) -> None:
+        self.context.closing = self.should_exit = True
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self.context.closing = True
+        super().handle_exit(sig, frame)
+
+
+def log_to_stderr(config: Config) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Redacting(config.tokens + config.read_tokens))
+    for name, level in (("cgsweep.service", logging.INFO), ("uvicorn", logging.WARNING)):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [handler], False
+        logger.setLevel(level)
+
+
+class _Redacting(logging.Formatter):
+    def __init__(self, tokens: tuple[str, ...]):
+        super().__init__("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S")
+        self._tokens = tokens
+
+    def format(self, record: logging.LogRecord) -> str:
+        text = without_passwords(super().format(record))
+        for token in self._tokens:
+            text = text.replace(token, "***")
+        return text
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(
+            host, port, type=socket.SOCK_STREAM
+        )[0]
+    except (OSError, UnicodeError):
+        raise InputError(f"{host!r} is not an address. Give one as --host.") from None
+    # asyncio turns off Nagle's 40 ms delay only for a socket that names its protocol.
+    listener = socket.socket(family, kind, protocol)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+        listener.listen()
+    except OSError as error:
+        listener.close()
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --port or "
+            "--host."
+        ) from None
+    return listener

@@ -1,0 +1,32 @@
+// Changes only what differs, so that focus, selection and scrolling survive an update.
+function update(shown, fresh) {
+  if (shown.isEqualNode(fresh)) return;
+  const alike =
+    shown.hasChildNodes() &&
+    shown.cloneNode().isEqualNode(fresh.cloneNode()) &&
+    shown.childNodes.length === fresh.childNodes.length;
+  if (!alike) return shown.replaceWith(fresh);
+  const children = [...fresh.childNodes];
+  [...shown.childNodes].forEach((child, place) => update(child, children[place]));
+}
+
+async function refresh() {
+  if (!document.hidden) {
+    let answered = false;
+    try {
+      // Without the password that the address may hold, which fetch refuses.
+      const address = location.origin + location.pathname + location.search;
+      const response = await fetch(address, { signal: AbortSignal.timeout(10000) });
+      if (response.ok) {
+        const page = new DOMParser().parseFromString(await response.text(), "text/html");
+        update(document.querySelector("main"), page.querySelector("main"));
+        answered = true;
+      }
+    } catch {
+      // The notice below says so.
+    }
+    document.getElementById("stale").hidden = answered;
+  }
+  setTimeout(refresh, 2000);
+}
+setTimeout(refresh, 2000);
