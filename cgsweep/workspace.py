@@ -1,9 +1,8 @@
 """The one entry point. The command line and the service call nothing else to run sweeps."""
 
-import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,8 @@ from cgsweep.core.progress import Progress, silent
 from cgsweep.core.records import ACTIVE, Best, Comparison, Contender, Preview, Sweep, Trial
 from cgsweep.core.settings import Settings, absolute, silence_libraries, without_passwords
 from cgsweep.core.spec import MAX_TRIALS, SweepSpec
+from cgsweep.store.log import read_log
+from cgsweep.store.models import ModelStore
 from cgsweep.store.queue import Queue
 from cgsweep.store.store import Store
 from cgsweep.tracking.relocation import repair_paths
@@ -67,7 +68,13 @@ class Workspace:
 
         loader = self._loader(progress)
         new = entrant(_spec(spec), loader, self._queue, self._base())
-        self._run(new.id, self._queue.enter([new]), detach, watch, loader)
+        self._run(
+            new.id,
+            self._queue.enter([new], None, self._embedded([new.spec])),
+            detach,
+            watch,
+            loader,
+        )
         return self._store.sweep(new.id)
 
     def preview(self, spec: Spec, *, progress: Progress = silent) -> Preview:
@@ -146,7 +153,8 @@ class Workspace:
             raise InputError(f"The number of trials must be from 1 to {MAX_TRIALS:,}.")
         ids = self._members(id)
         self._await_stop(ids)
-        self._run(id, self._queue.reenter(ids, trials), detach, watch)
+        embedded = self._embedded(sweep.spec for sweep in self._store.sweeps(ids))
+        self._run(id, self._queue.reenter(ids, trials, embedded), detach, watch)
         return self.status(id)
 
     def wait(self, id: str, *, watch: Watch | None = None) -> Status:
@@ -172,10 +180,10 @@ class Workspace:
         for each in ids if mlflow else ():
             with self._reaching_mlflow():
                 self._mirror(each).delete()
-        self._queue.remove(ids, id)
         for each in ids:
-            shutil.rmtree(self._settings.models(each), ignore_errors=True)
-            shutil.rmtree(self._settings.log(each).parent, ignore_errors=True)
+            ModelStore(self._store, each).delete()
+            self._settings.process_log(each).unlink(missing_ok=True)
+        self._queue.remove(ids, id)
 
     def sweeps(self) -> list[Sweep]:
         """Newest first."""
@@ -195,8 +203,7 @@ class Workspace:
         return self._store.best(id)
 
     def logs(self, id: str) -> str:
-        paths = (self._settings.log(each) for each in self._members(id))
-        return "".join(p.read_text("utf-8", "replace") for p in paths if p.exists())
+        return read_log(self._store.database, self._members(id))
 
     def report(self, *ids: str, format: str = "markdown") -> str:
         """Of sweeps and comparisons, as table, markdown, latex, csv, html or json."""
@@ -224,7 +231,7 @@ class Workspace:
         return rows_frame(self._loader(silent).same_dataset(spec, plan), split)
 
     def model(self, id: str, device: str = "cpu") -> "Classifier":
-        folder = self.best(id).model_path
+        folder = self._model_folder(id)
         from cgsweep.models.classifier import load_model
 
         return load_model(folder, device)
@@ -233,7 +240,7 @@ class Workspace:
         """Copy the best model into a new or empty folder."""
         from cgsweep.models.export import copy_model
 
-        copy_model(Path(self.best(id).model_path), absolute(folder))
+        copy_model(self._model_folder(id), absolute(folder))
         return absolute(folder)
 
     def sync(self, id: str | None = None) -> list[str]:
@@ -249,6 +256,14 @@ class Workspace:
     def _base(self) -> Path:
         """Where a spec's relative paths start."""
         return Path.cwd()
+
+    def _model_folder(self, id: str) -> Path:
+        return ModelStore(self._store, id).folder(int(Path(self.best(id).model_path).name))
+
+    def _embedded(self, specs: Iterable[SweepSpec]) -> bool:
+        from cgsweep.sweep.launcher import on_cluster
+
+        return not on_cluster(self._settings, specs)
 
     def _loader(self, progress: Progress) -> "Loader":
         from cgsweep.sweep.loader import Loader
@@ -271,7 +286,8 @@ class Workspace:
         from cgsweep.sweep.entering import grouped
 
         entrants, group = grouped(name, table, contenders, loader, self._queue, self._base())
-        self._run(name, self._queue.enter(entrants, group), detach, watch, loader)
+        embedded = self._embedded(each.spec for each in entrants)
+        self._run(name, self._queue.enter(entrants, group, embedded), detach, watch, loader)
         comparison = self._store.comparison(name)
         assert comparison is not None
         return comparison
@@ -289,8 +305,15 @@ class Workspace:
         if token is not None:
             with self._watching(id, None if detach else watch):
                 run_driver(self._store, token, self._members(id), detach, loader)
-        if not detach:
+        if detach:
+            return
+        try:
             self.wait(id, watch=watch)
+        except KeyboardInterrupt:
+            if token is not None:  # A driver on a cluster hears of it through the database.
+                self._queue.ask_to_stop(self._members(id), "interrupted")
+                self._await_stop(self._members(id))
+            raise
 
     @contextmanager
     def _watching(self, id: str, watch: Watch | None) -> Iterator[None]:

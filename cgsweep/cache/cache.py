@@ -2,12 +2,12 @@
 
 import json
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
@@ -22,7 +22,6 @@ _DAMAGED = (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeErr
 @dataclass(frozen=True)
 class Entry:
     key: str
-    folder: Path
     stage: str
     fields: dict[str, Any]
     result: dict[str, Any]
@@ -30,43 +29,48 @@ class Entry:
     """What building it took, its parents aside."""
     size: int
     created_at: datetime
+    fetch: Callable[[], Path] = field(repr=False, compare=False)
+
+    @property
+    def folder(self) -> Path:
+        return self.fetch()
 
 
 @dataclass(frozen=True)
 class Cache:
     root: Path
 
+    def on_this_node(self) -> Self:
+        """The same cache, for a worker on any machine."""
+        return self
+
     def find(self, key: str) -> Entry | None:
         """None also for an entry with a missing or truncated file, which is then built again."""
         folder = self._folder(key)
         try:
-            manifest = json.loads((folder / MANIFEST).read_text())
-            if manifest["format"] > FORMAT:
-                raise InputError(
-                    f"The cache in {self.root} was written by a newer cgsweep. Upgrade cgsweep."
-                )
-            files = manifest["files"]
-            if any((folder / name).stat().st_size != size for name, size in files.items()):
-                return None
-            return Entry(
-                key=key,
-                folder=folder,
-                stage=manifest["stage"],
-                fields=manifest["fields"],
-                result=manifest["result"],
-                seconds=manifest["seconds"],
-                size=sum(files.values()),
-                created_at=datetime.fromisoformat(manifest["created_at"]),
-            )
-        except InputError:
-            raise
+            text = (folder / MANIFEST).read_text()
         except _DAMAGED:
             return None
 
+        def sizes(manifest: dict[str, Any]) -> dict[str, int]:
+            return {name: (folder / name).stat().st_size for name in manifest["files"]}
+
+        return self._entry(key, text, sizes, lambda: folder)
+
+    def keys(self) -> list[str]:
+        """Of the entries, damaged and half-written ones included."""
+        return sorted(folder.name for folder in (self.root / "entries").glob("*"))
+
     def entries(self) -> Iterator[Entry]:
-        for folder in sorted((self.root / "entries").glob("*")):
-            if entry := self.find(folder.name):
-                yield entry
+        return filter(None, map(self.find, self.keys()))
+
+    def unfinished(self) -> dict[str, int]:
+        """The bytes of checkpoints under each key."""
+        sizes: dict[str, int] = {}
+        for file in (self.root / "checkpoints").glob("*/*"):
+            with suppress(FileNotFoundError):
+                sizes[file.parent.name] = sizes.get(file.parent.name, 0) + file.stat().st_size
+        return sizes
 
     @contextmanager
     def locked(self, key: str, timeout: float = -1) -> Iterator[None]:
@@ -76,20 +80,27 @@ class Cache:
         with FileLock(path, timeout=timeout):
             yield
 
-    def begin(self, key: str) -> Path:
-        """An empty folder for the entry's files. Hold the lock."""
+    @contextmanager
+    def building(self, key: str) -> Iterator[Path]:
+        """An empty folder for the entry's files. Hold the lock, and publish before leaving.
+
+        The files of a build that stops are deleted, and its checkpoints stay.
+        """
         folder = self._folder(key)
         self._delete(folder)
-        folder.mkdir(parents=True)
-        return folder
-
-    def abandon(self, key: str) -> None:
-        """Delete the files of a build that stopped. Its checkpoints stay."""
-        self._delete(self._folder(key))
+        try:
+            folder.mkdir(parents=True)
+            yield folder
+        except BaseException:
+            self._delete(folder)
+            raise
 
     def checkpoints(self, key: str) -> Path:
         """Where an unfinished build keeps what it needs to go on."""
         return self.root / "checkpoints" / key
+
+    def drop_checkpoint(self, key: str, name: str) -> None:
+        (self.checkpoints(key) / name).unlink(missing_ok=True)
 
     def publish(
         self, key: str, stage: str, fields: dict[str, Any], result: dict[str, Any], seconds: float
@@ -106,7 +117,7 @@ class Cache:
             "seconds": round(seconds, 3),
             "created_at": datetime.now(UTC).isoformat(),
         }
-        write_atomically(folder / MANIFEST, json.dumps(manifest, indent=1, allow_nan=False))
+        self._commit(key, manifest)
         self._delete(self.checkpoints(key))
         entry = self.find(key)
         assert entry is not None
@@ -116,11 +127,46 @@ class Cache:
         """Delete an entry and its checkpoints, unless it is being built."""
         try:
             with self.locked(key, timeout=0):
-                self._delete(self._folder(key))
-                self._delete(self.checkpoints(key))
+                self._discard(key)
         except Timeout:
             return False
         return True
+
+    def _entry(
+        self,
+        key: str,
+        text: str,
+        sizes: Callable[[dict[str, Any]], dict[str, int]],
+        fetch: Callable[[], Path],
+    ) -> Entry | None:
+        try:
+            manifest = json.loads(text)
+            if manifest["format"] > FORMAT:
+                raise InputError("The cache was written by a newer cgsweep. Upgrade cgsweep.")
+            if sizes(manifest) != manifest["files"]:
+                return None
+            return Entry(
+                key=key,
+                stage=manifest["stage"],
+                fields=manifest["fields"],
+                result=manifest["result"],
+                seconds=manifest["seconds"],
+                size=sum(manifest["files"].values()),
+                created_at=datetime.fromisoformat(manifest["created_at"]),
+                fetch=fetch,
+            )
+        except InputError:
+            raise
+        except _DAMAGED:
+            return None
+
+    def _commit(self, key: str, manifest: dict[str, Any]) -> None:
+        text = json.dumps(manifest, indent=1, allow_nan=False)
+        write_atomically(self._folder(key) / MANIFEST, text)
+
+    def _discard(self, key: str) -> None:
+        self._delete(self._folder(key))
+        self._delete(self.checkpoints(key))
 
     def _folder(self, key: str) -> Path:
         return self.root / "entries" / key

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from cgsweep.cli import cache, data, launching, models, output, queries, reports, servers
+from cgsweep.cli import cache, data, doctor, launching, models, output, queries, reports, servers
 from cgsweep.core.errors import CgsweepError, InputError
 from cgsweep.core.settings import silence_libraries, without_passwords
 from cgsweep.core.version import __version__
@@ -22,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _module in (launching, queries, reports, models, servers):
+for _module in (launching, queries, reports, models, servers, doctor):
     app.add_typer(_module.app)
 app.add_typer(data.app, name="data")
 app.add_typer(cache.app, name="cache")

@@ -8,6 +8,7 @@ from typing import Self
 from urllib.parse import quote
 
 from cgsweep.core.errors import InputError
+from cgsweep.core.storage import check_url
 
 
 @dataclass(frozen=True)
@@ -19,15 +20,27 @@ class Settings:
     """None is SQLite in the workspace."""
     mirrored: bool = True
     """Whether sweeps write to MLflow as they run. `cgsweep sync` does so either way."""
+    storage: str | None = None
+    """None keeps the cache and the models in the workspace alone."""
+    ray_address: str | None = None
+    """None is a Ray of the driver's own."""
+    autoscaling: bool = False
+    """Whether the cluster adds nodes on demand, so that a request may wait for one."""
 
     @classmethod
     def from_environment(cls, home: Path | str | None = None) -> Self:
+        storage, address = os.environ.get("CGSWEEP_STORAGE"), os.environ.get("RAY_ADDRESS")
+        if storage:
+            storage = check_url(storage) if "://" in storage else str(absolute(storage))
         return cls(
             home=absolute(home or os.environ.get("CGSWEEP_HOME") or ".cgsweep"),
             data_root=absolute(os.environ.get("CGSWEEP_DATA") or "data"),
             remote_tracking_uri=os.environ.get("MLFLOW_TRACKING_URI") or None,
             database_url=os.environ.get("CGSWEEP_DATABASE_URL") or None,
             mirrored=os.environ.get("CGSWEEP_MLFLOW", "").lower() not in ("off", "0", "false"),
+            storage=storage or None,
+            ray_address=None if address in ("", "local") else address,
+            autoscaling=os.environ.get("CGSWEEP_AUTOSCALING", "").lower() in ("on", "1", "true"),
         )
 
     def environment(self) -> dict[str, str]:
@@ -38,7 +51,16 @@ class Settings:
             "MLFLOW_TRACKING_URI": self.remote_tracking_uri or "",
             "CGSWEEP_DATABASE_URL": self.database_url or "",
             "CGSWEEP_MLFLOW": "on" if self.mirrored else "off",
+            "CGSWEEP_STORAGE": self.storage or "",
+            "CGSWEEP_AUTOSCALING": "on" if self.autoscaling else "off",
+            "RAY_ADDRESS": self.ray_address or "",
         }
+
+    @property
+    def needs_shared_home(self) -> bool:
+        """Whether a driver on another machine would write anything of value into `home`."""
+        tracked = self.remote_tracking_uri or not self.mirrored
+        return not (self.storage and self.database_url and tracked)
 
     def make_home(self) -> None:
         try:
@@ -75,14 +97,21 @@ class Settings:
     def tracking_uri(self) -> str:
         return self.remote_tracking_uri or f"sqlite:///{quote(str(self.tracking_database))}"
 
-    def log(self, sweep_id: str) -> Path:
-        return self.home / "logs" / sweep_id / "driver.log"
+    def process_log(self, sweep_id: str) -> Path:
+        """What a driver's libraries print. The sweep's own log is in the database."""
+        return self.home / "logs" / f"{sweep_id}.log"
 
-    def models(self, sweep_id: str) -> Path:
-        return self.home / "models" / sweep_id
+    def models(self, sweep_id: str, uid: str) -> Path:
+        # With the uid, a copy of a deleted sweep's model is never taken for its successor's.
+        return self.home / "models" / f"{sweep_id}-{uid[:8]}"
 
-    def model(self, sweep_id: str, selection: int) -> Path:
-        return self.models(sweep_id) / str(selection)
+
+def node_cache_bytes() -> float:
+    text = os.environ.get("CGSWEEP_NODE_CACHE_GB") or "100"
+    try:
+        return float(text) * 1e9
+    except ValueError:
+        raise InputError(f"CGSWEEP_NODE_CACHE_GB must be a number, not {text!r}.") from None
 
 
 def absolute(path: Path | str, base: Path | None = None) -> Path:

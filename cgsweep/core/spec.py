@@ -31,7 +31,7 @@ def _as_list(value: Any) -> Any:
     return () if value is None else value if isinstance(value, list | tuple) else (value,)
 
 
-def _as_seconds(value: Any) -> Any:
+def as_seconds(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     text = value.lower().replace(" ", "")
@@ -46,7 +46,7 @@ Word = Annotated[
     str, BeforeValidator(_as_text), Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")
 ]
 Words = Annotated[tuple[Word, ...], BeforeValidator(_as_list)]
-Duration = Annotated[float, BeforeValidator(_as_seconds), Field(gt=0)]
+Duration = Annotated[float, BeforeValidator(as_seconds), Field(gt=0)]
 Values = Annotated[dict[str, JsonValue], BeforeValidator(lambda value: value or {})]
 
 

@@ -22,6 +22,8 @@ from cgsweep.training.validation import FeatureStream
 MAX_DECODED_BYTES = 32 * 2**30
 _DECODE_ROWS = 256
 _FEATURE_ROWS = 8192
+PART_ROWS = 16_384
+_PART = "features.f32"
 
 
 class Pretrained(Stage):
@@ -81,15 +83,29 @@ class Features(Stage):
         pixels = self.decoded.load(context) if self.decoded else None
         return Reader(self.inputs, encoder, context.device, context.threads, pixels)
 
+    def parts(self) -> list[Stage]:
+        several = len(self.inputs) > PART_ROWS and self.inputs.modality != "vector"
+        return list(self._parts()) if several else []
+
+    def _parts(self) -> Iterator["FeaturePart"]:
+        for start in range(0, len(self.inputs), PART_ROWS):
+            stop = min(start + PART_ROWS, len(self.inputs))
+            yield FeaturePart(inputs=self.inputs, pretrained=self.pretrained, rows=(start, stop))
+
     def build(self, context: Context, folder: Path) -> dict[str, Any]:
         count, done = len(self.inputs), 0
         reader = self.reader(context, self.pretrained.load(context))
         shape = (count, self.pretrained.backbone.width)
         with _array_file(folder / "features.npy", "<f4", shape) as file:
-            for features in reader.features(np.arange(count)):
-                file.write(features.cpu().numpy().tobytes())
-                done += len(features)
-                context.progress("Extracting features", done, count)
+            # Part by part either way, so that the batches, and so the bits, are the same.
+            for part in self._parts():
+                if built := context.cache.find(part.key):
+                    file.write((built.folder / _PART).read_bytes())
+                    done = part.rows[1]
+                for features in () if built else reader.features(np.arange(*part.rows)):
+                    file.write(features.cpu().numpy().tobytes())
+                    done += len(features)
+                    context.progress("Extracting features", done, count)
         return {}
 
     def stream(self, context: Context) -> FeatureStream:
@@ -101,6 +117,23 @@ class Features(Stage):
                 yield torch.from_numpy(batch).to(context.device)
 
         return stream
+
+
+class FeaturePart(Stage):
+    """A run of the rows of `Features`, for one worker."""
+
+    inputs: Inputs
+    pretrained: Pretrained
+    rows: tuple[int, int]
+
+    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+        whole = Features(inputs=self.inputs, pretrained=self.pretrained)
+        reader = whole.reader(context, self.pretrained.load(context))
+        with (folder / _PART).open("wb") as file:
+            for features in reader.features(np.arange(*self.rows)):
+                file.write(features.cpu().numpy().tobytes())
+                context.progress("Extracting features", 0, 0)
+        return {}
 
 
 class PromptEmbeddings(Stage):

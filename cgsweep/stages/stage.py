@@ -47,6 +47,10 @@ class Stage(Frozen):
         ]
         return [value for value in values if isinstance(value, Stage)]
 
+    def parts(self) -> list["Stage"]:
+        """Pieces that several workers can build at once. `build` uses those that exist."""
+        return []
+
     def lineage(self) -> Iterator["Stage"]:
         """Every ancestor, each before its children, and then this stage."""
         for parent in self.parents():
@@ -74,12 +78,9 @@ class Context:
             if entry := self.cache.find(stage.key):
                 return entry
             started, before = time.monotonic(), self.built_seconds
-            try:
-                result = stage.build(self, self.cache.begin(stage.key))
+            with self.cache.building(stage.key) as folder:
+                result = stage.build(self, folder)
                 seconds = time.monotonic() - started - (self.built_seconds - before)
                 self.built_seconds += seconds
                 name, fields = qualified_name(type(stage)), canonical(stage.fields())
                 return self.cache.publish(stage.key, name, fields, result, seconds)
-            except BaseException:
-                self.cache.abandon(stage.key)
-                raise

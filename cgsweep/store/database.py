@@ -1,6 +1,7 @@
 """Connections, transactions and migrations."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -8,8 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event, inspect, text
-from sqlalchemy.exc import ArgumentError, DatabaseError, IntegrityError
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    StaticPool,
+    create_engine,
+    event,
+    inspect,
+    select,
+    text,
+)
+from sqlalchemy.exc import ArgumentError, DatabaseError, IntegrityError, OperationalError
 
 from cgsweep.core.errors import InputError, UnavailableError
 from cgsweep.core.settings import Settings, without_passwords
@@ -26,22 +37,39 @@ class Database:
         self._settings = settings
         self._engine: Engine | None = None
         self._opening = threading.Lock()
+        self.patience = 0.0
+        """Seconds to wait for a server that is down. A driver waits; a command does not."""
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
         absent = not (self._engine or self._settings.database_url or self._exists())
-        with self._explaining(), (_empty() if absent else self._open()).connect() as connection:
+        with self._explaining(), _empty().connect() if absent else self._connect() as connection:
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """Writers take turns, so what one has read stays true until it commits."""
-        with self._explaining(), _writing(self._open()) as connection:
+        with self._explaining(), self._connect() as connection, _writing(connection):
             yield connection
+
+    def uid(self) -> str | None:
+        """None if there is no workspace yet."""
+        with self.read() as connection:
+            return connection.scalar(select(tables.workspace.c.uid))
 
     def close(self) -> None:
         if self._engine is not None:
             self._engine.dispose()
+
+    def _connect(self) -> Connection:
+        deadline = time.monotonic() + (self.patience if self._settings.database_url else 0)
+        while True:
+            try:
+                return self._open().connect()
+            except OperationalError:
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(0.5)
 
     def _exists(self) -> bool:
         try:
@@ -76,7 +104,7 @@ class Database:
         config = Config()
         scripts = str(Path(__file__).parent / "migrations")
         config.set_main_option("script_location", scripts.replace("%", "%%"))
-        with _writing(engine) as connection:
+        with engine.connect() as connection, _writing(connection):
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
 
@@ -124,15 +152,15 @@ def _create_engine(settings: Settings) -> Engine:
 
 
 @contextmanager
-def _writing(engine: Engine) -> Iterator[Connection]:
-    with engine.begin() as connection:
-        if engine.dialect.name == "sqlite":
+def _writing(connection: Connection) -> Iterator[None]:
+    with connection.begin():
+        if connection.dialect.name == "sqlite":
             connection.exec_driver_sql("BEGIN IMMEDIATE")
         else:
             # A writer that freezes must not hold up all the others for ever.
             connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '30s'")
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})")
-        yield connection
+        yield
 
 
 def _revision(engine: Engine) -> str | None:

@@ -1,15 +1,16 @@
 """A driver's writes. Each checks, in its own transaction, that the driver still has the lease."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec
 
 from sqlalchemy import Connection, Table, case, delete, insert, select, update
 
-from cgsweep.core.errors import CgsweepError
+from cgsweep.core.errors import CgsweepError, UnavailableError
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import Activity, Look, Point, Selection, State, Trial
 from cgsweep.core.settings import without_passwords
@@ -19,10 +20,25 @@ from cgsweep.store.database import Database
 from cgsweep.store.queue import Stop
 from cgsweep.store.tables import sweeps, trials
 
+P = ParamSpec("P")
+
 
 class LeaseLostError(CgsweepError):
     def __init__(self) -> None:
         super().__init__("Another driver has taken this sweep over.")
+
+
+def _retried(write: Callable[P, None]) -> Callable[P, None]:
+    """A server that restarts breaks the transaction under way. Each write can be repeated."""
+
+    @wraps(write)
+    def twice(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            write(*args, **kwargs)
+        except UnavailableError:
+            write(*args, **kwargs)
+
+    return twice
 
 
 @dataclass(frozen=True)
@@ -35,10 +51,12 @@ class Ledger:
         with self.database.read() as connection:
             return self._check_lease(connection)
 
+    @_retried
     def begin_trial(self, trial: Trial) -> None:
         with self._fenced() as connection:
             self._put(connection, trials, _columns(trial))
 
+    @_retried
     def end_trial(self, trial: Trial, value: float | None) -> None:
         """`value` is the objective of a complete search trial."""
         with self._fenced() as connection:
@@ -57,6 +75,7 @@ class Ledger:
                 changes["best_value"] = case((best >= value, best), else_=value)
             self._change(connection, changes)
 
+    @_retried
     def add_points(self, trial: int, points: Sequence[Point]) -> None:
         """A resumed trial reports its earlier points again, and those stay as they were."""
         table = tables.points
@@ -67,6 +86,7 @@ class Ledger:
             if new := [common | point.model_dump() for point in points if point.step not in steps]:
                 connection.execute(insert(table), new)
 
+    @_retried
     def show(self, activity: Activity | None, running: Sequence[Trial] = ()) -> None:
         """What the sweep is doing, and how far its running trials are."""
         with self._fenced() as connection:
@@ -75,21 +95,25 @@ class Ledger:
                 values = {"progress": trial.progress, "seconds": trial.seconds}
                 connection.execute(update(trials).where(self._trial(trial.number)).values(values))
 
+    @_retried
     def select(self, selection: Selection) -> None:
         with self._fenced() as connection:
             self._put(connection, tables.selections, _columns(selection))
 
+    @_retried
     def add_look(self, look: Look, predictions: Arrays) -> None:
         trial = tables.SELECTED_MODEL if look.trial is None else look.trial
         values = _columns(look) | {"trial": trial, "predictions": pack(predictions)}
         with self._fenced() as connection:
             self._put(connection, tables.looks, values)
 
+    @_retried
     def attach(self, name: str, arrays: Arrays) -> None:
         values = {"name": name, "arrays": pack(arrays)}
         with self._fenced() as connection:
             self._put(connection, tables.attachments, values)
 
+    @_retried
     def close(self, state: State, error: str | None, notes: Sequence[str]) -> None:
         """Ends this driver's work on the sweep."""
         changes = {"state": state, "error": storable(error), "notes": list(notes)}

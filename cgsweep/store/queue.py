@@ -136,6 +136,13 @@ class Queue:
             connection.execute(delete(drivers).where(drivers.c.token.in_(dead)))
         return dead
 
+    def sharing_cluster(self, token: str) -> list[int | None]:
+        """The `max_concurrent` of each other sweep that is running on the cluster."""
+        query = with_drivers().where(sweeps.c.state == "running", sweeps.c.driver != token)
+        with self.database.read() as connection:
+            rows = connection.execute(query).all()
+        return [row.spec["max_concurrent"] for row in rows if driver_of(row) and not row.embedded]
+
     def next_turn(self, token: str) -> tuple[str, bool] | None:
         """The lease's next sweep, and whether it has now started. None when it has no more."""
         query = with_drivers().where(sweeps.c.state.in_(ACTIVE))

@@ -197,7 +197,10 @@ class Store:
             test_looks=len({look.selection for look in all_looks if look.metrics}),
             model_uri=f"models:/{self.identity(sweep_id).model_name or sweep_id}@best",
             tracking_uri=without_passwords(self.settings.tracking_uri),
-            model_path=str(self.settings.model(sweep_id, selection.number)),
+            model_path=str(
+                self.settings.models(sweep_id, self.identity(sweep_id).sweep_uid)
+                / str(selection.number)
+            ),
         )
 
     def comparison(self, comparison_id: str) -> Comparison | None:

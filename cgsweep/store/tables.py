@@ -129,6 +129,14 @@ attachments = Table(
     Column("arrays", LargeBinary, nullable=False),
 )
 
+log_lines = Table(
+    "log_lines",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("sweep", Text, ForeignKey("sweeps.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("text", Text, nullable=False),
+)
+
 comparisons = Table(
     "comparisons",
     metadata,

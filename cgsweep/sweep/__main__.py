@@ -1,4 +1,4 @@
-"""The driver's process: python -m cgsweep.sweep TOKEN [--attached]."""
+"""The driver's process: python -m cgsweep.sweep TOKEN [--attached | --cluster]."""
 
 import os
 import signal
@@ -13,7 +13,7 @@ from cgsweep.store.store import Store
 from cgsweep.sweep.lease import Lease
 
 
-def main(token: str, attached: bool) -> None:
+def main(token: str, attached: bool, on_cluster: bool) -> None:
     silence_libraries()
     store = Store(Settings.from_environment())
     queue = Queue(store.database)
@@ -36,7 +36,7 @@ def main(token: str, attached: bool) -> None:
         with lease:
             from cgsweep.sweep.driver import Driver  # Seconds of imports, under the lease.
 
-            Driver(store, lease).drive()
+            Driver(store, lease, on_cluster).drive()
     except Exception as failure:
         error = f"The driver failed. {describe(failure)}"
         raise
@@ -45,4 +45,4 @@ def main(token: str, attached: bool) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], "--attached" in sys.argv[2:])
+    main(sys.argv[1], "--attached" in sys.argv, "--cluster" in sys.argv)

@@ -14,6 +14,7 @@ from cgsweep.stages.evaluate import PREDICTIONS, Predictions
 from cgsweep.stages.geometry import GEOMETRY, Geometry
 from cgsweep.stages.model import ModelStage
 from cgsweep.store.arrays import Arrays, unpack
+from cgsweep.store.models import ModelStore
 from cgsweep.store.store import TEST_ROWS
 from cgsweep.sweep.jobs import Flow
 from cgsweep.sweep.run import Run
@@ -25,12 +26,13 @@ class Closing:
     def __init__(self, run: Run, selection: Selection, model: ModelStage, test: Examples):
         self.run, self.selection, self.model, self.test = run, selection, model, test
         self.looks = run.store.looks(run.id)
+        self.models = ModelStore(run.store, run.id)
         self.winner = run.trials[selection.trial]
 
     def flow(self) -> Flow[None]:
         run = self.run
         if self._looked(None):
-            if not run.store.settings.model(run.id, self.selection.number).exists():
+            if not self.models.folder(self.selection.number).exists():
                 yield from self._export()
             return
         train = run.task.labels.train
@@ -102,11 +104,12 @@ class Closing:
             model=self.selection.model,
             versions=run.plan.versions,
         )
-        folder = run.store.settings.model(run.id, self.selection.number)
+        folder = self.models.place(self.selection.number)
         test = (
             self._score(self._read(model)) if run.cache.find(self._predictions(model).key) else {}
         )
         write_model(folder, description, test, run.entry(encoder).folder, run.entry(model).folder)
+        self.models.share(self.selection.number)
 
     def _predictions(self, model: ModelStage) -> Predictions:
         return Predictions(model=model, rows=self.run.task.test_rows)

@@ -2,37 +2,42 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import cast
 
-from cgsweep.backbones.architecture import Backbone
-from cgsweep.cache.cache import Cache
+from cgsweep.cache.shared import open_cache
 from cgsweep.core.errors import CgsweepError, UnavailableError, describe
 from cgsweep.core.records import Activity, State
 from cgsweep.data.dataset import Split
 from cgsweep.methods._base import METHODS
 from cgsweep.store.ledger import LeaseLostError, Ledger
+from cgsweep.store.log import log_of
 from cgsweep.store.store import Store
 from cgsweep.sweep.closing import Closing
-from cgsweep.sweep.embedded_ray import embedded_ray
 from cgsweep.sweep.inline import InlineExecutor
 from cgsweep.sweep.jobs import Executor, Flow, is_disk_full
 from cgsweep.sweep.lease import POLL_SECONDS, Halted, Lease
-from cgsweep.sweep.loader import Loader, make_task
-from cgsweep.sweep.logs import log_of
+from cgsweep.sweep.loader import Loader, same_task
 from cgsweep.sweep.publishing import Publisher
-from cgsweep.sweep.resources import allot, this_machine
+from cgsweep.sweep.ray_start import cluster_ray, embedded_ray
+from cgsweep.sweep.resources import Allotment, allot, cluster_nodes, this_machine
 from cgsweep.sweep.run import DISK_FULL, Run
 from cgsweep.sweep.search import Search
 from cgsweep.sweep.selection import select
 from cgsweep.training.labels import Examples
 
+DATABASE_PATIENCE_SECONDS = 600
+
 
 class Driver:
-    def __init__(self, store: Store, lease: Lease, loader: Loader | None = None):
-        self.store, self.lease = store, lease
+    def __init__(
+        self, store: Store, lease: Lease, on_cluster: bool = False, loader: Loader | None = None
+    ):
+        self.store, self.lease, self.on_cluster = store, lease, on_cluster
         self.loader = loader or Loader(store.settings)
         self._ray = ExitStack()
         self._scratch: Path | None = None
@@ -40,6 +45,9 @@ class Driver:
     def drive(self) -> None:
         lease = self.lease
         with self._ray:
+            database = self.store.database
+            self._ray.callback(setattr, database, "patience", database.patience)
+            database.patience = DATABASE_PATIENCE_SECONDS
             while not lease.interrupted and (turn := lease.queue.next_turn(lease.token)):
                 sweep_id, started = turn
                 if started:
@@ -51,7 +59,8 @@ class Driver:
         store = self.store
         ledger = self.lease.ledger = Ledger(store.database, sweep_id, self.lease.token)
         notes = list(store.plan(sweep_id).notes)
-        with log_of(store.settings, sweep_id) as log, suppress(LeaseLostError):
+        log = log_of(store.database, sweep_id)
+        with suppress(LeaseLostError):
             state: State = "finished"
             reason = None
             with Publisher(store, sweep_id, log) as publisher:
@@ -88,10 +97,10 @@ class Driver:
             plan=plan,
             total=sweep.trials_total,
             method=METHODS.load(spec.method),
-            task=make_task(spec, dataset, Backbone.model_validate(plan.backbone), plan.objective),
+            task=same_task(spec, dataset, plan),
             store=store,
             ledger=ledger,
-            cache=Cache(store.settings.cache),
+            cache=open_cache(store.settings),
             log=log,
             check=self.lease.check,
             notes=notes,
@@ -105,22 +114,33 @@ class Driver:
             executor.run(cast(Flow[None], chain([first], flow)))
 
     def _executor(self, run: Run) -> Executor:
-        nodes = this_machine()
-        allotment = allot(run.spec, nodes, run.task.frozen)
         if run.spec.executor == "inline":
+            allotment = allot(run.spec, this_machine(), run.task.frozen)
             return InlineExecutor(run.cache, allotment, run.check)
         if self._scratch is None:
             run.show("Starting Ray")
-            self._scratch = self._ray.enter_context(embedded_ray(self.lease.token, nodes[0]))
+            ray = cluster_ray() if self.on_cluster else embedded_ray(self.lease.token)
+            self._scratch = self._ray.enter_context(ray)
         from cgsweep.sweep.ray_executor import RayExecutor
 
-        slots, task = allotment.slots(nodes), run.task
-        run.log.info(
-            "Up to %d trials run at once, each on %g CPUs and %g GPUs.",
-            *(slots, allotment.cpus, allotment.gpus),
-        )
-        bulky = (task.inputs, task.labels, task.test_rows)
-        return RayExecutor(run.cache, allotment, run.check, lambda: slots, bulky, self._scratch)
+        # The launch has checked the request. If its nodes have left since, they may come back.
+        allotment = allot(run.spec, cluster_nodes(), run.task.frozen, wait=self.on_cluster)
+        run.slots = self._slots(run, allotment)
+        run.log.info("Each trial gets %g CPUs and %g GPUs.", allotment.cpus, allotment.gpus)
+        bulky = (run.task.inputs, run.task.labels, run.task.test_rows)
+        return RayExecutor(run.cache, allotment, run.check, run.slots, bulky, self._scratch)
+
+    def _slots(self, run: Run, allotment: Allotment) -> Callable[[], int]:
+        @lru_cache(1)
+        def during(second: int) -> int:
+            others = self.lease.queue.sharing_cluster(self.lease.token) if self.on_cluster else []
+            slots = allotment.fair_slots(cluster_nodes(), others)
+            run.hold(None if slots else "Waiting for resources")
+            # Trials that wait are what makes an autoscaler add nodes.
+            wanted = allotment.limit or slots + 1 if self.store.settings.autoscaling else slots
+            return max(1, wanted)
+
+        return lambda: during(int(time.monotonic()))
 
 
 def _phases(run: Run, test: Examples) -> Flow[None]:

@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 import torch
 
 from cgsweep.cache.cache import Cache
-from cgsweep.core.errors import CgsweepError, describe
+from cgsweep.core.errors import CgsweepError, UnavailableError, describe
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import Activity, Point
 from cgsweep.stages.stage import Context, Stage
@@ -27,6 +27,7 @@ class Outcome(Frozen):
     error: str | None = None
     traceback: str | None = None
     disk_full: bool = False
+    unavailable: bool = False
     node: str | None = None
 
 
@@ -92,6 +93,7 @@ def build(
             error=_reason(error),
             traceback=None if isinstance(error, CgsweepError) else traceback.format_exc(),
             disk_full=is_disk_full(error),
+            unavailable=isinstance(error, UnavailableError),
         )
     finally:
         if device.type == "cuda":

@@ -1,13 +1,15 @@
-"""Starts a lease's driver: in a process of its own, or for an inline sweep in this one."""
+"""Starts a lease's driver: in a process of its own, as a Ray job, or inline in this process."""
 
 import os
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from cgsweep.core.processes import Process
+from cgsweep.core.settings import Settings
+from cgsweep.core.spec import SweepSpec
 from cgsweep.store.queue import Queue
 from cgsweep.store.store import Store
 from cgsweep.sweep.lease import Lease
@@ -17,10 +19,18 @@ if TYPE_CHECKING:
     from cgsweep.sweep.loader import Loader
 
 
+# Holds the lease until the job takes it over, or the lease runs out.
+_A_JOB = Process("a Ray job that is starting", 0, 0)
+
+
+def on_cluster(settings: Settings, specs: Iterable[SweepSpec]) -> bool:
+    return settings.ray_address is not None and any(spec.executor == "ray" for spec in specs)
+
+
 def run_driver(
     store: Store, token: str, ids: Sequence[str], detach: bool, loader: "Loader | None" = None
 ) -> None:
-    """Unless `detach`, returns when the driver has ended. Ctrl-C stops it, and is raised again."""
+    """Returns once a local driver has ended, unless `detach`. Ctrl-C stops it, and is raised."""
     queue = Queue(store.database)
     handed_over = False
     try:
@@ -28,6 +38,13 @@ def run_driver(
             clean_up(abandoned)
         if not detach and all(sweep.spec.executor == "inline" for sweep in store.sweeps(ids)):
             _drive_here(store, Lease(queue, token), loader)
+            return
+        if on_cluster(store.settings, [sweep.spec for sweep in store.sweeps(ids)]):
+            from cgsweep.sweep.cluster import submit_driver
+
+            queue.renew(token, _A_JOB)
+            submit_driver(store.settings, token, ids[0])
+            handed_over = True
             return
         process = _spawn(store, token, ids[0], detach)
         queue.renew(token, Process.of(process.pid))
@@ -55,14 +72,14 @@ def _drive_here(store: Store, lease: Lease, loader: "Loader | None") -> None:
     with lease:
         from cgsweep.sweep.driver import Driver
 
-        Driver(store, lease, loader).drive()
+        Driver(store, lease, loader=loader).drive()
     if lease.interrupted:
         raise KeyboardInterrupt
 
 
 def _spawn(store: Store, token: str, first_id: str, detach: bool) -> "subprocess.Popen[bytes]":
     """An attached driver stops when its standard input closes, so it never outlives its user."""
-    log = store.settings.log(first_id).with_name("process.log")
+    log = store.settings.process_log(first_id)
     log.parent.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-P", "-m", "cgsweep.sweep", token]
     with log.open("ab") as output:

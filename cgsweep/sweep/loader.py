@@ -14,10 +14,11 @@ from cgsweep.core.records import Plan
 from cgsweep.core.settings import Settings, absolute
 from cgsweep.core.spec import SweepSpec
 from cgsweep.data.dataset import Dataset, Split
-from cgsweep.data.inputs import Inputs
+from cgsweep.data.inputs import ImageFiles, Inputs
 from cgsweep.data.loading import each_holdout, load_dataset
 from cgsweep.data.prompts import prompts_for
 from cgsweep.data.source import Request
+from cgsweep.sweep.resources import Node
 
 if TYPE_CHECKING:
     from cgsweep.backbones.architecture import Backbone
@@ -39,6 +40,21 @@ class Loader:
         self.progress = progress
         self._dataset: tuple[str, Dataset] | None = None
         self._backbones: dict[str, Backbone] = {}
+        self._clusters: dict[tuple[Path, ...], list[Node]] = {}
+
+    def cluster(self, dataset: Dataset) -> list[Node]:
+        """The cluster's nodes, checked for all that a sweep on this data needs."""
+        from cgsweep.sweep.doctor import check_cluster
+
+        inputs = dataset.inputs
+        # Inputs of other kinds reach the workers through Ray.
+        paths: tuple[Path, ...] = ()
+        if isinstance(inputs, ImageFiles):
+            paths = (inputs.root / inputs.paths[0], inputs.root / inputs.paths[-1])
+        if paths not in self._clusters:
+            self.progress("Checking the cluster's nodes", 0, 0)
+            self._clusters[paths] = check_cluster(self.settings, paths)
+        return self._clusters[paths]
 
     def request(self, spec: SweepSpec, data_root: Path, base: Path) -> Request:
         return Request(
@@ -81,7 +97,7 @@ class Loader:
                 return dataset
             reasons.append(
                 f"{spec.dataset} has changed since the sweep began, so new trials could not be "
-                "compared with the earlier ones. Restore the data and resume, or launch a new sweep."
+                "compared with earlier ones. Restore the data and resume, or launch a new sweep."
             )
         raise InputError(reasons[0])
 
@@ -107,7 +123,7 @@ class Loader:
         import torch
 
         from cgsweep.backbones.resolve import full_name, resolve
-        from cgsweep.cache.cache import Cache
+        from cgsweep.cache.shared import open_cache
         from cgsweep.stages.domains import nearest_prompts
         from cgsweep.stages.features import Features, Pretrained, PromptEmbeddings
         from cgsweep.stages.stage import Context
@@ -121,11 +137,17 @@ class Loader:
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.settings.make_home()
         return nearest_prompts(
-            Context(Cache(self.settings.cache), device, torch.get_num_threads(), self.progress),
+            Context(open_cache(self.settings), device, torch.get_num_threads(), self.progress),
             Features(inputs=inputs, pretrained=Pretrained(backbone=backbone)),
             PromptEmbeddings(backbone=backbone, prompts=tuple(map(tuple, prompts))),
             np.arange(len(inputs)),
         )
+
+
+def same_task(spec: SweepSpec, dataset: Dataset, plan: Plan) -> "Task":
+    from cgsweep.backbones.architecture import Backbone
+
+    return make_task(spec, dataset, Backbone.model_validate(plan.backbone), plan.objective)
 
 
 def make_task(spec: SweepSpec, dataset: Dataset, backbone: "Backbone", objective: str) -> "Task":

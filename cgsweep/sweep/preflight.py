@@ -4,7 +4,7 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from cgsweep.cache.cache import Cache
+from cgsweep.cache.shared import open_cache
 from cgsweep.core.errors import InputError, unknown
 from cgsweep.core.records import Plan, Preview
 from cgsweep.core.settings import absolute
@@ -16,6 +16,7 @@ from cgsweep.methods._spaces import resolve_space, user_dimensions
 from cgsweep.stages.features import Pretrained
 from cgsweep.stages.stage import Context
 from cgsweep.stages.task import Task
+from cgsweep.sweep.doctor import sqlite_warning
 from cgsweep.sweep.loader import Loader, make_task
 from cgsweep.sweep.resources import allot, this_machine
 from cgsweep.sweep.searcher import Searcher
@@ -30,7 +31,9 @@ def preflight(spec: SweepSpec, loader: Loader, base: Path, dry: bool = False) ->
     settings = loader.settings
     method = METHODS.load(spec.method)
     user_dimensions(method, spec)
-    on_gpu = allot(spec, this_machine(), spec.frozen).gpus > 0
+    remote = settings.ray_address is not None and spec.executor == "ray"
+    if not remote:
+        allotment = allot(spec, this_machine(), spec.frozen)
 
     data_root = absolute(spec.data_root, base) if spec.data_root else settings.data_root
     dataset = loader.dataset(spec, data_root, base)
@@ -42,8 +45,11 @@ def preflight(spec: SweepSpec, loader: Loader, base: Path, dry: bool = False) ->
     first = Searcher(space, spec.sampler, spec.seed, objective).ask(0)
     assert first is not None
 
-    notes = [*dataset.notes, *space_notes]
-    if not on_gpu and task.backbone.parameters > _LARGE_BACKBONE:
+    if remote:
+        allotment = allot(spec, loader.cluster(dataset), task.frozen, settings.autoscaling)
+
+    notes = [*dataset.notes, *space_notes, *filter(None, [sqlite_warning(settings)])]
+    if not allotment.gpus and task.backbone.parameters > _LARGE_BACKBONE:
         tunes = any(
             getattr(stage, "has_encoder", False)
             for stage in method.parse(first).plan(task, spec.seed).lineage()
@@ -55,7 +61,7 @@ def preflight(spec: SweepSpec, loader: Loader, base: Path, dry: bool = False) ->
         )
     if not dry:
         settings.make_home()
-        Context(Cache(settings.cache)).get(Pretrained(backbone=task.backbone))
+        Context(open_cache(settings)).get(Pretrained(backbone=task.backbone))
     plan = Plan(
         objective=objective,
         space=space,

@@ -161,9 +161,20 @@ class _Scheduler(FIFOScheduler):
     def __init__(self, relay: _Relay):
         super().__init__()
         self.relay = relay
+        self._idle = 0
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        return self.CONTINUE if self.relay.hear(trial.trial_id, result) else self.STOP
+        goes_on = self.relay.hear(trial.trial_id, result)
+        self._keep_idle_actors(tune_controller, trial)
+        return self.CONTINUE if goes_on else self.STOP
+
+    def _keep_idle_actors(self, tune_controller: Any, trial: Any) -> None:
+        """Tune keeps one. Between phases it would end the others, and each costs 5 s to start."""
+        with self.relay.guarded():
+            idle = max(0, self.relay.executor.slots() - len(self.relay.running))
+            key = trial.placement_group_factory
+            tune_controller._actor_cache.increase_max(key, idle - self._idle)
+            self._idle = idle
 
     def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
         self.relay.died(trial.trial_id, trial.get_error())

@@ -48,7 +48,7 @@ def run_trial(config: dict[str, Any], cache: Cache, bulky: Sequence[object]) -> 
     # Ray does not hide the GPUs from a trial that asked for none.
     device = torch.device("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
     try:
-        outcome = build(stages, cache, device, config["threads"], send, alive)
+        outcome = build(stages, cache.on_this_node(), device, config["threads"], send, alive)
     finally:
         faulthandler.cancel_dump_traceback_later()
     tune.report({"outcome": outcome.but(node=ray.util.get_node_ip_address()).model_dump_json()})

@@ -17,6 +17,7 @@ class Node:
     name: str
     cpus: float
     gpus: float
+    id: str = ""
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,15 @@ class Allotment:
         fit = sum(map(self.fitting, nodes))
         return min(fit, self.limit or fit)
 
+    def fair_slots(self, nodes: Sequence[Node], others: Sequence[int | None]) -> int:
+        """An equal share among the running sweeps. What one's limit leaves goes to the rest."""
+        free, sharers = sum(map(self.fitting, nodes)), len(others) + 1
+        for limit in sorted(each for each in others if each is not None):
+            if limit * sharers <= free:
+                free, sharers = free - limit, sharers - 1
+        share = -(-free // sharers)
+        return min(share, self.limit or share)
+
 
 def this_machine() -> list[Node]:
     import torch
@@ -41,13 +51,32 @@ def this_machine() -> list[Node]:
     return [Node("this machine", usable_cores(), torch.cuda.device_count())]
 
 
-def allot(spec: SweepSpec, nodes: Sequence[Node], frozen: bool) -> Allotment:
-    """Raises InputError if no node could run even one trial."""
+def cluster_nodes() -> list[Node]:
+    """Of the Ray that this process is connected to."""
+    import ray
+
+    return [
+        Node(
+            f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})",
+            *(node["Resources"].get(kind, 0) for kind in ("CPU", "GPU")),
+            node["NodeID"],
+        )
+        for node in ray.nodes()
+        if node["Alive"]
+    ]
+
+
+def allot(spec: SweepSpec, nodes: Sequence[Node], frozen: bool, wait: bool = False) -> Allotment:
+    """Raises InputError if no node could run even one trial, unless it may `wait` for one."""
     gpus = spec.gpus_per_trial
     if gpus is None:
         gpus = (1 / _HEADS_PER_GPU if frozen else 1) if any(node.gpus for node in nodes) else 0
     where = nodes[0].name if len(nodes) == 1 else "the cluster"
     able = [node for node in nodes if node.cpus and (node.gpus or not gpus)]
+    if not able and wait:
+        return Allotment(spec.cpus_per_trial or 1, gpus, spec.max_concurrent)
+    if not able and not gpus:
+        raise InputError("No node of the cluster offers a CPU. Start a worker.")
     if not able:
         raise InputError(
             f"Each trial asks for {gpus:g} GPU, and {where} has none. Leave out "
@@ -59,7 +88,7 @@ def allot(spec: SweepSpec, nodes: Sequence[Node], frozen: bool) -> Allotment:
     if spec.executor == "inline" and spec.cpus_per_trial is None and threads.isdigit():
         cpus = min(cpus, max(1, int(threads)))
     allotment = Allotment(cpus, gpus, limit)
-    if not allotment.slots(able):
+    if not (wait or allotment.slots(able)):
         raise InputError(
             f"Each trial asks for {cpus:g} CPUs, and {where} has at most "
             f"{max(node.cpus for node in able):g} for one. Lower --cpus-per-trial."

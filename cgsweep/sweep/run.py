@@ -40,8 +40,11 @@ class Run:
     """Raises when the sweep must stop."""
     notes: list[str]
     trials: list[Trial]
+    slots: Callable[[], int] = lambda: 1
+    """How many jobs the executor runs at once."""
     running: dict[int, Trial] = field(default_factory=dict)
     _activity: Activity | None = None
+    _held: Activity | None = None
     _shown_at: float = 0.0
 
     def model(self, params: Params, seed: int) -> ModelStage:
@@ -75,11 +78,43 @@ class Run:
             self._activity = Activity(what=what, done=done, total=total)
         if fresh or time.monotonic() - self._shown_at > _SHOW_SECONDS:
             self._shown_at = time.monotonic()
-            self.ledger.show(self._activity, list(self.running.values()))
+            self.ledger.show(self._held or self._activity, list(self.running.values()))
+
+    def hold(self, reason: str | None) -> None:
+        """Shows why nothing moves, in place of the activity, until it is called with None."""
+        held = Activity(what=reason) if reason else None
+        if held != self._held:
+            self._held, self._shown_at = held, 0.0
+            self.show()
 
     def wait(self) -> Flow[None]:
         while self.running:
             yield None
+
+    def prepare(self, shared: Sequence[Stage]) -> Flow[None]:
+        """Builds what all trials need, a large stage in parts on all free workers."""
+        what = "Preparing the inputs"
+        missing = [stage for stage in shared if not self.cache.find(stage.key)]
+        for stage in missing if self.slots() > 1 else ():
+            if parts := stage.parts():
+                yield from self.require(shared[: shared.index(stage)], what)
+                yield from self._spread(parts, what)
+                yield from self.require([stage], what)
+                for part in parts:
+                    self.cache.remove(part.key)
+        yield from self.require(missing, what)
+
+    def _spread(self, parts: Sequence[Stage], what: str) -> Flow[None]:
+        """A part that fails is left to its stage, whose build then reports the error."""
+        outcomes: list[Outcome] = []
+        for part in parts:
+            self.show(what, len(outcomes), len(parts))
+            yield Job((part,), lambda _: False, outcomes.append)
+        while len(outcomes) < len(parts):
+            self.show(what, len(outcomes), len(parts))
+            yield None
+        for outcome in outcomes:
+            self.inspect(outcome)
 
     def build(self, stages: Sequence[Stage], what: str) -> Flow[str | None]:
         """Builds stages that belong to no trial. Returns the error, if there was one."""
@@ -106,8 +141,10 @@ class Run:
             raise Halted("failed", f"{what} failed. {error}")
 
     def inspect(self, outcome: Outcome) -> None:
-        """A full disk is no fault of the job, which a resume runs again."""
+        """A full disk or a lost storage is no fault of the job, which a resume runs again."""
         if outcome.disk_full:
             raise Halted("interrupted", DISK_FULL)
+        if outcome.unavailable:
+            raise Halted("interrupted", outcome.error)
         if outcome.traceback:
             self.log.error(outcome.traceback.rstrip())

@@ -13,7 +13,7 @@ from cgsweep.store.ledger import storable
 from cgsweep.sweep.jobs import Flow, Job, Outcome, Update
 from cgsweep.sweep.pruning import Pruner
 from cgsweep.sweep.run import Run
-from cgsweep.training.checkpoints import Checkpoints
+from cgsweep.training.checkpoints import STATE, Checkpoints
 
 
 def record_trial(
@@ -72,17 +72,15 @@ class Attempt:
             self._finish(Outcome(seconds=0), cached=not self.resumed)
         else:
             shared = {stage.key: stage for stage in self.model.lineage() if stage.shared}
-            yield from run.require(list(shared.values()), "Preparing the inputs")
+            yield from run.prepare(list(shared.values()))
             run.running[self.trial.number] = self.trial
             yield Job((scores, *self.also), self._listen, self._finish, run.spec.trial_timeout)
 
     def _known_curve(self, scores: Scores) -> list[Point]:
         if entry := self.run.cache.find(scores.key):
             return [Point(**point) for point in entry.result.get("curve", ())]
-        return [point for saved in self._checkpoints() for point in saved.curve()]
-
-    def _checkpoints(self) -> list[Checkpoints]:
-        return [Checkpoints(self.run.cache.checkpoints(s.key)) for s in weighty(self.model)]
+        folders = (self.run.cache.checkpoints(stage.key) for stage in weighty(self.model))
+        return [point for folder in folders for point in Checkpoints(folder).curve()]
 
     def _stops(self, point: Point) -> bool:
         return self.pruner is not None and self.pruner.stops(self.trial.number, point)
@@ -128,8 +126,9 @@ class Attempt:
         run.trials[trial.number] = trial
         run.running.pop(trial.number, None)
         if state != "complete" and not cached:
-            for saved in self._checkpoints():
-                saved.drop_state()
+            # The curve stays, which lets a repeated trial be pruned again without training.
+            for stage in weighty(self.model):
+                run.cache.drop_checkpoint(stage.key, STATE)
         run.log.info(self._describe(trial, outcome))
         self.ended(trial)
 

@@ -18,6 +18,7 @@ from mlflow.types.schema import Array
 from cgsweep.backbones.architecture import Architecture
 from cgsweep.core.records import Selection
 from cgsweep.models.description import Description
+from cgsweep.store.models import ModelStore
 from cgsweep.store.queue import Queue
 from cgsweep.store.store import Identity, Store
 
@@ -48,8 +49,8 @@ def register(
     latest = None
     for selection in store.selections(sweep_id):
         key = f"{identity.sweep_uid}/{selection.number}"
-        folder = store.settings.model(sweep_id, selection.number)
-        if key not in versions and selection.number in scores and folder.is_dir():
+        wanted = key not in versions and selection.number in scores
+        if wanted and (folder := ModelStore(store, sweep_id).folder(selection.number)).is_dir():
             tested = selection.model.metrics | scores[selection.number]
             logged = _log_model(client, folder, experiment, run_id, selection, tested)
             versions[key] = client.create_model_version(

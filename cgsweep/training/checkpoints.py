@@ -78,7 +78,3 @@ class Checkpoints:
             stepper.optimizer.state[parameter][name] = restored
         data.memory.update({k: v.to(data.labels.device) for k, v in part("memory").items()})
         return int(flat["step"]), part("best")
-
-    def drop_state(self) -> None:
-        """Keeps the curve, which lets a repeated trial be pruned again without training."""
-        (self.folder / STATE).unlink(missing_ok=True)

@@ -69,7 +69,9 @@ def test_a_damaged_entry_is_built_again(context, damage):
 
 
 def test_a_killed_builds_files_do_not_reach_the_next(context):
-    (context.cache.begin(Note().key) / "half.npy").write_text("half")
+    left = context.cache.root / "entries" / Note().key
+    left.mkdir(parents=True)
+    (left / "half.npy").write_text("half")
     assert {path.name for path in context.get(Note()).folder.iterdir()} == {"note.txt", MANIFEST}
 
 

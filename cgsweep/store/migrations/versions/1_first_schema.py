@@ -14,7 +14,7 @@ def _create(name: str, key: dict[str, Any], required: Any, optional: Any = None)
     columns: list[Any] = [sa.Column(each, kind, primary_key=True) for each, kind in key.items()]
     columns += [sa.Column(each, kind, nullable=False) for each, kind in required.items()]
     columns += [sa.Column(each, kind) for each, kind in (optional or {}).items()]
-    if "sweep" in key:
+    if "sweep" in key | required:
         columns.append(sa.ForeignKeyConstraint(["sweep"], ["sweeps.id"], ondelete="CASCADE"))
     return op.create_table(name, *columns)
 
@@ -58,6 +58,8 @@ def upgrade() -> None:
         {"sweep": text, "selection": whole, "trial": whole},
         {"metrics": json, "predictions": sa.LargeBinary, "at": real},
     )
+    _create("log_lines", {"number": whole}, {"sweep": text, "text": text})
+    op.create_index("ix_log_lines_sweep", "log_lines", ["sweep"])
     _create("attachments", {"sweep": text, "name": text}, {"arrays": sa.LargeBinary})
     _create(
         "comparisons", {"id": text}, {"members": json, "created_at": real}, {"paper_table": text}

@@ -1,4 +1,4 @@
-"""A Ray of the driver's own: on loopback, silent towards the outside, and gone afterwards."""
+"""A driver's Ray. An embedded one is on loopback, silent to the outside, and gone afterwards."""
 
 import logging
 import os
@@ -6,12 +6,13 @@ import secrets
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from cgsweep.sweep import watchdog
-from cgsweep.sweep.resources import Node
+from cgsweep.sweep.resources import this_machine
 
 TUNE_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -27,7 +28,21 @@ TUNE_ENVIRONMENT = {
 
 
 @contextmanager
-def embedded_ray(token: str, machine: Node) -> Iterator[Path]:
+def cluster_ray() -> Iterator[Path]:
+    """The Ray that runs this process as a job. Yields a scratch folder."""
+    import ray
+
+    handler = signal.getsignal(signal.SIGTERM)
+    with (
+        tempfile.TemporaryDirectory(prefix="cgsweep-") as scratch,
+        ray.init(address="auto", logging_level=logging.WARNING),
+    ):
+        signal.signal(signal.SIGTERM, handler)
+        yield Path(scratch)
+
+
+@contextmanager
+def embedded_ray(token: str) -> Iterator[Path]:
     """Yields a scratch folder. Call it before anything imports Ray, which reads these variables."""
     assert "ray" not in sys.modules
     os.environ.pop("RAY_ADDRESS", None)
@@ -47,6 +62,7 @@ def embedded_ray(token: str, machine: Node) -> Iterator[Path]:
     assert hasattr(RayNode, "start_api_server")
     RayNode.start_api_server = lambda *_, **__: None
 
+    (machine,) = this_machine()
     scratch = watchdog.scratch_folder(token)
     scratch.mkdir(mode=0o700)
     command = [sys.executable, "-P", watchdog.__file__, token, str(os.getpid())]

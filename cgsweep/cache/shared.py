@@ -1,0 +1,150 @@
+"""The cache of a cluster. The storage says which entries exist; `root` holds copies of some.
+
+In the storage, each upload of an entry has a folder of its own, which the manifest names. Two
+builders that ever overlap then cannot mix their files.
+"""
+
+import json
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock
+
+from cgsweep.cache.cache import MANIFEST, Cache, Entry
+from cgsweep.cache.claims import claimed, repeating
+from cgsweep.core.durable import write_atomically
+from cgsweep.core.errors import UnavailableError
+from cgsweep.core.settings import Settings, absolute, node_cache_bytes
+from cgsweep.core.storage import Storage
+
+_IN_USE_SECONDS = 60
+_CHECKPOINT_SECONDS = 2
+
+
+def open_cache(settings: Settings) -> Cache:
+    if settings.storage is None:
+        return Cache(settings.cache)
+    return SharedCache(settings.cache, Storage(settings.storage)).on_this_node()
+
+
+@dataclass(frozen=True)
+class SharedCache(Cache):
+    storage: Storage
+
+    def on_this_node(self) -> Self:
+        return replace(self, root=absolute(os.environ.get("CGSWEEP_NODE_CACHE") or self.root))
+
+    def find(self, key: str) -> Entry | None:
+        """Downloads nothing until the entry's folder is asked for."""
+        text = self.storage.read(f"entries/{key}/{MANIFEST}")
+        if text is None:
+            return None
+        manifest = text.decode(errors="replace")
+
+        def sizes(written: dict[str, Any]) -> dict[str, int]:
+            if not written["files"]:
+                return {}
+            stored = self.storage.files(f"entries/{key}/{written['upload']}")
+            return {name: file.size for name, file in stored.items()}
+
+        return self._entry(key, manifest, sizes, lambda: self._fetch(key, manifest))
+
+    def keys(self) -> list[str]:
+        return sorted({name.partition("/")[0] for name in self.storage.files("entries")})
+
+    def unfinished(self) -> dict[str, int]:
+        sizes: dict[str, int] = {}
+        for name, file in self.storage.files("checkpoints").items():
+            key = name.partition("/")[0]
+            sizes[key] = sizes.get(key, 0) + file.size
+        return sizes
+
+    @contextmanager
+    def locked(self, key: str, timeout: float = -1) -> Iterator[None]:
+        with super().locked(key, timeout), claimed(self.storage, key, wait=timeout != 0):
+            yield
+
+    @contextmanager
+    def building(self, key: str) -> Iterator[Path]:
+        """Checkpoints go to the storage as they are written, so any node can go on from them."""
+        folder, sent = self.checkpoints(key), {}
+        self._delete(folder)
+        for name in self.storage.files(f"checkpoints/{key}"):
+            self.storage.download(f"checkpoints/{key}/{name}", folder / name)
+            sent[name] = (folder / name).stat().st_mtime_ns
+
+        def send() -> None:
+            for file in folder.glob("[!.]*"):
+                with suppress(FileNotFoundError):
+                    if (changed := file.stat().st_mtime_ns) != sent.get(file.name):
+                        self.storage.upload(file, f"checkpoints/{key}/{file.name}")
+                        sent[file.name] = changed
+
+        try:
+            with super().building(key) as files, repeating(send, _CHECKPOINT_SECONDS):
+                yield files
+        except BaseException:
+            with suppress(UnavailableError):
+                send()
+            raise
+        finally:
+            self._delete(folder)
+        if sent:
+            self.storage.delete_folder(f"checkpoints/{key}")
+
+    def drop_checkpoint(self, key: str, name: str) -> None:
+        self.storage.delete(f"checkpoints/{key}/{name}")
+
+    def _commit(self, key: str, manifest: dict[str, Any]) -> None:
+        manifest = manifest | {"upload": uuid.uuid4().hex}
+        folder = self._folder(key)
+        self._erase(key)
+        for name in manifest["files"]:
+            self.storage.upload(folder / name, f"entries/{key}/{manifest['upload']}/{name}")
+        super()._commit(key, manifest)
+        self.storage.upload(folder / MANIFEST, f"entries/{key}/{MANIFEST}")
+        self._trim(key, sum(manifest["files"].values()))
+
+    def _erase(self, key: str) -> None:
+        self.storage.delete(f"entries/{key}/{MANIFEST}")
+        self.storage.delete_folder(f"entries/{key}")
+
+    def _discard(self, key: str) -> None:
+        self._erase(key)
+        self.storage.delete_folder(f"checkpoints/{key}")
+        super()._discard(key)
+
+    def _fetch(self, key: str, text: str) -> Path:
+        folder, manifest = self._folder(key), json.loads(text)
+        (self.root / "locks").mkdir(parents=True, exist_ok=True)
+        with FileLock(self.root / "locks" / f"{key}.copy"):
+            if Cache(self.root).find(key) and (folder / MANIFEST).read_text() == text:
+                (folder / MANIFEST).touch()
+                return folder
+            self._delete(folder)
+            for name in manifest["files"]:
+                self.storage.download(f"entries/{key}/{manifest['upload']}/{name}", folder / name)
+            write_atomically(folder / MANIFEST, text)
+        self._trim(key, sum(manifest["files"].values()))
+        return folder
+
+    def _trim(self, key: str, added: int) -> None:
+        """Drops the copies that were used longest ago. Few small entries pay for a scan."""
+        if added < 2**20 and not key.startswith("00"):
+            return
+        copies = []
+        for entry in Cache(self.root).entries():
+            with suppress(FileNotFoundError):
+                copies.append(((entry.folder / MANIFEST).stat().st_mtime, entry.size, entry.key))
+        excess = sum(size for _, size, _ in copies) - node_cache_bytes()
+        for used_at, size, other in sorted(copies):
+            if excess <= 0 or time.time() - used_at < _IN_USE_SECONDS:
+                break
+            self._delete(self._folder(other))
+            excess -= size

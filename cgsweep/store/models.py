@@ -1,0 +1,62 @@
+"""The model store: each selection's model, in the workspace and in the storage if there is one."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from cgsweep.core.durable import replacing
+from cgsweep.core.storage import Storage
+from cgsweep.store.store import Store
+
+_WHOLE = "whole"
+"""Written last, since S3 cannot rename a folder into place."""
+
+
+@dataclass(frozen=True)
+class ModelStore:
+    store: Store
+    sweep_id: str
+
+    def folder(self, selection: int) -> Path:
+        """On this machine. It does not exist if the model was never written, or is lost."""
+        folder = self.place(selection)
+        if (storage := self._storage) and not folder.exists():
+            prefix = f"{self._prefix}/{selection}"
+            if _WHOLE in (names := storage.files(prefix)):
+                with replacing(folder) as draft:
+                    for name in names.keys() - {_WHOLE}:
+                        storage.download(f"{prefix}/{name}", draft / name)
+        return folder
+
+    def place(self, selection: int) -> Path:
+        return self._local / str(selection)
+
+    def share(self, selection: int) -> None:
+        if storage := self._storage:
+            folder, prefix = self.place(selection), f"{self._prefix}/{selection}"
+            for file in filter(Path.is_file, folder.rglob("*")):
+                storage.upload(file, f"{prefix}/{file.relative_to(folder).as_posix()}")
+            storage.write(f"{prefix}/{_WHOLE}", b"1")
+
+    def delete(self) -> None:
+        """Call it while the database still has the sweep."""
+        if storage := self._storage:
+            storage.delete_folder(self._prefix)
+        shutil.rmtree(self._local, ignore_errors=True)
+
+    @property
+    def _storage(self) -> Storage | None:
+        url = self.store.settings.storage
+        return Storage(url) if url else None
+
+    @property
+    def _local(self) -> Path:
+        return self.store.settings.models(self.sweep_id, self._uid)
+
+    @property
+    def _prefix(self) -> str:
+        return f"models/{self.sweep_id}-{self._uid}"
+
+    @property
+    def _uid(self) -> str:
+        return self.store.identity(self.sweep_id).sweep_uid

@@ -1,0 +1,60 @@
+"""Why a trial's stages were, or were not, answered by the cache."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from pydantic import JsonValue
+
+from cgsweep.cache.keys import canonical, qualified_name
+from cgsweep.cache.shared import open_cache
+from cgsweep.core.errors import InputError
+from cgsweep.core.frozen import Frozen
+from cgsweep.methods._base import METHODS
+from cgsweep.store.store import Store
+from cgsweep.sweep.loader import Loader, same_task
+
+
+class Difference(Frozen):
+    field: str
+    cached: JsonValue
+    wanted: JsonValue
+
+
+class Explanation(Frozen):
+    stage: str
+    key: str
+    hit: bool
+    """Whether the entry is older than the sweep."""
+    now: Literal["present", "absent"]
+    differences: tuple[Difference, ...]
+    """Of a miss, from the most similar entry that is older than the sweep."""
+
+
+def explain(store: Store, loader: Loader, sweep_id: str, number: int) -> list[Explanation]:
+    sweep, plan, trials = store.sweep(sweep_id), store.plan(sweep_id), store.trials(sweep_id)
+    if not 0 <= number < len(trials):
+        raise InputError(f"{sweep_id} has no trial {number}. See `cgsweep trials {sweep_id}`.")
+    task = same_task(sweep.spec, loader.same_dataset(sweep.spec, plan), plan)
+    method = METHODS.load(sweep.method).parse(trials[number].params)
+    entries = {entry.key: entry for entry in open_cache(store.settings).entries()}
+    older = [entry for entry in entries.values() if entry.created_at < sweep.created_at]
+    found = {}
+    for stage in method.plan(task, trials[number].seed).lineage():
+        name, fields = qualified_name(type(stage)), canonical(stage.fields())
+        rivals = (list(_differences(e.fields, fields)) for e in older if e.stage == name)
+        found[stage.key] = Explanation(
+            stage=name,
+            key=stage.key,
+            hit=any(entry.key == stage.key for entry in older),
+            now="present" if stage.key in entries else "absent",
+            differences=min(rivals, key=len, default=()),
+        )
+    return list(found.values())
+
+
+def _differences(cached: Any, wanted: Any, path: str = "") -> Iterator[Difference]:
+    if isinstance(cached, dict) and isinstance(wanted, dict):
+        for name in cached | wanted:
+            yield from _differences(cached.get(name), wanted.get(name), f"{path}.{name}")
+    elif cached != wanted:
+        yield Difference(field=path[1:], cached=cached, wanted=wanted)

@@ -1,0 +1,90 @@
+"""What a machine has and sees. Run as a Ray job, it asks every node of the cluster."""
+
+import json
+import socket
+import sys
+from pathlib import Path
+from typing import Any
+
+from cgsweep.core.errors import CgsweepError, describe
+from cgsweep.core.frozen import Frozen
+from cgsweep.core.settings import Settings
+from cgsweep.core.storage import Storage
+from cgsweep.sweep.cluster import ANSWER
+from cgsweep.sweep.resources import Node, cluster_nodes
+
+_NODE_SECONDS = 60
+
+
+class Question(Frozen):
+    paths: tuple[str, ...]
+    """Data that every node must be able to read."""
+    storage: str
+    marker: str
+    """A file that the asker has just put in the storage."""
+
+
+class Answer(Frozen):
+    nodes: tuple[Node, ...]
+    faults: tuple[str, ...]
+    versions: dict[str, str]
+    """Of cgsweep, by node."""
+    workspace: str | None
+    """Which database the head node reaches."""
+
+
+def look_around(question: dict[str, Any]) -> dict[str, Any]:
+    """Plain values in and out, since the node may have another version."""
+    from cgsweep.core.version import __version__
+
+    faults = [
+        f"does not see {path}. Mount the data at the same path on every node."
+        for path in question["paths"]
+        if not Path(path).exists()
+    ]
+    try:
+        if Storage(question["storage"]).read(question["marker"]) is None:
+            faults.append(
+                f"does not see what this machine wrote to {question['storage']}. Set "
+                "CGSWEEP_STORAGE to a folder that every node mounts, or to S3."
+            )
+    except CgsweepError as error:
+        faults.append(f"has a fault. {error}")
+    return {"version": __version__, "faults": faults}
+
+
+def inspect_cluster(question: Question) -> Answer:
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    from cgsweep.store.store import Store
+    from cgsweep.sweep import inspection  # By name, so that each node runs its own copy.
+
+    ray.init(address="auto", log_to_driver=False)
+    nodes, task = cluster_nodes(), ray.remote(num_cpus=0)(inspection.look_around)
+    asked = [
+        task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, False)).remote(
+            question.model_dump()
+        )
+        for node in nodes
+    ]
+    faults, versions = [], {}
+    for node, pending in zip(nodes, asked, strict=True):
+        try:
+            seen = ray.get(pending, timeout=_NODE_SECONDS)
+        except Exception as error:
+            reason = describe(getattr(error, "cause", error))[-200:]
+            faults.append(f"The node {node.name} cannot run cgsweep ({reason}). Install it there.")
+            continue
+        versions[node.name] = seen["version"]
+        faults += [f"The node {node.name} {fault}" for fault in seen["faults"]]
+    try:
+        workspace = Store(Settings.from_environment()).database.uid()
+    except CgsweepError as error:
+        workspace = None
+        faults.append(f"The head node {socket.gethostname()} has a fault. {error}")
+    return Answer(nodes=nodes, faults=faults, versions=versions, workspace=workspace)
+
+
+if __name__ == "__main__":
+    print(f"\n{ANSWER}{inspect_cluster(Question(**json.loads(sys.argv[1]))).model_dump_json()}")
