@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
-import huggingface_hub
+import huggingface_hub.constants
 import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
