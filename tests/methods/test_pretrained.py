@@ -1,0 +1,53 @@
+"""Sweeps on real weights. They skip unless the weights and the data are on this machine."""
+
+from pathlib import Path
+
+import pytest
+from huggingface_hub import try_to_load_from_cache
+
+from cgsweep import Workspace
+from tests import tiny
+from tests.stages.fixtures import HOLDOUT
+from tests.test_contract import check_export, sweep
+
+pytestmark = pytest.mark.slow
+
+
+def cached(repository):
+    if not isinstance(try_to_load_from_cache(repository, "model.safetensors"), str):
+        pytest.skip(f"needs `hf download {repository}`")
+    return f"hf:{repository}"
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    return Workspace(tmp_path_factory.mktemp("pretrained"))
+
+
+@pytest.mark.parametrize(("method", "least"), [("cfa", 0.60), ("crm", 0.74)])
+def test_frozen_dinov2_reaches_unseen_colours(shared, method, least):
+    if not Path("/usr/share/datasets/fashion-mnist").is_dir():
+        pytest.skip("needs Debian's dataset-fashion-mnist")
+    spec = {"method": method, "dataset": "color-fashion", "frozen": True, "executor": "inline"}
+    ended = shared.launch(spec | {"backbone": cached("facebook/dinov2-small"), "image_size": 56})
+    test = shared.best(ended.id).test
+    assert test["ood_test/accuracy"].mean >= least
+    assert test["id_test/accuracy"].mean >= 0.70
+
+
+@pytest.mark.parametrize(("method", "frozen"), [("crm", True), ("cfa", False)])
+def test_distilbert_learns_texts(shared, tmp_path, method, frozen):
+    id = sweep(
+        shared,
+        method,
+        {"lp_iterations": 1000, "steps": 12, "lr": 5e-5},
+        dataset=tiny.text_table(tmp_path / "texts.csv"),
+        holdout=HOLDOUT,
+        backbone=cached("distilbert/distilbert-base-uncased"),
+        frozen=frozen,
+        trials=1,
+        seeds=0,
+        blend=False,
+    )
+    assert shared.best(id).model.metrics["ood_test/accuracy"] > 0.7  # Chance is 0.25.
+    check_export(shared, id, tmp_path / "model")
