@@ -9,6 +9,8 @@ from cgsweep.methods._spaces import spaces_folder
 from tests.stages.tasks import first_trial, plan, space_of
 
 TRAINED = sorted(set(METHODS.names()) - {"zero-shot"})
+# The file of each of these is the same as that of ft, lc or crm.
+TWINS = ("erm", "lp-ft", "reweight-e", "reweight-ye", "sla")
 
 
 def test_each_method_has_a_file_and_each_file_a_method():
@@ -16,7 +18,9 @@ def test_each_method_has_a_file_and_each_file_a_method():
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
-@pytest.mark.parametrize("method", TRAINED)
+@pytest.mark.parametrize(
+    "method", [pytest.param(n, marks=pytest.mark.slow if n in TWINS else ()) for n in TRAINED]
+)
 def test_every_space_resolves_and_its_first_trial_trains(context, request, method, recipe):
     for name, dataset in [
         ("cnn_task", "waterbirds"),
