@@ -1,4 +1,4 @@
-"""A sample of validation features before and after training, for the report to draw."""
+"""What the report draws of the selected model's validation rows."""
 
 from pathlib import Path
 from typing import Any
@@ -9,49 +9,61 @@ import torch
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.stage import Context, Stage
 from cgsweep.training.labels import Examples
-from cgsweep.training.validation import FeatureStream
+from cgsweep.training.validation import FeatureStream, predict
 
 GEOMETRY = "geometry.npz"
-_CLASSES = 4
-_DOMAINS = 4
+_CELLS = 6
+"""Two classes in three domains, or three in two, as in the CFA paper's Figures 4 and 7."""
 _ROWS_PER_CELL = 30
 
 
 class Geometry(Stage):
-    """Features as the head reads them, with the head's rows for the sampled classes."""
+    """A sample of the features that the head reads, `before` and `after` fine-tuning, and each
+    cell's validation accuracy: CG-Bench has no test rows in the cells that it trains on."""
 
+    version = 2
     model: ModelStage
 
     def build(self, context: Context, folder: Path) -> dict[str, Any]:
-        validation, head = self.model.labels.validation, self.model.head(context)
-        taken = _sample(validation)
-        classes = np.unique(validation.labels[taken])
+        labels = self.model.labels
+        validation, head = labels.validation, self.model.head(context)
+        taken, stream = _sample(validation), self.model.stream(context)
 
-        def embedded(stream: FeatureStream) -> np.ndarray:
-            features = torch.cat(list(stream(validation.rows[taken])))
-            return head.embed(features).cpu().numpy()
+        @torch.no_grad()
+        def embedded(source: FeatureStream) -> np.ndarray:
+            features = head.embed(torch.cat(list(source(validation.rows[taken])))).cpu()
+            # Every distance and angle is kept, in no more numbers a row than there are rows.
+            left, lengths, _ = torch.linalg.svd(features - features.mean(0), full_matrices=False)
+            return (left * lengths).numpy()
 
-        with torch.no_grad():
-            np.savez(
-                folder / GEOMETRY,
-                before=embedded(self.model.features.stream(context)),
-                after=embedded(self.model.stream(context)),
-                labels=validation.labels[taken],
-                domains=validation.domains[taken],
-                ood=validation.ood[taken],
-                classes=classes,
-                class_rows=head.class_rows().cpu().numpy()[classes],
-                attribute_rows=head.attribute_rows().cpu().numpy()[:100],
-            )
+        arrays: dict[str, Any] = {"before": embedded(self.model.features.stream(context))}
+        if self.model.has_encoder:
+            arrays["after"] = embedded(stream)
+        right = predict(head, stream(validation.rows))[0] == validation.labels
+        cells = validation.domains * labels.classes + validation.labels
+        for name, counted in (("validation_rows", cells), ("validation_hits", cells[right])):
+            counts = np.bincount(counted, minlength=labels.domains * labels.classes)
+            arrays[name] = counts.reshape(labels.domains, labels.classes)
+        for name in ("labels", "domains", "ood"):
+            arrays[name] = getattr(validation, name)[taken]
+        np.savez_compressed(folder / GEOMETRY, **arrays)
         return {}
 
 
 def _sample(rows: Examples) -> np.ndarray:
-    """The classes, and then the domains, with the most OOD rows."""
-    wanted = np.ones(len(rows), bool)
-    for codes, most in ((rows.labels, _CLASSES), (rows.domains, _DOMAINS)):
-        weight = np.bincount(codes[wanted], 1 + len(rows) * rows.ood[wanted])
-        wanted &= np.isin(codes, np.argsort(-weight, kind="stable")[:most])
-    cells = np.where(wanted, rows.labels * (rows.domains.max() + 1) + rows.domains, -1)
-    chosen = [np.flatnonzero(cells == cell)[:_ROWS_PER_CELL] for cell in np.unique(cells[wanted])]
-    return np.concatenate(chosen)
+    """A small grid around the largest OOD cell, as full of rows as can be."""
+    counts = np.zeros((rows.domains.max() + 1, rows.labels.max() + 1), np.int64)
+    ood = np.zeros_like(counts)
+    np.add.at(counts, (rows.domains, rows.labels), 1)
+    np.add.at(ood, (rows.domains, rows.labels), rows.ood)
+    domain, label = np.unravel_index((ood if ood.any() else counts).argmax(), counts.shape)
+    fullness = np.log1p(counts.clip(max=_ROWS_PER_CELL))
+
+    def fullest(weights: np.ndarray, first: np.integer, most: int) -> np.ndarray:
+        order = np.argsort(-weights, kind="stable")
+        return np.array([first, *order[(order != first) & (weights[order] > 0)][: most - 1]])
+
+    domains = fullest(fullness[:, label] + fullness.mean(1) / 10, domain, 3)
+    classes = fullest(fullness[domains].sum(0), label, min(3, _CELLS // len(domains)))
+    cells = ((rows.domains == each) & (rows.labels == y) for each in domains for y in classes)
+    return np.concatenate([np.flatnonzero(cell)[:_ROWS_PER_CELL] for cell in cells])
