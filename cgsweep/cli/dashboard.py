@@ -91,12 +91,13 @@ class Dashboard:
         self._trials = before[:first] + fresh
         for trial in fresh:
             was_open = trial.number >= len(before) or before[trial.number].state == "running"
-            if was_open and trial.state != "running" and (trial.error or not self._live):
+            worth_a_line = trial.phase != "screen" and (trial.error or not self._live)
+            if was_open and trial.state != "running" and worth_a_line:
                 self._say(views.trial_line(trial, sweep))
         if sweep.state not in ACTIVE:
             return
         waiting = "Waiting for its turn" if sweep.state == "queued" else "Starting"
-        running = [trial for trial in fresh if trial.state == "running"]
+        running = [trial for trial in fresh if trial.state == "running" and trial.phase != "screen"]
         self._draw(self._leaders(sweep), sweep.activity or Activity(what=waiting), running)
 
     def _leaders(self, sweep: Sweep) -> list[RenderableType]:
@@ -107,7 +108,7 @@ class Dashboard:
         return [Text(), views.leaderboard(best, complete, sweep.objective), Text()]
 
     def _draw(self, above: list[RenderableType], now: Activity, running: list[Trial]) -> None:
-        counts_trials = now.what.startswith(("Search", "Repeat", "Screen"))
+        counts_trials = now.what.startswith(("Search", "Repeat"))
         done = now.done + (sum(trial.progress for trial in running) if counts_trials else 0)
         clock = time.monotonic()
         if self._began[0] != now.what:

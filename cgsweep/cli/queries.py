@@ -47,7 +47,11 @@ def status(id: SweepId, as_json: Json = False) -> None:
 
 
 @app.command()
-def trials(id: SweepId, as_json: Json = False) -> None:
+def trials(
+    id: SweepId,
+    everything: Annotated[bool, typer.Option("--all", help="Also the screened heads.")] = False,
+    as_json: Json = False,
+) -> None:
     """Show a sweep's trials with their validation scores."""
     from cgsweep.cli import views
     from cgsweep.core.records import Sweep
@@ -58,6 +62,8 @@ def trials(id: SweepId, as_json: Json = False) -> None:
         output.print_json(found)
         return
     assert isinstance(sweep, Sweep)
+    screened = 0 if everything else sum(trial.phase == "screen" for trial in found)
+    found = [trial for trial in found if everything or trial.phase != "screen"]
     names = views.varying(found)
     shown = list(dict.fromkeys([sweep.objective, "id_val/accuracy"]))
     rows = (
@@ -74,6 +80,8 @@ def trials(id: SweepId, as_json: Json = False) -> None:
     for trial in found:
         if trial.error:
             output.say(views.trial_line(trial, sweep), "red")
+    if screened:
+        output.say(f"--all also shows the {screened} heads that were screened.", "dim")
 
 
 @app.command()

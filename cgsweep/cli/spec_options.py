@@ -44,6 +44,7 @@ _OPTIONS: dict[str, Any] = {
     "select": _one(str, "SPLIT/METRIC", "The objective, such as ood_val/accuracy."),
     "sampler": _one(str, "tpe|random|grid", "How settings are proposed. Default: tpe."),
     "pruner": _one(str, "asha|none", "Whether poor fine-tunes stop early. Default: asha."),
+    "screen": _flag("--screen/--no-screen", "Fine-tune the heads that probe best. Default: yes."),
     "trials": _one(int, "N", "Trials of the search. Default: 20."),
     "budget": _one(str, "TIME", "Start no new trial once all have taken this long, such as 2h."),
     "seeds": _one(int, "N", "Fresh seeds for the winner; 0 tests it as it is. Default: 3."),

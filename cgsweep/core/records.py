@@ -96,6 +96,8 @@ class Trial(Frozen):
     error: str | None = None
     confirms: int | None = None
     """The search trial whose setting a confirm trial repeats."""
+    probe_score: float | None = None
+    """The objective of the probe that a fine-tune started from."""
     cached: bool = False
     """Whether the result came from the cache, with no training."""
     progress: float = 0.0

@@ -91,6 +91,8 @@ class SweepSpec(Frozen):
     """How settings are proposed."""
     pruner: Literal["asha", "none"] = "asha"
     """Whether poor fine-tunes stop early."""
+    screen: bool = True
+    """With TPE, search a probed start on cached features and fine-tune the promising heads."""
     trials: int = Field(20, ge=1, le=MAX_TRIALS)
     """Trials of the search phase."""
     budget: Duration | None = None

@@ -19,7 +19,7 @@ from cgsweep.training.batches import Sampling, steps_per_epoch
 from cgsweep.training.finetune import BatchNormMode, Tuning
 from cgsweep.training.heads import HeadShape
 from cgsweep.training.loss import Loss
-from cgsweep.training.schedule import Decay, OptimizerName, Schedule
+from cgsweep.training.schedule import Decay, OptimizerName, ProbeOptimizer, Schedule
 
 MAX_STEPS = 10**8
 
@@ -71,8 +71,8 @@ class HeadMethod(Method):
     """The probe's peak learning rate."""
     lp_batch_size: Count = 1024
     """The probe's batch size."""
-    lp_optimizer: OptimizerName = "adamw"
-    """The probe's optimiser."""
+    lp_optimizer: ProbeOptimizer = "adamw"
+    """With lbfgs, `lp_iterations` is the most iterations on all rows; some tens are plenty."""
     lp_schedule: Decay = "cosine"
     """How the probe's learning rate falls."""
     lp_weight_decay: Weight = 0.0
@@ -113,22 +113,30 @@ class HeadMethod(Method):
         most = min(task.labels.classes, task.backbone.width)
         if rank is not None and rank > most:
             raise InputError(f"The zero-shot head has rank {most}: lower projection_rank to that.")
+        schedule = Schedule(
+            steps=self.lp_iterations,
+            batch_size=self.lp_batch_size,
+            lr=self.lp_lr,
+            optimizer=self.lp_optimizer,
+            decay=self.lp_schedule,
+            weight_decay=self.lp_weight_decay,
+            sampling=self.sampling,
+            validate_every=(self.validate_every or tenth) if last else None,
+            keep_best=task.objective if best else None,
+        )
+        if self.lp_optimizer == "lbfgs":
+            if self.sampling != "shuffle" or not loss.row_wise:
+                raise InputError(
+                    "L-BFGS needs a fixed mean over all rows, which this method or its `sampling` "
+                    "does not give. Use lp_optimizer=adamw."
+                )
+            schedule = Schedule(steps=self.lp_iterations, batch_size=1, lr=1, optimizer="lbfgs")
         return Probe(
             features=task.features,
             labels=task.labels,
             start=start or self.fresh_head(task, seed, loss),
             loss=loss,
-            schedule=Schedule(
-                steps=self.lp_iterations,
-                batch_size=self.lp_batch_size,
-                lr=self.lp_lr,
-                optimizer=self.lp_optimizer,
-                decay=self.lp_schedule,
-                weight_decay=self.lp_weight_decay,
-                sampling=self.sampling,
-                validate_every=(self.validate_every or tenth) if last else None,
-                keep_best=task.objective if best else None,
-            ),
+            schedule=schedule,
             seed=seed,
             domains=domains,
             subspace=None if rank is None else task.zero_shot("projection_rank"),

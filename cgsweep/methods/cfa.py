@@ -20,10 +20,13 @@ from cgsweep.training.batches import UNKNOWN, Batch
 from cgsweep.training.heads import Head, HeadShape
 from cgsweep.training.labels import Labels
 from cgsweep.training.loss import ClassLoss, Loss
+from cgsweep.training.pack import Pack, cross_entropies
 
 
 class AlignmentLoss(Loss):
     """CE(βW₁z, y) + λ·CE(βW₂z, e) + λ_ortho·‖W₁W₂ᵀ‖²_F. A head with no CE term stays fixed."""
+
+    varying = ("lambda_domain", "lambda_ortho")
 
     classes: bool = True
     lambda_domain: float = 0.0
@@ -48,6 +51,20 @@ class AlignmentLoss(Loss):
             w2 = head.attribute_rows() if self.lambda_domain else head.attribute_rows().detach()
             terms.append(self.lambda_ortho * (head.class_rows() @ w2.T).square().sum())
         return sum(terms[1:], terms[0])
+
+    def packed(self, pack: Pack, z: Tensor, batch: Batch) -> Tensor:
+        terms = [ClassLoss(balanced=self.balanced).packed(pack, z, batch)] if self.classes else []
+        if self.lambda_domain:
+            weights = batch.data.domain_weights if self.balanced else batch.data.known_weights
+            losses = cross_entropies(pack.logits("attribute", z), batch.domains, batch.of(weights))
+            terms.append(pack["lambda_domain"] * losses)
+        if self.lambda_ortho:
+            w2 = pack.rows("attribute") if self.lambda_domain else pack.rows("attribute").detach()
+            terms.append(pack["lambda_ortho"] * (pack.rows("class") @ w2.mT).square().sum((1, 2)))
+        return sum(terms[1:], terms[0])
+
+    def curvature(self, head: Head) -> Tensor:
+        return 2 * self.lambda_ortho * head.attribute_rows().T @ head.attribute_rows()
 
 
 class CFA(FinetuneMethod):

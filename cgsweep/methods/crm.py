@@ -24,6 +24,7 @@ from cgsweep.training.batches import Batch, Sampling, TrainingSet
 from cgsweep.training.heads import Head, HeadShape
 from cgsweep.training.labels import Labels
 from cgsweep.training.loss import Loss
+from cgsweep.training.pack import Pack, cross_entropies
 
 MAX_GROUPS = 1_000_000
 
@@ -48,6 +49,13 @@ class EnergyLoss(Loss):
     def __call__(self, head: Head, z: Tensor, batch: Batch) -> Tensor:
         _, target = batch.data.seen
         return cross_entropy(self._seen_logits(head, z, batch.data), batch.of(target))
+
+    def packed(self, pack: Pack, z: Tensor, batch: Batch) -> Tensor:
+        memory = self._memory(batch.data)
+        terms = torch.cat([pack.logits("class", z), pack.logits("attribute", z)], dim=1)
+        sums_PSN = sum(terms.index_select(1, column) for column in memory["terms"].T)
+        logits_PSN = sums_PSN + (memory["log_prior"] - pack["learned_bias"])[:, :, None]
+        return cross_entropies(logits_PSN, batch.of(batch.data.seen[1]), None)
 
     def finish(
         self, head: Head, data: TrainingSet, features: Iterable[tuple[Tensor, Tensor]]
@@ -76,12 +84,16 @@ class EnergyLoss(Loss):
 
     def _seen_logits(self, head: Head, z: Tensor, data: TrainingSet) -> Tensor:
         """An unseen group's logit is −∞, so it is simply left out."""
-        if "log_prior" not in data.memory:
-            data.memory |= self._describe_seen(data)
+        memory = self._memory(data)
         terms = torch.cat([head.class_logits(z).T, head.attribute_logits(z).T])
         # A product with one-hot vectors would need a table of all values × all seen groups.
-        sums_SN = embedding_bag(data.memory["terms"], terms, mode="sum")
-        return sums_SN.T + (data.memory["log_prior"] - head.learned_bias)
+        sums_SN = embedding_bag(memory["terms"], terms, mode="sum")
+        return sums_SN.T + (memory["log_prior"] - head.learned_bias)
+
+    def _memory(self, data: TrainingSet) -> dict[str, Tensor]:
+        if "log_prior" not in data.memory:
+            data.memory |= self._describe_seen(data)
+        return data.memory
 
     def _describe_seen(self, data: TrainingSet) -> dict[str, Tensor]:
         """Which of the attributes' terms add up to each seen group's energy, and log p(g)."""

@@ -19,7 +19,8 @@ class Scores(Stage):
     model: ModelStage
 
     def build(self, context: Context, folder: Path) -> dict[str, Any]:
-        return context.get(self.model).result
+        entry = context.get(self.model)
+        return entry.result | {"seconds": entry.seconds}
 
 
 class Predictions(Stage):

@@ -58,6 +58,9 @@ class Stage(Frozen):
         yield self
 
 
+Build = Callable[["Context", Path], dict[str, Any]]
+
+
 @dataclass
 class Context:
     """What a build may use without its key changing."""
@@ -70,8 +73,11 @@ class Context:
     """Gets a fine-tune's validation scores, and raises to prune it."""
     built_seconds: float = 0.0
 
-    def get(self, stage: Stage) -> Entry:
-        """The stage's entry, built now if no one has built it."""
+    def get(self, stage: Stage, build: Build | None = None, spent: float = 0.0) -> Entry:
+        """The stage's entry, built now if no one has built it.
+
+        `build` stands in for the stage's own, when `spent` seconds of the work are done already.
+        """
         if entry := self.cache.find(stage.key):
             return entry
         with self.cache.locked(stage.key):
@@ -79,8 +85,8 @@ class Context:
                 return entry
             started, before = time.monotonic(), self.built_seconds
             with self.cache.building(stage.key) as folder:
-                result = stage.build(self, folder)
-                seconds = time.monotonic() - started - (self.built_seconds - before)
+                result = (build or stage.build)(self, folder)
+                seconds = spent + time.monotonic() - started - (self.built_seconds - before)
                 self.built_seconds += seconds
                 name, fields = qualified_name(type(stage)), canonical(stage.fields())
                 return self.cache.publish(stage.key, name, fields, result, seconds)

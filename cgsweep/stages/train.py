@@ -14,6 +14,7 @@ from cgsweep.stages.stage import Context, Stage
 from cgsweep.training.batches import TrainingSet
 from cgsweep.training.checkpoints import Checkpoints
 from cgsweep.training.finetune import FineTuner, Tuning
+from cgsweep.training.heads import Head
 from cgsweep.training.loss import Loss
 from cgsweep.training.probe import probe
 from cgsweep.training.schedule import Schedule
@@ -55,6 +56,12 @@ class Probe(Trained):
         head.save(folder)
         return _result(curve, metrics)
 
+    def keep(self, head: Head, context: Context, folder: Path) -> dict[str, Any]:
+        """Builds the entry from a head that was trained in a pack."""
+        metrics = self.validator(context)(head, self.stream(context))
+        head.save(folder)
+        return _result([Point(step=self.schedule.steps, fraction=1, metrics=metrics)], metrics)
+
     def _projector(self, context: Context) -> Tensor | None:
         if self.subspace is None:
             return None
@@ -94,6 +101,12 @@ class Finetune(Trained):
         head.save(folder)
         encoder.save(folder)
         return _result(curve, metrics)
+
+
+def probe_of(model: ModelStage) -> Probe | None:
+    """The probe that a model's fine-tune starts from."""
+    starts = (stage.start for stage in model.lineage() if isinstance(stage, Finetune))
+    return next((start for start in starts if isinstance(start, Probe)), None)
 
 
 def _result(curve: list[Point], metrics: Metrics) -> dict[str, Any]:

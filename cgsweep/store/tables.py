@@ -76,6 +76,7 @@ trials = Table(
     Column("seconds", Double, nullable=False),
     Column("error", Text),
     Column("confirms", Integer),
+    Column("probe_score", Double),
     Column("cached", Boolean, nullable=False),
     Column("progress", Double, nullable=False),
     Column("model_key", Text),

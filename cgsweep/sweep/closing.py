@@ -18,7 +18,7 @@ from cgsweep.store.models import ModelStore
 from cgsweep.store.store import TEST_ROWS
 from cgsweep.sweep.jobs import Flow
 from cgsweep.sweep.run import Run
-from cgsweep.sweep.trials import Attempt, drop_weights, record_trial
+from cgsweep.sweep.trials import Attempt, drop_weights
 from cgsweep.training.labels import Examples
 
 
@@ -44,7 +44,7 @@ class Closing:
 
         yield from run.require([self._predictions(self.model)], "Testing the model")
         geometry = Geometry(model=self.model)
-        if not (yield from run.build([geometry], "Sampling features")):
+        if not (yield from run.build([geometry], "Sampling features")).error:
             sample = unpack((run.entry(geometry).folder / GEOMETRY).read_bytes())
             run.ledger.attach("geometry", sample)
         yield from self._export()
@@ -56,9 +56,7 @@ class Closing:
         earlier = {t.seed: t for t in run.trials if t.confirms == winner.number}
         for seed in range(run.spec.seed + 1, run.spec.seed + 1 + run.spec.seeds):
             run.check()
-            trial = earlier.get(seed) or record_trial(
-                run, "confirm", winner.params, seed, winner.number
-            )
+            trial = earlier.get(seed) or run.record("confirm", winner.params, seed, winner.number)
             model = run.model(winner.params, seed)
             self._show()
             if trial.state == "running":

@@ -4,10 +4,11 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from cgsweep.cache.cache import Cache, Entry
-from cgsweep.core.records import Activity, Plan, Trial
+from cgsweep.core.records import Activity, Phase, Plan, Trial
 from cgsweep.core.space import Params
 from cgsweep.core.spec import SweepSpec
 from cgsweep.methods._base import Method
@@ -62,6 +63,25 @@ class Run:
     def result(self, stage: Stage) -> dict[str, Any]:
         return self.entry(stage).result
 
+    def record(self, phase: Phase, params: Params, seed: int, confirms: int | None = None) -> Trial:
+        trial = Trial(
+            number=len(self.trials),
+            phase=phase,
+            state="running",
+            seed=seed,
+            params=params,
+            confirms=confirms,
+            started_at=datetime.now(UTC),
+        )
+        self.ledger.begin_trial(trial)
+        self.trials.append(trial)
+        return trial
+
+    def end(self, trial: Trial) -> None:
+        self.ledger.end_trial(trial, self.score(trial) if trial.state == "complete" else None)
+        self.trials[trial.number] = trial
+        self.running.pop(trial.number, None)
+
     def ranked(self) -> list[Trial]:
         """The complete search trials, best first. The earlier one wins a tie."""
         complete = (t for t in self.trials if t.phase == "search" and t.state == "complete")
@@ -94,6 +114,7 @@ class Run:
     def prepare(self, shared: Sequence[Stage]) -> Flow[None]:
         """Builds what all trials need, a large stage in parts on all free workers."""
         what = "Preparing the inputs"
+        shared = list({stage.key: stage for stage in shared}.values())
         missing = [stage for stage in shared if not self.cache.find(stage.key)]
         for stage in missing if self.slots() > 1 else ():
             if parts := stage.parts():
@@ -116,11 +137,11 @@ class Run:
         for outcome in outcomes:
             self.inspect(outcome)
 
-    def build(self, stages: Sequence[Stage], what: str) -> Flow[str | None]:
-        """Builds stages that belong to no trial. Returns the error, if there was one."""
+    def build(self, stages: Sequence[Stage], what: str) -> Flow[Outcome]:
+        """Builds stages that belong to no trial."""
         missing = tuple(stage for stage in stages if not self.cache.find(stage.key))
         if not missing:
-            return None
+            return Outcome(seconds=0)
         outcomes: list[Outcome] = []
 
         def listen(update: Update) -> bool:
@@ -134,10 +155,10 @@ class Run:
             yield None
         self.inspect(outcomes[0])
         self.log.info("%s took %.1f s.", what, outcomes[0].seconds)
-        return outcomes[0].error
+        return outcomes[0]
 
     def require(self, stages: Sequence[Stage], what: str) -> Flow[None]:
-        if error := (yield from self.build(stages, what)):
+        if error := (yield from self.build(stages, what)).error:
             raise Halted("failed", f"{what} failed. {error}")
 
     def inspect(self, outcome: Outcome) -> None:

@@ -7,8 +7,9 @@ from cgsweep.sweep.jobs import Flow
 from cgsweep.sweep.lease import Halted
 from cgsweep.sweep.pruning import Pruner
 from cgsweep.sweep.run import Run
+from cgsweep.sweep.screening import Screening
 from cgsweep.sweep.searcher import Searcher
-from cgsweep.sweep.trials import Attempt, drop_weights, record_trial
+from cgsweep.sweep.trials import Attempt, drop_weights
 
 ALIKE_FAILURES = 4
 """A sweep stops when its first so many trials have all failed for one reason."""
@@ -23,7 +24,7 @@ class Search:
         self.earlier = [trial for trial in run.trials if trial.phase == "search"]
         self.begun = len(self.earlier)
         self.done = sum(trial.state != "running" for trial in self.earlier)
-        self.spent = sum(trial.seconds for trial in self.earlier if trial.state != "running")
+        self.screening = Screening.of(run)
         self.kept: list[Trial] = []
         self.failures: list[str] = []
 
@@ -33,16 +34,21 @@ class Search:
         for trial in self.earlier:
             if trial.state == "running":
                 yield from self._start(trial, resumed=True)
+        if self.screening:
+            yield from self.screening.finish_round()
         while self.begun < run.total and self._within_budget():
             run.check()
-            params = self.searcher.ask(self.begun)
+            given = (yield from self.screening.propose(self.begun)) if self.screening else None
+            params = self.searcher.ask(self.begun, given)
             if params is None:
                 if self.begun > 1:
                     run.note(f"The space has only {self.begun} settings, and all were tried.")
                 break
             self.begun += 1
-            yield from self._start(record_trial(run, "search", params, run.spec.seed))
+            yield from self._start(run.record("search", params, run.spec.seed))
         yield from run.wait()
+        if self.screening and self.screening.trials:
+            run.note(self.screening.summary())
         if not self.kept:
             errors = [trial.error for trial in run.trials if trial.error]
             raise Halted("failed", f"No trial gave a score. The last one: {errors[-1]}")
@@ -58,11 +64,9 @@ class Search:
                 self._keep(trial)
 
     def _within_budget(self) -> bool:
-        budget = self.run.spec.budget
-        if (
-            budget is None
-            or self.spent + sum(t.seconds for t in self.run.running.values()) < budget
-        ):
+        run, budget = self.run, self.run.spec.budget
+        trials = (run.running.get(t.number, t) for t in run.trials if t.phase != "confirm")
+        if budget is None or sum(trial.seconds for trial in trials) < budget:
             return True
         self.run.note(f"The budget of {budget:g} s was spent after {self.begun} trials.")
         return False
@@ -79,7 +83,6 @@ class Search:
 
     def _ended(self, trial: Trial) -> None:
         self.done += 1
-        self.spent += trial.seconds
         self.searcher.tell(trial)
         self._show()
         if trial.state == "complete":

@@ -28,7 +28,7 @@ def select(run: Run) -> Flow[tuple[Selection, ModelStage]]:
     for kind, stage in candidates.items():
         if kind == "trial":
             continue
-        if error := (yield from run.build([Scores(model=stage)], _NAMES[kind])):
+        if error := (yield from run.build([Scores(model=stage)], _NAMES[kind])).error:
             run.note(f"{_NAMES[kind]} was left out. {error}")
             continue
         result = run.result(Scores(model=stage))

@@ -4,33 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from cgsweep.core.records import Phase, Point, Trial, TrialState
-from cgsweep.core.space import Params, show_value
+from cgsweep.core.records import Point, Trial, TrialState
+from cgsweep.core.space import show_value
 from cgsweep.stages.evaluate import Scores
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.stage import Stage
+from cgsweep.stages.train import probe_of
 from cgsweep.store.ledger import storable
 from cgsweep.sweep.jobs import Flow, Job, Outcome, Update
 from cgsweep.sweep.pruning import Pruner
 from cgsweep.sweep.run import Run
 from cgsweep.training.checkpoints import STATE, Checkpoints
-
-
-def record_trial(
-    run: Run, phase: Phase, params: Params, seed: int, confirms: int | None = None
-) -> Trial:
-    trial = Trial(
-        number=len(run.trials),
-        phase=phase,
-        state="running",
-        seed=seed,
-        params=params,
-        confirms=confirms,
-        started_at=datetime.now(UTC),
-    )
-    run.ledger.begin_trial(trial)
-    run.trials.append(trial)
-    return trial
 
 
 def weighty(model: ModelStage) -> list[Stage]:
@@ -71,8 +55,7 @@ class Attempt:
         elif all(run.cache.find(stage.key) for stage in (scores, *self.also)):
             self._finish(Outcome(seconds=0), cached=not self.resumed)
         else:
-            shared = {stage.key: stage for stage in self.model.lineage() if stage.shared}
-            yield from run.prepare(list(shared.values()))
+            yield from run.prepare([stage for stage in self.model.lineage() if stage.shared])
             run.running[self.trial.number] = self.trial
             yield Job((scores, *self.also), self._listen, self._finish, run.spec.trial_timeout)
 
@@ -112,6 +95,7 @@ class Attempt:
             result = run.result(Scores(model=self.model))
             progress, metrics = 1.0, result["metrics"]
             run.ledger.add_points(self.trial.number, [Point(**p) for p in result.get("curve", ())])
+        probed = (probe := probe_of(self.model)) and run.cache.find(probe.key)
         trial = self.trial.but(
             state=state,
             metrics={} if outcome.error else metrics,
@@ -119,12 +103,11 @@ class Attempt:
             seconds=round(self.trial.seconds + outcome.seconds, 3),
             error=storable(outcome.error),
             cached=cached,
+            probe_score=probed.result["metrics"][run.plan.objective] if probed else None,
             model_key=self.model.key,
             finished_at=datetime.now(UTC),
         )
-        run.ledger.end_trial(trial, run.score(trial) if state == "complete" else None)
-        run.trials[trial.number] = trial
-        run.running.pop(trial.number, None)
+        run.end(trial)
         if state != "complete" and not cached:
             # The curve stays, which lets a repeated trial be pruned again without training.
             for stage in weighty(self.model):

@@ -12,7 +12,7 @@ from cgsweep.training.heads import Head
 from cgsweep.training.loss import Loss
 
 
-@dataclass(frozen=True)
+@dataclass
 class Backward:
     encoder: Encoder
     head: Head
@@ -20,6 +20,19 @@ class Backward:
     micro_batch: int
 
     def __call__(self, inputs: Tensor, batch: Batch) -> None:
+        """After running out of memory, it goes on with micro-batches of half the size."""
+        while True:
+            try:
+                return self._accumulate(inputs, batch)
+            except torch.OutOfMemoryError:
+                self.micro_batch = min(self.micro_batch, len(inputs)) // 2
+                if self.micro_batch < 2:
+                    raise
+            # Out here, where the exception no longer holds the failed pass's tensors.
+            self.encoder.zero_grad()
+            self.head.zero_grad()
+
+    def _accumulate(self, inputs: Tensor, batch: Batch) -> None:
         assert isinstance(batch.index, Tensor)
         count = math.ceil(len(inputs) / self.micro_batch)
         parts = inputs.tensor_split(count)

@@ -12,6 +12,7 @@ from cgsweep.core.frozen import Frozen
 from cgsweep.training.batches import Batch, TrainingSet
 from cgsweep.training.heads import Head, HeadShape
 from cgsweep.training.labels import Labels
+from cgsweep.training.pack import Pack, cross_entropies
 
 
 class Loss(Frozen):
@@ -19,6 +20,9 @@ class Loss(Frozen):
 
     version: ClassVar[int] = 1
     """Raise it when the same fields come to give other results."""
+
+    varying: ClassVar[tuple[str, ...]] = ()
+    """The fields whose values may differ within a pack, as long as all or none are zero."""
 
     @abstractmethod
     def __call__(self, head: Head, z: Tensor, batch: Batch) -> Tensor:
@@ -31,6 +35,14 @@ class Loss(Frozen):
         Micro-batches then simply add up. Otherwise they cost a second forward pass.
         """
         return False
+
+    def packed(self, pack: Pack, z: Tensor, batch: Batch) -> Tensor:
+        """The loss of each head of a pack. Without it, screening trains one head at a time."""
+        raise NotImplementedError
+
+    def curvature(self, head: Head) -> Tensor | float:
+        """What penalties add to the Hessian in each class row. It only speeds up L-BFGS."""
+        return 0.0
 
     def head_shape(self, plain: HeadShape, labels: Labels) -> HeadShape:
         """Add the maps that the loss needs to a head that has only class rows."""
@@ -62,3 +74,7 @@ class ClassLoss(Loss):
     def __call__(self, head: Head, z: Tensor, batch: Batch) -> Tensor:
         losses = cross_entropy(head.class_logits(z), batch.labels, reduction="none")
         return (losses * batch.of(batch.data.class_weights) if self.balanced else losses).mean()
+
+    def packed(self, pack: Pack, z: Tensor, batch: Batch) -> Tensor:
+        weights = batch.of(batch.data.class_weights) if self.balanced else None
+        return cross_entropies(pack.logits("class", z), batch.labels, weights)

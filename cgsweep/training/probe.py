@@ -9,6 +9,8 @@ from cgsweep.core.progress import Progress, silent
 from cgsweep.core.records import Metrics, Point
 from cgsweep.training.batches import Batch
 from cgsweep.training.heads import Head
+from cgsweep.training.lbfgs import minimize
+from cgsweep.training.precision import fast_products
 from cgsweep.training.schedule import Schedule, Stepper
 from cgsweep.training.validation import FeatureStream, Validator
 
@@ -30,6 +32,11 @@ def probe(
     z = torch.cat([head.embed(features) for features in stream(validator.labels.train.rows)])
     if projector is not None:
         z = head.embed(z @ projector)
+    if schedule.optimizer == "lbfgs":
+        minimize(head, loss, z, data, schedule.steps, progress)
+        head = _projected(head, projector)
+        metrics = validator(head, stream)
+        return head, [Point(step=schedule.steps, fraction=1, metrics=metrics)], metrics
     stepper = Stepper(schedule, [(head, 1.0)])
     whole = schedule.batch_size >= len(data) and schedule.sampling == "shuffle"
     order = data.order(schedule.batch_size, schedule.sampling, seed)
@@ -38,8 +45,9 @@ def probe(
     kept: tuple[Head, Metrics] | None = None
     for step in range(1, schedule.steps + 1):
         index = slice(None) if whole else torch.from_numpy(next(order)).to(z.device)
-        loss(head, z[index], Batch(data, index)).backward()
-        stepper.step(step - 1)
+        with fast_products(z.device):
+            loss(head, z[index], Batch(data, index)).backward()
+            stepper.step(step - 1)
         if step % 50 == 0:
             progress("probe", step, schedule.steps)
         if not schedule.validates(step):

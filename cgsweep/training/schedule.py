@@ -12,15 +12,17 @@ from cgsweep.core.frozen import Frozen
 from cgsweep.training.batches import Sampling
 
 OptimizerName = Literal["adamw", "sgd"]
+ProbeOptimizer = Literal[OptimizerName, "lbfgs"]
 Decay = Literal["cosine", "linear", "constant"]
 SGD_MOMENTUM = 0.9
+BETA1 = 0.9
 
 
 class Schedule(Frozen):
     steps: int = Field(ge=1)
     batch_size: int = Field(ge=1)
     lr: float = Field(gt=0)
-    optimizer: OptimizerName = "adamw"
+    optimizer: ProbeOptimizer = "adamw"
     beta2: float = 0.999
     eps: float = 1e-8
     weight_decay: float = 0.0
@@ -64,7 +66,7 @@ class Stepper:
                     groups.append({"params": members, "weight_decay": decay, "peak": peak})
         self.parameters = [each for group in groups for each in group["params"]]
         self.optimizer: torch.optim.Optimizer = (
-            torch.optim.AdamW(groups, betas=(0.9, schedule.beta2), eps=schedule.eps, fused=True)
+            torch.optim.AdamW(groups, betas=(BETA1, schedule.beta2), eps=schedule.eps, fused=True)
             if schedule.optimizer == "adamw"
             else torch.optim.SGD(groups, momentum=SGD_MOMENTUM)
         )

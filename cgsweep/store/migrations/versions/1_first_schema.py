@@ -40,7 +40,8 @@ def upgrade() -> None:
         {"sweep": text, "number": whole},
         {"phase": text, "state": text, "seed": whole, "params": json, "metrics": json}
         | {"seconds": real, "cached": flag, "progress": real, "started_at": real},
-        {"error": text, "confirms": whole, "model_key": text, "finished_at": real},
+        {"error": text, "confirms": whole, "model_key": text, "finished_at": real}
+        | {"probe_score": real},
     )
     _create(
         "points",

@@ -1,0 +1,91 @@
+"""A round of screening: many probes, trained in packs, each published under its own key."""
+
+import time
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cgsweep.stages.model import FreshHead, ModelStage
+from cgsweep.stages.stage import Context, Stage
+from cgsweep.stages.train import Probe
+from cgsweep.training.packed_probe import pack_key, probe_pack
+from cgsweep.training.validation import DivergedError
+
+# The most logits in one step of a pack. Beyond it, stacking only costs memory.
+_MOST_LOGITS = 2**24
+
+
+class Screen(Stage):
+    """Its result has, for each probe, its `metrics` or its `error`."""
+
+    probes: tuple[Probe, ...]
+
+    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+        errors: dict[str, str] = {}
+        levels: dict[int, dict[str, Probe]] = defaultdict(dict)
+        for probe in self.probes:
+            for depth, each in enumerate(_chain(probe)):
+                levels[depth][each.key] = each
+        for level in levels.values():
+            for probe in level.values():
+                if probe.start.key in errors:
+                    errors[probe.key] = errors[probe.start.key]
+            for pack in _packs([probe for key, probe in level.items() if key not in errors]):
+                errors |= _train(context, pack)
+        return {
+            "probes": [
+                {"error": errors[probe.key]}
+                if probe.key in errors
+                else {"metrics": context.get(probe).result["metrics"]}
+                for probe in self.probes
+            ]
+        }
+
+
+def _chain(stage: ModelStage) -> list[Probe]:
+    """The probes that lead to a stage, the first one first."""
+    return [*_chain(stage.start), stage] if isinstance(stage, Probe) else []
+
+
+def _packs(probes: Sequence[Probe]) -> list[list[Probe]]:
+    groups: dict[Hashable, list[Probe]] = defaultdict(list)
+    for probe in probes:
+        key, origin = pack_key(probe.loss, probe.schedule), _chain(probe)[0].start
+        if key is None or probe.subspace is not None or not isinstance(origin, FreshHead):
+            groups[probe.key].append(probe)
+            continue
+        shared = (probe.features.key, probe.labels.digest, probe.domains and probe.domains.key)
+        groups[key, origin.shape, probe.seed, shared].append(probe)
+    packs = []
+    for group in groups.values():
+        labels = group[0].labels
+        rows = min(group[0].schedule.batch_size, len(labels.train))
+        size = max(1, _MOST_LOGITS // (rows * (labels.seen_groups + labels.domains)))
+        packs += [group[start : start + size] for start in range(0, len(group), size)]
+    return packs
+
+
+def _train(context: Context, pack: Sequence[Probe]) -> dict[str, str]:
+    """All are trained if any is missing, so that a resumed round gives the very same bits."""
+    builds: list[Any] = [None] * len(pack)
+    share = 0.0
+    if len(pack) > 1 and not all(context.cache.find(probe.key) for probe in pack):
+        first, heads = pack[0], [probe.start.head(context) for probe in pack]
+        stream, started = first.stream(context), time.monotonic()
+        z = torch.cat([heads[0].embed(each) for each in stream(first.labels.train.rows)])
+        losses, schedules = [each.loss for each in pack], [each.schedule for each in pack]
+        data = first.validator(context).data
+        probe_pack(heads, losses, schedules, z, data, first.seed, context.progress)
+        builds = [partial(probe.keep, head) for probe, head in zip(pack, heads, strict=True)]
+        share = (time.monotonic() - started) / len(pack)
+    errors = {}
+    for probe, build in zip(pack, builds, strict=True):
+        try:
+            context.get(probe, build, share)
+        except DivergedError as error:
+            errors[probe.key] = str(error)
+    return errors

@@ -1,0 +1,159 @@
+"""Screen, then fine-tune: search the probe's parameters on cached features, where it is cheap.
+
+After the first trial, fine-tunes come in cycles of four:
+
+1. the best head not yet tuned, with the best trial's other parameters;
+2. the best trial's head, with other parameters from the sampler;
+3. as 1;
+4. whatever the sampler proposes, so that the probe can be proved wrong.
+
+All of it follows from the recorded trials, so a resumed sweep decides as an unbroken one would.
+"""
+
+import random
+import statistics
+from datetime import UTC, datetime
+from typing import Self
+
+from cgsweep.core.records import Trial
+from cgsweep.core.space import Fixed, Params, Space
+from cgsweep.stages.screen import Screen
+from cgsweep.stages.train import probe_of
+from cgsweep.store.ledger import storable
+from cgsweep.sweep.jobs import Flow
+from cgsweep.sweep.run import Run
+from cgsweep.sweep.searcher import Searcher
+
+FEWEST_TRIALS = 4
+ROUND = 16
+FIRST_ROUNDS = 2
+TRIALS_PER_ROUND = 8
+FEWEST_HEADS = 6
+"""Fine-tuned heads that it takes to judge the probe."""
+LEAST_CORRELATION = 0.1
+
+
+def rank_correlation(pairs: list[tuple[float, float]]) -> float:
+    """Spearman's, and 0 where one side does not vary."""
+    from scipy.stats import rankdata
+
+    try:
+        return statistics.correlation(*(list(rankdata(side)) for side in zip(*pairs, strict=True)))
+    except statistics.StatisticsError:
+        return 0.0
+
+
+class Screening:
+    def __init__(self, run: Run, names: set[str]):
+        self.run, self.names = run, names
+        dimensions = run.plan.space.dimensions.items()
+        own = {k: v for k, v in dimensions if k in names or isinstance(v, Fixed)}
+        self.searcher = Searcher(Space(dimensions=own), "tpe", run.spec.seed, run.plan.objective)
+        self.trials = [trial for trial in run.trials if trial.phase == "screen"]
+        for trial in self.trials:
+            self.searcher.tell(trial)
+        self._exhausted = False
+
+    @classmethod
+    def of(cls, run: Run) -> Self | None:
+        """None where screening is off, or the space has nothing for it."""
+        spec, space = run.spec, run.plan.space
+        if not spec.screen or spec.sampler != "tpe" or run.total < FEWEST_TRIALS:
+            return None
+        sample, names = space.draw(random.Random(0)), set()
+        for name in space.searched:
+            each = space.dimensions[name]
+            values = (each.grid()[0], each.grid()[-1])
+            settings = [{**sample, **each.when, name: value} for value in values]
+            probes = [probe_of(run.model(params, spec.seed)) for params in settings]
+            if None in probes:
+                return None
+            if len({probe.key for probe in probes if probe}) > 1:
+                names.add(name)
+        waits_on = {other for name in names for other in space.dimensions[name].when}
+        return cls(run, names) if names and not waits_on & {*space.searched} - names else None
+
+    def finish_round(self) -> Flow[None]:
+        """The one that an earlier driver left open."""
+        if any(trial.state == "running" for trial in self.trials):
+            yield from self._round((len(self.trials) - 1) // ROUND * ROUND)
+
+    def propose(self, index: int) -> Flow[Params | None]:
+        """The values that screening fixes for the `index`th fine-tune."""
+        correlation, _ = self.correlation()
+        if index % 4 == 0 or (correlation is not None and correlation < LEAST_CORRELATION):
+            return None
+        while len(self.trials) < ROUND * (FIRST_ROUNDS + index // TRIALS_PER_ROUND):
+            if self._exhausted:
+                break
+            yield from self._round(len(self.trials) // ROUND * ROUND)
+
+        run = self.run
+        searched = [trial for trial in run.trials if trial.phase == "search"]
+        heads = sorted(
+            (t for t in self.trials if t.state == "complete"), key=run.score, reverse=True
+        )
+        ranked = run.ranked()
+        if index % 4 == 2:
+            known = ranked if len(ranked) > 1 else heads
+            return self._head(known[0]) if known else None
+        tuned = [self._head(trial) for trial in searched]
+        head = next((head for head in map(self._head, heads) if head not in tuned), None)
+        rest = (ranked or searched)[0].params
+        return head and {k: v for k, v in rest.items() if k not in self.names} | head
+
+    def correlation(self) -> tuple[float | None, int]:
+        """Between a head's probe score and its best fine-tune's, and the number of heads."""
+        best: dict[str, tuple[float, float]] = {}
+        for trial in self.run.trials:
+            if trial.phase == "search" and trial.probe_score is not None and trial.metrics:
+                pair, head = (trial.probe_score, self.run.score(trial)), repr(self._head(trial))
+                best[head] = max(pair, best.get(head, pair))
+        enough = len(best) >= FEWEST_HEADS
+        return rank_correlation(list(best.values())) if enough else None, len(best)
+
+    def summary(self) -> str:
+        correlation, heads = self.correlation()
+        text = f"Screening probed {len(self.trials)} heads."
+        if correlation is None:
+            return text
+        text += f" Over {heads} that were tuned, probe and final scores have a rank correlation of "
+        weak = ", so the search went on without it" if correlation < LEAST_CORRELATION else ""
+        return f"{text}{correlation:.2f}{weak}."
+
+    def _head(self, trial: Trial) -> Params:
+        return {name: trial.params[name] for name in sorted(self.names & trial.params.keys())}
+
+    def _round(self, first: int) -> Flow[None]:
+        run = self.run
+        while len(self.trials) < first + ROUND and not self._exhausted:
+            if (params := self.searcher.ask(len(self.trials))) is None:
+                self._exhausted = True
+            else:
+                self.trials.append(run.record("screen", params, run.spec.seed))
+        members = self.trials[first:]
+        if all(trial.state != "running" for trial in members):
+            return
+        probes = [probe_of(run.model(trial.params, trial.seed)) for trial in members]
+        screen = Screen(probes=probes)
+        cached = run.cache.find(screen.key) is not None
+        if not cached:
+            yield from run.prepare([stage for stage in screen.lineage() if stage.shared])
+        outcome = yield from run.build([screen], "Screening heads")
+        failed = [{"error": outcome.error}] * len(members)
+        results = failed if outcome.error else run.result(screen)["probes"]
+        for place, (trial, result) in enumerate(zip(members, results, strict=True), first):
+            if trial.state != "running":
+                continue
+            self.trials[place] = ended = trial.but(
+                state="failed" if "error" in result else "complete",
+                metrics=result.get("metrics", {}),
+                error=storable(result.get("error")),
+                seconds=round(outcome.seconds / len(members), 3),
+                progress=1.0,
+                cached=cached,
+                model_key=screen.probes[place - first].key,
+                finished_at=datetime.now(UTC),
+            )
+            run.end(ended)
+            self.searcher.tell(ended)
