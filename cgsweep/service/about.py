@@ -4,7 +4,6 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from sqlalchemy import select
 
 from cgsweep.core.errors import UnavailableError
 from cgsweep.core.frozen import Frozen
@@ -40,8 +39,7 @@ class Described(Frozen, extra="allow"):
 def health(service: Service) -> Health:
     """Whether the service and its database answer. It needs no token."""
     try:
-        with service.workspace.store.database.read() as connection:
-            connection.execute(select(1))
+        service.workspace.store.database.uid()
     except UnavailableError:
         raise UnavailableError("The database does not answer. The log has the cause.") from None
     return Health(status="ok")

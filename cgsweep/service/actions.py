@@ -9,7 +9,6 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import Comparison, Sweep
-from cgsweep.core.settings import without_passwords
 from cgsweep.service import downloads
 from cgsweep.service.bodies import Body, Extension, resume_body
 from cgsweep.service.context import Service
@@ -95,8 +94,7 @@ def routes(
     ) -> Response:
         """The lines of the log."""
         lines = service.workspace.logs(id).splitlines()
-        shown = [without_passwords(line) for line in query.of(lines)]
-        return page(request, query, shown, len(lines))
+        return page(request, query, query.of(lines), len(lines))
 
     @router.get(
         f"{one}/report",

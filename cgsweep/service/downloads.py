@@ -18,7 +18,7 @@ _CHUNK_BYTES = 2**20
 def model(workspace: ServedWorkspace, id: str) -> StreamingResponse:
     status = workspace.status(id)
     best = _winner(workspace, status) if isinstance(status, Comparison) else workspace.best(id)
-    folder = Path(best.model_path)
+    folder = workspace.model_folder(best.id)
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     if not files:
         raise ConflictError(f"The model of {best.id} is gone from {folder}. Restore a backup.")

@@ -8,9 +8,10 @@ from typing import Any, Self
 
 from sqlalchemy import Connection, Row, delete, insert, select, update
 
-from cgsweep.core.errors import UnavailableError
+from cgsweep.core.errors import CgsweepError, UnavailableError, describe
 from cgsweep.core.records import ACTIVE
 from cgsweep.service.served import ServedWorkspace
+from cgsweep.store.ledger import storable
 from cgsweep.store.store import DRIVER_GONE, driver_of, with_drivers
 from cgsweep.store.tables import relaunches, sweeps
 
@@ -41,8 +42,15 @@ class Relauncher:
             leases = [self._worth_a_driver(connection, rows) for rows in _orphans(connection)]
         for ids in filter(None, leases):
             _log.warning("The driver of %s has died. Starting another.", ids[0])
-            self._workspace.relaunch(ids)
-            self._count()
+            try:
+                self._workspace.relaunch(ids)
+            except (CgsweepError, OSError) as error:
+                with database.write() as connection:
+                    _give_up(
+                        connection, ids, f"The service cannot start another. {describe(error)}"
+                    )
+            else:
+                self._count()
 
     def _worth_a_driver(self, connection: Connection, rows: list[Row[Any]]) -> list[str]:
         """The death counts against the sweep whose turn it was, not those that waited."""
@@ -55,13 +63,12 @@ class Relauncher:
             values = {"attempts": attempts + 1, "trials_done": first.trials_done}
             connection.execute(insert(relaunches).values(sweep=first.id, **values))
             return [row.id for row in rows]
-        error = (
-            f"{DRIVER_GONE} The service started it again {attempts} time{'s' * (attempts != 1)} "
-            f"and has given up. Check the memory and the log, then run `cgsweep resume {first.id}`."
+        _give_up(
+            connection,
+            [first.id],
+            f"The service started it again {attempts} time{'s' * (attempts != 1)} and has given "
+            f"up. Check the memory and the log, then run `cgsweep resume {first.id}`.",
         )
-        _log.error("%s: %s", first.id, error)
-        change = update(sweeps).where(sweeps.c.id == first.id)
-        connection.execute(change.values(state="interrupted", driver=None, error=error))
         return [row.id for row in rows[1:]]
 
     def _keep(self) -> None:
@@ -77,6 +84,13 @@ class Relauncher:
                 failing = True
             if self._over.wait(_PAUSE_SECONDS):
                 return
+
+
+def _give_up(connection: Connection, ids: list[str], reason: str) -> None:
+    error = storable(f"{DRIVER_GONE} {reason}")
+    _log.error("%s: %s", ids[0], error)
+    change = update(sweeps).where(sweeps.c.id.in_(ids))
+    connection.execute(change.values(state="interrupted", driver=None, error=error))
 
 
 def _orphans(connection: Connection) -> list[list[Row[Any]]]:

@@ -1,16 +1,17 @@
 """The workspace as requests may use it: inside the data root, and within the limits."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cgsweep.core.errors import ConflictError, InputError, NotFoundError
 from cgsweep.core.progress import Progress
 from cgsweep.core.records import Comparison, Contender
 from cgsweep.core.settings import Settings
+from cgsweep.core.spec import SweepSpec
 from cgsweep.service.config import Limits
 from cgsweep.service.errors import BusyError
 from cgsweep.store.listing import Listing
@@ -60,6 +61,14 @@ class ServedWorkspace(Workspace):
                 f"{trials:,}. Ask for fewer, or raise CGSWEEP_MAX_TRIALS where it runs."
             )
 
+    def check_table_options(self, options: Mapping[str, Any]) -> None:
+        """A table looks for the backbone's folder before any loader sees its name."""
+        import_libraries()
+        from cgsweep.service.confinement import check_paths
+
+        spec = {"method": "any", "dataset": ".", "backbone": options.get("backbone")}
+        check_paths(SweepSpec.parse(spec), self._settings.data_root)
+
     @contextmanager
     def place_in_queue(self) -> Iterator[None]:
         """Holds a place while a request is checked, so that many at once cannot overfill it."""
@@ -85,7 +94,11 @@ class ServedWorkspace(Workspace):
 
     def relaunch(self, ids: Sequence[str]) -> None:
         """Under one driver, as they were. `resume` would also take a comparison's failed sweeps."""
-        self._run(ids[0], self._queue.reenter(ids), True, None)
+        embedded = self._embedded(sweep.spec for sweep in self._store.sweeps(ids))
+        self._run(ids[0], self._queue.reenter(ids, None, embedded), True, None)
+
+    def model_folder(self, sweep_id: str) -> Path:
+        return self._model_folder(sweep_id)
 
     def mlflow_run(self, sweep_id: str) -> tuple[str, str]:
         """The ids of the experiment and of the sweep's run."""

@@ -67,6 +67,7 @@ async def compare(service: Service, body: Body, response: Response, key: Key = N
         options = _options(named, choice)
         if choice.table is None:
             return workspace.compare(choice.methods, options, detach=True)
+        workspace.check_table_options(options)
         return workspace.reproduce(choice.table, options, detach=True)
 
     dataset = Path(str(body.get("dataset"))).stem
@@ -91,10 +92,15 @@ async def preview(service: Service, body: Body) -> Preview:
 async def preview_comparison(service: Service, body: Body) -> Any:
     """As `--dry-run` does: a list with each sweep's plan, or the outline of a `table`."""
     choice, workspace = _choice(body), service.workspace
-    options, table = _options(body, choice), choice.table
-    if table is not None:
-        return await service.checking.run(lambda: workspace.preview_reproduction(table, options))
-    return await service.checking.run(lambda: workspace.preview_comparison(choice.methods, options))
+    options = _options(body, choice)
+
+    def plan() -> Any:
+        if choice.table is None:
+            return workspace.preview_comparison(choice.methods, options)
+        workspace.check_table_options(options)
+        return workspace.preview_reproduction(choice.table, options)
+
+    return await service.checking.run(plan)
 
 
 async def _submit(

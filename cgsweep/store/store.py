@@ -1,14 +1,15 @@
 """Reading the database. `queue.py` changes a sweep's state, and `ledger.py` records its work."""
 
+import json
 import statistics
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, Table, select
+from sqlalchemy import Connection, Row, Select, Table, Text, cast, select
 
 from cgsweep.core.errors import ConflictError, NotFoundError, nearest
 from cgsweep.core.processes import Process
@@ -28,6 +29,7 @@ from cgsweep.core.records import (
     Trial,
 )
 from cgsweep.core.settings import Settings, without_passwords
+from cgsweep.core.spec import SweepSpec
 from cgsweep.store import tables
 from cgsweep.store.arrays import Arrays, unpack
 from cgsweep.store.database import Database
@@ -107,7 +109,7 @@ class Store:
 
     def sweeps(self, ids: Sequence[str] | None = None) -> list[Sweep]:
         """Newest first."""
-        query = with_drivers().order_by(tables.sweeps.c.created_at.desc(), tables.sweeps.c.id)
+        query = _listing()
         with self.database.read() as connection:
             rows = connection.execute(
                 query if ids is None else query.where(tables.sweeps.c.id.in_(ids))
@@ -196,7 +198,9 @@ class Store:
             blends=selection.blends,
             test_looks=len({look.selection for look in all_looks if look.metrics}),
             model_uri=f"models:/{self.identity(sweep_id).model_name or sweep_id}@best",
-            tracking_uri=without_passwords(self.settings.tracking_uri),
+            tracking_uri=without_passwords(self.settings.tracking_uri)
+            if self.settings.mirrored
+            else None,
             model_path=str(
                 self.settings.models(sweep_id, self.identity(sweep_id).sweep_uid)
                 / str(selection.number)
@@ -242,15 +246,32 @@ class Store:
 
 
 def record_of(kind: Any, row: Row[Any]) -> Any:
-    return kind.model_validate({k: v for k, v in row._asdict().items() if k in kind.model_fields})
+    fields = kind.model_fields
+    return kind.model_validate({k: v for k, v in zip(row._fields, row, strict=True) if k in fields})
+
+
+@cache
+def _listing() -> Select[Any]:
+    """With each spec as text, by which `_parsed` knows it."""
+    sweeps = tables.sweeps
+    others = (column for column in with_drivers().selected_columns if column.name != "spec")
+    query = with_drivers().with_only_columns(*others, cast(sweeps.c.spec, Text).label("spec"))
+    return query.order_by(sweeps.c.created_at.desc(), sweeps.c.id)
+
+
+@lru_cache(4096)
+def _parsed(spec: str) -> SweepSpec:
+    """Validating the same specs again was half of the time of a list that clients poll."""
+    return SweepSpec.model_validate(json.loads(spec))
 
 
 def _sweep(row: Row[Any]) -> Sweep:
     state, driver = state_of(row), driver_of(row)
+    spec = _parsed(row.spec) if isinstance(row.spec, str) else SweepSpec.model_validate(row.spec)
     return Sweep(
         id=row.id,
-        method=row.spec["method"],
-        dataset=row.spec["dataset"],
+        method=spec.method,
+        dataset=spec.dataset,
         state=state,
         error=DRIVER_GONE if state != row.state and row.stop is None else row.error,
         driver_pid=driver.pid if driver and driver.local and state in ACTIVE else None,
@@ -262,7 +283,7 @@ def _sweep(row: Row[Any]) -> Sweep:
         notes=row.notes,
         created_at=row.created_at,
         finished_at=row.finished_at,
-        spec=row.spec,
+        spec=spec,
     )
 
 

@@ -1,0 +1,67 @@
+import os
+import shutil
+from contextlib import ExitStack
+
+import pytest
+
+from cgsweep import Workspace
+from cgsweep.service.config import Config
+from cgsweep.sweep import launcher
+from tests.service.harness import Drivers, client_of, serving
+from tests.specs import quick
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    for name in os.environ.keys() & {"CGSWEEP_READ_TOKEN", "CGSWEEP_ALLOWED_HOSTS"}:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def drivers(monkeypatch):
+    stand_in = Drivers(launcher.run_driver)
+    monkeypatch.setattr(launcher, "run_driver", stand_in)
+    yield stand_in
+    stand_in.join()
+
+
+@pytest.fixture
+def held(drivers):
+    drivers.held = True
+    return drivers
+
+
+@pytest.fixture
+def serve(drivers):
+    """Starts a service with these settings, and returns an HTTP client of it."""
+    with ExitStack() as stack:
+
+        def start(**settings):
+            server = stack.enter_context(serving(Config(**settings)))
+            client = stack.enter_context(client_of(server.url, *settings.get("tokens", ())[:1]))
+            client.server = server
+            return client
+
+        yield start
+
+
+@pytest.fixture
+def http(serve):
+    return serve()
+
+
+@pytest.fixture(scope="session")
+def _finished_home(tmp_path_factory):
+    workspace = Workspace(tmp_path_factory.mktemp("finished"))
+    workspace.launch(quick(name="done", trials=5))
+    options = {name: value for name, value in quick(name="pair").items() if name != "method"}
+    workspace.compare(["crm", "lp"], options)
+    return workspace.home
+
+
+@pytest.fixture
+def finished(home, _finished_home):
+    """The sweep `done`, and the comparison `pair` of `pair-crm` and `pair-lp`. List it first."""
+    shutil.copytree(_finished_home, home)

@@ -1,0 +1,95 @@
+"""A service on a loopback port, in this process or in its own."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+
+import httpx2
+
+from cgsweep.service.config import Config
+from cgsweep.service.server import Server
+
+PATIENCE_SECONDS = 180
+
+
+def until(condition):
+    """The condition's first true value."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "The condition never held."
+        time.sleep(0.05)
+    return value
+
+
+def client_of(url, token=None):
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    return httpx2.Client(base_url=url, headers=headers, timeout=PATIENCE_SECONDS, trust_env=False)
+
+
+def refusal(answer, status):
+    """The message of an error, which must have the one format."""
+    assert answer.status_code == status, answer.text
+    assert answer.json().keys() == {"error"}
+    assert answer.json()["error"].keys() == {"code", "message"}
+    return answer.json()["error"]["message"]
+
+
+@contextmanager
+def serving(config=None, port=0):
+    server = Server(config or Config(), port)
+    thread = threading.Thread(target=server.serve_until_stopped)
+    thread.start()
+    try:
+        until(lambda: server.started or not thread.is_alive())
+        yield server
+    finally:
+        server.stop()
+        thread.join()
+
+
+@contextmanager
+def service_process(log, port=0, **variables):
+    """`cgsweep serve`, with its address as the attribute `url`."""
+    with log.open("ab") as errors:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "cgsweep", "serve", "--port", str(port)],
+            env=os.environ | variables,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
+        )
+    with process:
+        try:
+            process.url = process.stdout.readline().split()[-1]
+            yield process
+        finally:
+            process.terminate()
+
+
+class Drivers:
+    """Stands in for the launcher's subprocess, which costs seconds of imports, and never starts
+    Ray. A driver runs in a thread, or while `held` not at all, which leaves its sweep queued."""
+
+    def __init__(self, run_driver):
+        self.held = False
+        self.launched = []
+        self._run_driver, self._threads = run_driver, []
+
+    def __call__(self, store, token, ids, detach, loader=None):
+        self.launched.append((token, list(ids)))
+        if self.held:
+            return
+        assert all(sweep.spec.executor == "inline" for sweep in store.sweeps(ids))
+        if not detach:
+            self._run_driver(store, token, ids, False, loader)
+            return
+        thread = threading.Thread(target=self._run_driver, args=(store, token, ids, False))
+        self._threads.append(thread)
+        thread.start()
+
+    def join(self):
+        for thread in self._threads:
+            thread.join()
