@@ -84,7 +84,7 @@ class Workspace:
         spec = _spec(spec)
         if spec.name is not None:
             self._queue.check_name(spec.name, spec)
-        return preflight(spec, self._loader(progress), self._base(), dry=True)
+        return preflight(spec, self._loader(progress), self._base(), dry=True, timed=True)
 
     def compare(
         self,
@@ -112,7 +112,8 @@ class Workspace:
 
         loader, base = self._loader(progress), self._base()
         return [
-            preflight(c.spec, loader, base, True) for c in rivals(methods, options, loader, base)
+            preflight(each.spec, loader, base, dry=True, timed=place < len(methods))
+            for place, each in enumerate(rivals(methods, options, loader, base))
         ]
 
     def reproduce(

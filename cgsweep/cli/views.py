@@ -131,6 +131,9 @@ def show_best(best: Best) -> None:
         output.say(f"Tried with no gain: {' and '.join(_BLENDS[kind] for kind in best.blends)}.")
     _show_test(best)
     output.say("\nLoad the model:", "bold")
+    if best.tracking_uri is None:
+        output.say(f"  import cgsweep; model = cgsweep.load_model({best.model_path!r})")
+        return
     output.say(
         f"  import mlflow; mlflow.set_tracking_uri({best.tracking_uri!r}); "
         f"model = mlflow.pyfunc.load_model({best.model_uri!r})"
@@ -167,7 +170,13 @@ def show_preview(preview: Preview) -> None:
     output.say(f"Data: {len(plan.classes):,} classes, {len(plan.domains):,} domains; {sizes}")
     name = str(plan.backbone["name"]).removesuffix(":")
     output.say(f"Backbone: {name}{', frozen' if plan.frozen else ''}")
-    output.say(f"Trials: up to {spec.trials} by {spec.sampler}, then {spec.seeds} fresh seeds\n")
+    output.say(f"Trials: up to {spec.trials} by {spec.sampler}, then {spec.seeds} fresh seeds")
+    if cost := preview.estimate:
+        output.say(
+            f"Cost: about {duration(cost.trial_seconds)} a trial on {cost.device}, "
+            f"{duration(cost.seconds)} in all before pruning, and {size(cost.bytes)} of disk"
+        )
+    output.say()
     rows = (
         [
             name,

@@ -40,12 +40,24 @@ class Plan(Frozen):
     notes: tuple[str, ...] = ()
 
 
+class Estimate(Frozen):
+    """With an empty cache and no trial pruned."""
+
+    seconds: float
+    """Of all trials together, however many run at once."""
+    trial_seconds: float
+    bytes: int
+    device: str
+    """What it was measured on."""
+
+
 class Preview(Frozen):
     """What a dry run shows."""
 
     spec: SweepSpec
     plan: Plan
     first_trial: Params
+    estimate: Estimate | None = None
 
 
 class Activity(Frozen):
@@ -168,7 +180,8 @@ class Best(Frozen):
     test_looks: int
     """How many selections of this sweep have been scored on test."""
     model_uri: str
-    tracking_uri: str
+    tracking_uri: str | None
+    """Null when CGSWEEP_MLFLOW is off."""
     model_path: str
 
 

@@ -81,6 +81,8 @@ class DataSource(Frozen):
 
     folder: ClassVar[str | None] = None
     """The usual name of its folder in the data root, if it has one."""
+    family: ClassVar[bool] = False
+    """Whether it is named as NAME:MEMBER, like wilds:amazon."""
 
     @abstractmethod
     def read(self, request: Request) -> Rows: ...

@@ -147,6 +147,8 @@ def _phases(run: Run, test: Examples) -> Flow[None]:
     yield from Search(run).flow()
     selection, model = yield from select(run)
     yield from Closing(run, selection, model, test).flow()
+    if saved := run.seconds_saved():
+        run.note(f"The cache saved {saved:,.1f} s of work that earlier sweeps had done.")
 
 
 def _verdict(error: Exception, log: logging.Logger) -> tuple[State, str | None]:

@@ -17,6 +17,7 @@ from cgsweep.stages.features import Pretrained
 from cgsweep.stages.stage import Context
 from cgsweep.stages.task import Task
 from cgsweep.sweep.doctor import sqlite_warning
+from cgsweep.sweep.estimate import estimate
 from cgsweep.sweep.loader import Loader, make_task
 from cgsweep.sweep.resources import allot, this_machine
 from cgsweep.sweep.searcher import Searcher
@@ -26,7 +27,9 @@ _LIBRARIES = ("torch", "timm", "open_clip_torch", "transformers", "ray", "optuna
 _LARGE_BACKBONE = 20_000_000
 
 
-def preflight(spec: SweepSpec, loader: Loader, base: Path, dry: bool = False) -> Preview:
+def preflight(
+    spec: SweepSpec, loader: Loader, base: Path, dry: bool = False, timed: bool = False
+) -> Preview:
     """Unless `dry`, it also puts the backbone's weights in the cache, for the workers."""
     settings = loader.settings
     method = METHODS.load(spec.method)
@@ -79,7 +82,13 @@ def preflight(spec: SweepSpec, loader: Loader, base: Path, dry: bool = False) ->
         | {name: version(name) for name in _LIBRARIES},
         notes=tuple(notes),
     )
-    return Preview(spec=spec, plan=plan, first_trial=first)
+    cost = None
+    if timed:
+        (here,) = this_machine()
+        loader.progress("Timing a few steps", 0, 0)
+        threads = max(1, int(min(allotment.cpus, here.cpus)))
+        cost = estimate(spec, method, task, space, bool(allotment.gpus and here.gpus), threads)
+    return Preview(spec=spec, plan=plan, first_trial=first, estimate=cost)
 
 
 def _objective(spec: SweepSpec, dataset: Dataset) -> str:

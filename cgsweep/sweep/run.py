@@ -12,9 +12,12 @@ from cgsweep.core.records import Activity, Phase, Plan, Trial
 from cgsweep.core.space import Params
 from cgsweep.core.spec import SweepSpec
 from cgsweep.methods._base import Method
+from cgsweep.stages.evaluate import Scores
+from cgsweep.stages.features import Pretrained
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.stage import Stage
 from cgsweep.stages.task import Task
+from cgsweep.stages.train import probe_of
 from cgsweep.store.ledger import Ledger
 from cgsweep.store.store import Store
 from cgsweep.sweep.jobs import Flow, Job, Outcome, Update
@@ -86,6 +89,24 @@ class Run:
         """The complete search trials, best first. The earlier one wins a tie."""
         complete = (t for t in self.trials if t.phase == "search" and t.state == "complete")
         return sorted(complete, key=lambda trial: -self.score(trial))
+
+    def seconds_saved(self) -> float:
+        """What it took to build the stages of this sweep that are older than it."""
+        began, seen, saved = self.store.sweep(self.id).created_at, set(), 0.0
+        for trial in self.trials:
+            model = self.model(trial.params, trial.seed)
+            screened = probe_of(model) if trial.phase == "screen" else None
+            for stage in (screened or model).lineage():
+                # The launch itself copies the pretrained weights, before the sweep exists.
+                if stage.key not in seen and not isinstance(stage, Pretrained):
+                    seen.add(stage.key)
+                    # A fine-tune's weights may be gone. Its scores know what it took.
+                    entry = self.cache.find(
+                        Scores(model=stage).key if stage is model else stage.key
+                    )
+                    if entry and entry.created_at < began:
+                        saved += entry.result.get("seconds", entry.seconds)
+        return saved
 
     def note(self, text: str) -> None:
         self.log.info(text)

@@ -5,6 +5,7 @@ then computed along the long axis, which is several times faster.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -46,7 +47,7 @@ class _CrossEntropy(torch.autograd.Function):
     """The gradient is softmax − one-hot. Written out, it takes half the passes over the logits."""
 
     @staticmethod
-    def forward(context: torch.autograd.function.FunctionCtx, *inputs: Tensor) -> Tensor:
+    def forward(context: Any, *inputs: Tensor) -> Tensor:
         logits_PKN, targets_N, weights_N = inputs
         chances_PKN = logits_PKN.softmax(1)
         index_P1N = targets_N.expand(len(logits_PKN), 1, -1)
@@ -55,6 +56,6 @@ class _CrossEntropy(torch.autograd.Function):
         return -right_P1N[:, 0].clamp(min=1e-38).log() @ weights_N
 
     @staticmethod
-    def backward(context: torch.autograd.Function, *outer: Tensor) -> tuple[Tensor, None, None]:
-        errors_PKN, weights_N = context.saved_tensors  # type: ignore[attr-defined]
+    def backward(context: Any, *outer: Tensor) -> tuple[Tensor, None, None]:
+        errors_PKN, weights_N = context.saved_tensors
         return errors_PKN * (outer[0][:, None, None] * weights_N), None, None

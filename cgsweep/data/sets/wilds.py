@@ -87,6 +87,8 @@ UNSUPPORTED = {
 class Wilds(PublishedSource):
     """wilds:NAME, for amazon, camelyon17, rxrx1 and yelp, through the wilds package."""
 
+    family = True
+
     domain: str | None = None
     """The metadata field that is the domain. The defaults are amazon's category, camelyon17's
     hospital, rxrx1's cell_type and yelp's year."""

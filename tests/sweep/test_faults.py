@@ -1,0 +1,209 @@
+"""Faults around real driver processes, with the inline executor."""
+
+import os
+import shutil
+import signal
+import sqlite3
+import subprocess
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from cgsweep import InputError, Workspace
+from cgsweep.training.schedule import Stepper
+from tests import soak
+from tests.specs import quick
+from tests.sweep.outcomes import findings, phase
+from tests.waiting import until
+
+
+@pytest.fixture(scope="module")
+def spec(tmp_path_factory):
+    return soak.spec_in(tmp_path_factory.mktemp("faults")) | {"trials": 4, "seeds": 1}
+
+
+@pytest.fixture(scope="module")
+def unbroken(spec, tmp_path_factory):
+    workspace = Workspace(tmp_path_factory.mktemp("unbroken"))
+    workspace.launch(spec)
+    return findings(workspace, "soak")
+
+
+def stop_after(home, spec, trials, number=signal.SIGKILL):
+    """Starts the sweep, and signals its driver once so many search trials have ended."""
+    workspace, driver = Workspace(home), soak.start(home, spec, mirrored=False)
+    until(lambda: any(sweep.trials_done >= trials for sweep in workspace.sweeps()), every=0.005)
+    os.kill(driver.pid, number)
+    return driver
+
+
+@pytest.mark.slow
+def test_a_kill_in_every_phase_loses_and_repeats_nothing(tmp_path):
+    landed = soak.soak(tmp_path, kills=1, seed=0)
+    assert all(landed[name] for name in soak.PHASES)
+
+
+def test_killed_after_3_of_8_trials_it_ends_with_8_and_then_12(workspace, home):
+    spec = quick(name="s", trials=8, set={"lp_iterations": 200})
+    stop_after(home, spec, 3).join()
+    done = [trial for trial in workspace.trials("s") if trial.state != "running"]
+    status = workspace.status("s")
+    assert (status.state, status.driver_pid) == ("interrupted", None) and "killed" in status.error
+
+    assert workspace.resume("s").state == "finished" and len(phase(workspace, "s")) == 8
+    assert workspace.resume("s", 12).state == "finished" and len(phase(workspace, "s")) == 12
+    assert workspace.trials("s")[: len(done)] == done
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
+def test_a_signal_in_every_phase_leaves_it_resumable(workspace, home, spec, unbroken, number):
+    for name in list(soak.PHASES)[:-1]:
+        assert soak.run(home, spec, name, 0, number, mirrored=False) == 130
+        assert (workspace.status("soak").state, workspace.status("soak").error) == (
+            "interrupted",
+            None,
+        )
+    workspace.resume("soak")
+    assert findings(workspace, "soak") == unbroken
+
+
+def _die_in_step(home, spec, last):
+    step = Stepper.step
+
+    def counting(self, number):
+        if number == last and self.schedule.validate_every:
+            os.kill(os.getpid(), signal.SIGKILL)
+        step(self, number)
+
+    Stepper.step = counting
+    soak.drive(home, spec, mirrored=False)
+
+
+def test_a_killed_fine_tune_goes_on_from_its_checkpoint(workspace, home, spec, monkeypatch):
+    one = spec | {"trials": 1, "seeds": 0, "set": {"steps": 12, "validate_every": 3}}
+    assert soak.run(home, one, 7, target=_die_in_step) == -signal.SIGKILL
+    steps, step = [], Stepper.step
+    monkeypatch.setattr(Stepper, "step", lambda self, n: (steps.append(n), step(self, n)))
+    assert workspace.resume("soak").state == "finished"
+    assert steps == list(range(6, 12))
+
+
+def test_a_driver_that_wakes_after_its_lease_writes_nothing(workspace, home, spec, unbroken):
+    def unlocked():
+        """A process that sleeps in a transaction, or while it builds, holds others up instead."""
+        os.kill(first.pid, signal.SIGSTOP)
+        time.sleep(0.05)
+        locks = Path("/proc/locks").read_text().splitlines()
+        if not any(f" WRITE {first.pid} " in line for line in locks):
+            return True
+        os.kill(first.pid, signal.SIGCONT)
+
+    first = stop_after(home, spec, 1, signal.SIGCONT)
+    try:
+        until(unlocked, every=0.003)
+        with closing(sqlite3.connect(home / "cgsweep.db")) as database, database:
+            database.execute("UPDATE drivers SET expires_at = 0")
+        assert workspace.status("soak").state == "interrupted"
+        second = workspace.resume("soak")
+        written = second, workspace.trials("soak"), workspace.best("soak")
+    finally:
+        os.kill(first.pid, signal.SIGCONT)
+        first.join(60)
+    assert (second.state, first.exitcode) == ("finished", 0)
+    assert (workspace.status("soak"), workspace.trials("soak"), workspace.best("soak")) == written
+    assert findings(workspace, "soak") == unbroken
+
+
+def test_cancel_stops_the_driver_and_the_sweep_resumes(workspace, home):
+    driver = stop_after(home, quick(name="s", trials=5000), 1, signal.SIGCONT)
+    assert workspace.status("s").driver_pid == driver.pid
+    stopped = workspace.cancel("s")
+    driver.join(60)
+    assert (stopped.state, driver.exitcode) == ("cancelled", 0)
+    assert workspace.resume("s", stopped.trials_done + 2).state == "finished"
+
+
+def test_eight_launches_at_once_on_a_new_workspace_all_finish(workspace, home):
+    specs = [quick(name=f"s{n}", seed=n, trials=1, seeds=0) for n in range(8)]
+    drivers = [soak.start(home, each, mirrored=False) for each in specs]
+    most_running = 0
+    while any(driver.is_alive() for driver in drivers):
+        states = [sweep.state for sweep in workspace.sweeps()]
+        most_running = max(most_running, states.count("running"))
+        time.sleep(0.02)
+    assert [driver.exitcode for driver in drivers] == [0] * 8
+    assert [sweep.state for sweep in workspace.sweeps()] == ["finished"] * 8
+    assert most_running <= 1
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A folder on a file system of its own."""
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    command = ["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", disk]
+    if subprocess.run(command, capture_output=True).returncode:
+        pytest.skip("mounting a small file system needs root")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.mark.parametrize("room", [0, 150_000, 600_000])
+def test_a_full_disk_is_a_clean_stop_that_resumes(small_disk, spec, unbroken, monkeypatch, room):
+    from cgsweep.core.errors import CgsweepError
+    from cgsweep.sweep.search import Search
+
+    filler, ended = small_disk / "filler", Search._ended
+
+    def fill(self, trial):
+        ended(self, trial)
+        if not filler.exists():
+            filler.write_bytes(bytes(max(0, shutil.disk_usage(small_disk).free - room)))
+
+    workspace = Workspace(small_disk / "home")
+    monkeypatch.setattr(Search, "_ended", fill)
+    try:
+        told = workspace.launch(spec).error
+    except CgsweepError as error:  # The database itself had no room for the news.
+        told = str(error)
+    assert "disk is full" in told
+    filler.write_bytes(b"")
+    assert workspace.resume("soak").state == "finished"
+    assert findings(workspace, "soak") == unbroken
+
+
+@pytest.mark.parametrize("damage", ["truncated", "deleted"])
+def test_damaged_cache_entries_are_built_again(workspace, home, spec, unbroken, damage):
+    stop_after(home, spec, 2).join()
+    files = [
+        path for path in (home / "cache").rglob("*") if path.suffix in (".npy", ".safetensors")
+    ]
+    assert files
+    for path in files:
+        path.unlink() if damage == "deleted" else os.truncate(path, path.stat().st_size // 2)
+    assert workspace.resume("soak").state == "finished"
+    assert findings(workspace, "soak")[1]["trial"] == unbroken[1]["trial"]
+
+
+def test_data_that_changed_since_the_stop_is_refused(workspace, tuning, tmp_path):
+    images = Path(shutil.copytree(tuning()["dataset"], tmp_path / "images"))
+    workspace.launch(tuning("lp", name="s", dataset=str(images), trials=1))
+    before, moved = workspace.trials("s"), (images / "art/cat/0.png").rename(tmp_path / "0.png")
+    assert "has changed" in workspace.resume("s", 2).error
+    assert workspace.trials("s") == before
+
+    moved.rename(images / "art/cat/0.png")
+    assert workspace.resume("s").trials_done == 2
+
+
+def test_a_database_from_a_newer_release_is_refused_untouched(workspace, home):
+    workspace.launch(quick(trials=1, seeds=0))
+    with closing(sqlite3.connect(home / "cgsweep.db")) as database:
+        with database:
+            database.execute("UPDATE cgsweep_version SET version_num = '999'")
+        before = list(database.iterdump())
+        with pytest.raises(InputError, match="newer cgsweep"):
+            Workspace(home).sweeps()
+        assert list(database.iterdump()) == before

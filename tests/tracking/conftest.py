@@ -1,0 +1,1 @@
+from tests.sweep.conftest import tuning  # noqa: F401
