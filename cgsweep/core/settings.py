@@ -136,4 +136,5 @@ def silence_libraries() -> None:
 
 def without_passwords(text: str) -> str:
     """For anything that is shown or stored and may hold a URL."""
+    text = re.sub(r"([?&]\w*password=)[^&\s]+", r"\1***", text)
     return re.sub(r"(://[^/\s:@]*):\S*@", r"\1:***@", text)

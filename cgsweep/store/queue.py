@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, Row, Table, delete, func, insert, select, update
 
-from cgsweep.core.errors import ConflictError
+from cgsweep.core.errors import ConflictError, UnavailableError
 from cgsweep.core.processes import Process
 from cgsweep.core.records import ACTIVE, Member, Plan
 from cgsweep.core.spec import SweepSpec
@@ -139,8 +139,11 @@ class Queue:
     def sharing_cluster(self, token: str) -> list[int | None]:
         """The `max_concurrent` of each other sweep that is running on the cluster."""
         query = with_drivers().where(sweeps.c.state == "running", sweeps.c.driver != token)
-        with self.database.read() as connection:
-            rows = connection.execute(query).all()
+        try:
+            with self.database.read() as connection:
+                rows = connection.execute(query).all()
+        except UnavailableError:  # A restart broke this read, and the next comes in a second.
+            return []
         return [row.spec["max_concurrent"] for row in rows if driver_of(row) and not row.embedded]
 
     def next_turn(self, token: str) -> tuple[str, bool] | None:
