@@ -1,7 +1,7 @@
 """What `cgsweep predict` makes of its arguments, for each kind of model."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,32 +15,44 @@ _MAX_TEXT_BYTES = 256 * 2**20
 
 
 def expand(arguments: Sequence[str], modality: str) -> list[Any]:
-    """A folder stands for its images, a .txt file for its lines, and a .npy file for its rows."""
-    reader = {"image": _images, "vector": _vectors}.get(modality, _texts)
+    """A folder stands for its files, a .txt file for its lines, and a .npy file for its rows."""
+    readers: dict[str, Callable[[str], Iterable[Any]]] = {"image": _images, "vector": _vectors}
+    reader = readers.get(modality, _texts)
     inputs = [each for argument in arguments for each in reader(argument)]
     return [_pair(text) for text in inputs] if modality == "text_pair" else inputs
 
 
-def _images(argument: str) -> Iterator[str]:
-    if not os.path.isdir(argument):  # noqa: PTH112
-        yield argument
-        return
+def _images(argument: str) -> list[str]:
+    is_folder = os.path.isdir(argument)  # noqa: PTH112
+    return _files(argument, IMAGE_SUFFIXES, "image") if is_folder else [argument]
+
+
+def _files(top: str, suffixes: tuple[str, ...], what: str) -> list[str]:
     found = []
-    for folder, folders, files in os.walk(argument):
+    for folder, folders, files in os.walk(top):
         folders[:] = (name for name in folders if not name.startswith((".", "__MACOSX")))
-        images = (f for f in files if f.lower().endswith(IMAGE_SUFFIXES) and f[0] != ".")
-        found += [str(Path(folder, name)) for name in images]
+        wanted = (f for f in files if f.lower().endswith(suffixes) and f[0] != ".")
+        found += [str(Path(folder, name)) for name in wanted]
     if not found:
-        raise InputError(f"There is no image in {argument}. Check the path.")
-    yield from sorted(found)
+        raise InputError(f"There is no {what} in {top}. Check the path.")
+    return sorted(found)
 
 
-def _texts(argument: str) -> Iterator[str]:
-    if argument.lower().endswith(".txt") and (os.path.isfile(argument) or " " not in argument):  # noqa: PTH113
-        lines = read_text(Path(argument), _MAX_TEXT_BYTES).replace("\r", "\n").split("\n")
-        yield from (line for line in lines if line.strip())
+def _texts(argument: str) -> list[str]:
+    is_file = os.path.isfile(argument)  # noqa: PTH113
+    # A bare word is a text, even where a folder has that name.
+    if os.sep in argument and os.path.isdir(argument):  # noqa: PTH112
+        files = _files(argument, (".txt",), ".txt file")
+    elif argument.lower().endswith(".txt") and (is_file or " " not in argument):
+        files = [argument]
+    elif is_file and Path(argument).suffix:
+        raise InputError(f"This model reads texts, or .txt files with one a line, not {argument}.")
     else:
-        yield argument
+        return [argument]
+    whole = "\n".join(read_text(Path(file), _MAX_TEXT_BYTES) for file in files)
+    if not whole.strip():
+        raise InputError(f"There is no text in {argument}. Write one a line.")
+    return [line for line in whole.replace("\r", "\n").split("\n") if line.strip()]
 
 
 def _pair(text: str) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """Writing a model's folder: safetensors, JSON and a card. It appears whole or not at all."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from cgsweep.core.durable import replacing
@@ -35,15 +36,24 @@ def check_destination(folder: Path) -> None:
 
 
 def copy_model(source: Path, folder: Path) -> None:
+    if not source.exists():
+        raise InputError(f"The model's folder {source} is gone. `cgsweep resume ID` rebuilds it.")
     Description.read(source)
     check_destination(folder)
+    # The description comes last, so that a copy which is killed is not taken for a model.
+    files = sorted(filter(Path.is_file, source.rglob("*")), key=lambda x: x.name == DESCRIPTION)
+    copies = [folder / file.relative_to(source) for file in files]
     try:
-        # The description comes last, so that a copy which stops half-way is not taken for a model.
-        shutil.copytree(
-            source, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(DESCRIPTION)
-        )
-        shutil.copyfile(source / DESCRIPTION, folder / DESCRIPTION)
+        for file, copy in zip(files, copies, strict=True):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
     except OSError as error:
+        # The folder is left empty, so that the same command can be run again.
+        for copy in copies:
+            with suppress(OSError):
+                copy.unlink(missing_ok=True)
+                if copy.parent != folder:
+                    copy.parent.rmdir()
         raise InputError(
             f"Cannot write the model to {folder}: {error.strerror or error}. Choose another folder."
         ) from None
