@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -64,6 +65,12 @@ class Evidence:
     @property
     def backbone(self) -> str:
         return str(self.plan.backbone["name"]).removesuffix(":")
+
+    def costs(self) -> list[float]:
+        """The seconds spent by the end of each search trial, with the screening before it."""
+        paid = [trial for trial in self.trials if trial.phase != "confirm"]
+        spent = zip(paid, accumulate(trial.seconds for trial in paid), strict=True)
+        return [seconds for trial, seconds in spent if trial.phase == "search"]
 
     def edges(self) -> dict[str, str]:
         """The ranges at whose `low` or `high` end the winner sits."""

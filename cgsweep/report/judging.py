@@ -102,7 +102,7 @@ def _effort(sweeps: Sequence[Evidence]) -> Effort:
     repeated = len(fresh) == len(won)
     return Effort(
         trials=sum(len(each.searched) for each in sweeps),
-        seconds=sum(trial.seconds for each in sweeps for trial in each.searched),
+        seconds=sum(each.costs()[-1] for each in sweeps),
         search_score=fmean(won),
         fresh_score=fmean(fresh) if repeated else None,
         fall=fmean(won) - fmean(fresh) if repeated else None,

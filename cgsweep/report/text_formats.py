@@ -101,7 +101,8 @@ def as_markdown(report: Report) -> str:
 
 def as_latex(report: Report) -> str:
     def text(plain: str) -> str:
-        return "".join(_LATEX.get(letter, letter) for letter in visible(plain))
+        escaped = "".join(_LATEX.get(letter, letter) for letter in visible(plain))
+        return re.sub("-(?=-)", "-{}", escaped)
 
     lines = [r"% Needs \usepackage{booktabs}."]
     for column in report.columns:

@@ -47,13 +47,10 @@ def called_different(
 
 
 if __name__ == "__main__":
-    for sd, seeds, cells in product((0.02, 0.08), (3, 10), (1, 10)):
-        rate = called_different((sd, sd), seeds, cells, repeats=4000)
-        print(f"equal, seed sd {100 * sd:.0f}, {seeds} seeds, {cells} cells: {rate:.1%}")
-    for cells in (1, 10):
-        rate = called_different((0.02, 0.02), 5, cells, gap=0.1, repeats=4000)
-        print(f"10 points apart, seed sd 2, 5 seeds, {cells} cells: {rate:.1%}")
-    print(
-        f"equal, seed sds 8 and 2, 3 seeds: {called_different((0.08, 0.02), 3, 1, repeats=4000):.1%}"
-    )
-    print(f"five equal methods, 3 seeds: {called_different((0.08,) * 5, 3, 10, repeats=4000):.1%}")
+    grid = product((0.02, 0.08), (3, 10), (1, 10))
+    cases = [((sd, sd), seeds, cells, 0) for sd, seeds, cells in grid]
+    cases += [((0.08, 0.02), 3, 1, 0), ((0.08,) * 5, 3, 10, 0)]
+    cases += [((0.02, 0.02), 5, cells, 0.1) for cells in (1, 10)]
+    for sds, seeds, cells, gap in cases:
+        rate = called_different(sds, seeds, cells, gap, repeats=4000)
+        print(f"gap {gap}, seed sds {sds}, {seeds} seeds, {cells} cells: {rate:.1%}")

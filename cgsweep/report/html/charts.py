@@ -1,7 +1,5 @@
 """Plots that set a column's rows side by side."""
 
-from itertools import accumulate
-
 import numpy as np
 
 from cgsweep.report import words
@@ -11,7 +9,7 @@ from cgsweep.report.lineup import Entry, Lineup
 from cgsweep.report.summary import Column
 from cgsweep.report.tables import shown_pairs
 
-_LONGEST_LABEL = 52
+_LONGEST_LABEL = 46
 
 
 def differences(column: Column) -> str:
@@ -21,9 +19,11 @@ def differences(column: Column) -> str:
     plot = Plot(x, Axis("", len(pairs), 0), height=max(230, 50 + 32 * len(pairs)))
     plot.line([(0, 0), (0, len(pairs))], GREY, 1, dashed=True)
     lift = 0.36 if len(pairs) > 3 else 0.08 * len(pairs)
+    width = x.high - x.low
+    start = 0.02 * width if -x.low < 0.15 * width else x.low
     for place, pair in enumerate(pairs):
         colour, y = "#1b2430" if pair.different else GREY, place + 0.5 + lift / 2
-        plot.label(x.low, y - lift, f"{pair.first} − {pair.second}"[:_LONGEST_LABEL])
+        plot.label(start, y - lift, f"{pair.first} − {pair.second}"[:_LONGEST_LABEL])
         plot.line([(100 * pair.low, y), (100 * pair.high, y)], colour, 2.5)
         plot.dot(100 * pair.difference, y, Mark(colour), 5, words.points(pair.difference))
     title = f"Differences in {words.metric_words(column.judged or '')}"
@@ -72,7 +72,7 @@ def best_against_compute(lineup: Lineup) -> str:
     objectives = {each.plan.objective for each in lineup.sweeps}
     name = words.metric_words(objectives.pop()) if len(objectives) == 1 else "objective"
     plot = Plot(
-        Axis.around(f"{unit} of search trials", [0, longest / size]),
+        Axis.around(f"{unit} of search", [0, longest / size]),
         Axis.of_scores(f"{words.capital(name)}, %", every[:, 1]),
     )
     for place, curve in curves.items():
@@ -96,7 +96,7 @@ def _curve(entry: Entry) -> np.ndarray:
     seconds, best = np.zeros(length), np.zeros(length)
     for each in entry.sweeps:
         unrun, objective = length - len(each.searched), each.plan.objective
-        seconds += list(accumulate([trial.seconds for trial in each.searched] + [0] * unrun))
+        seconds += np.maximum.accumulate(each.costs() + [0] * unrun)
         scores = [t.metrics[objective] if t.state == "complete" else np.nan for t in each.searched]
         best += np.fmax.accumulate(scores + [np.nan] * unrun)
     return np.column_stack([seconds, 100 * best / len(entry.sweeps)])[~np.isnan(best)]

@@ -32,7 +32,7 @@ def features(evidence: Evidence, title: str) -> str:
         plot = _plot(rows[:, :3] @ view, means[:, :3] @ view, cells, member, marks)
         shares = variance_shares(means, cells)
         words = "Class {:.0%}, domain {:.0%}, neither {:.0%}".format(*shares) if shares else ""
-        name = moment.capitalize() if "after" in sample else "The encoder was not trained"
+        name = moment.capitalize() if "after" in sample else "Frozen features"
         panels.append(figure(name, plot.svg(f"Features {moment} training"), words))
     plan = evidence.plan
     keys = [(Mark(COLOURS[i], 3), plan.classes[label]) for i, label in enumerate(classes)]

@@ -11,7 +11,7 @@ from cgsweep.report.html.markup import group, note, text
 PANEL_ROWS = 30
 _MOST_COLUMNS = 40
 _MOST_CELLS = 4000
-_LONGEST_NAME = 18
+_LONGEST_NAME = 50
 # From red to blue, which colour-blind readers can tell apart.
 _STOPS = np.array([(178, 24, 43), (239, 138, 98), (250, 240, 228), (146, 197, 222), (33, 102, 172)])
 _SHADES = 20
@@ -87,7 +87,7 @@ def _fullest(rows: np.ndarray, most: int) -> Sequence[int]:
 
 
 def _name(name: str, scope: str) -> str:
-    if len(name) <= _LONGEST_NAME:
-        return f'<th scope="{scope}"><span>{text(name)}</span></th>'
-    short = text(name[: _LONGEST_NAME - 1])
-    return f'<th scope="{scope}" title="{text(name)}"><span>{short}…</span></th>'
+    # The end is kept, since long names often differ only there.
+    half = _LONGEST_NAME // 2
+    short = name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[-half:]}"
+    return f'<th scope="{scope}"><span>{text(short)}</span></th>'

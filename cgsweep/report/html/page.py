@@ -62,7 +62,7 @@ def page(
         section("Accuracy by class and domain", *_heat_maps(tested)),
         section("Feature geometry", features_note() * any(drawn), group("features", drawn)),
         section("Parameters", *_searches(detailed, importances)),
-        section("Repeat this", *(_provenance(each, len(shown) == 1) for each in shown)),
+        section("Repeat this", *(_provenance(each, len(shown)) for each in shown)),
         f"<footer>Made by cgsweep {__version__}.</footer>",
     ]
     style = (Path(__file__).parent / "style.css").read_text("utf-8") + shades_css()
@@ -146,7 +146,7 @@ def _searches(
     return parts
 
 
-def _provenance(shown: _Shown, opened: bool) -> str:
+def _provenance(shown: _Shown, among: int) -> str:
     sweep, plan = shown.evidence.sweep, shown.evidence.plan
     command = repeating.command(sweep)
     record = [
@@ -159,4 +159,8 @@ def _provenance(shown: _Shown, opened: bool) -> str:
         *(("Note", each) for each in dict.fromkeys([*plan.notes, *sweep.notes])),
     ]
     spec = markup.code(f"# sweep.yaml\n{repeating.spec_file(sweep)}")
-    return folded(shown.name, markup.code(command) + spec + markup.facts(record), opened)
+    rest = spec + markup.facts(record)
+    if among > _MOST_OPEN:
+        return folded(shown.name, markup.code(command) + rest)
+    title = f"Spec, versions and digests of {shown.name}"
+    return markup.code(command) + folded(title, rest, among == 1)

@@ -20,7 +20,9 @@ def search(evidence: Evidence, colour: str, importances: Mapping[str, float]) ->
     winner = evidence.winner if evidence.selection else None
     states = [trial.state for trial in evidence.searched]
     tally = words.listed(f"{states.count(state):,} {state}" for state in dict.fromkeys(states))
-    parts = [note(f"Trials: {tally or 'none yet'}.")]
+    screened = sum(trial.phase == "screen" for trial in evidence.trials)
+    before = f" {words.counted(screened, 'head')} were screened on cached features."
+    parts = [note(f"Trials: {tally or 'none yet'}." + before * (screened > 1))]
     if winner is not None:
         setting = (
             f"{x}={show_value(winner.params[x])}" for x in space.searched if x in winner.params
@@ -34,7 +36,7 @@ def search(evidence: Evidence, colour: str, importances: Mapping[str, float]) ->
         for name, end in evidence.edges().items():
             warning = (
                 f"The winner's {name} is at the {end} edge of its range, {space.dimensions[name]}. "
-                "A better setting may lie beyond it: widen the range with --space."
+                "A better setting may lie beyond it: widen it in the search space."
             )
             parts.append(note(warning, "warning"))
     scored = [t for t in evidence.searched if objective in t.metrics and t.state != "running"]

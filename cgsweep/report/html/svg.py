@@ -75,7 +75,7 @@ class Axis:
 class Plot:
     def __init__(self, x: Axis, y: Axis, width: int = 330, height: int = 230):
         self._x, self._y, self._size = x, y, (width, height)
-        self._left, self._right = 10 + 20 * bool(y.ticks) + 16 * bool(y.title), width - 12
+        self._left, self._right = 10 + 24 * bool(y.ticks) + 16 * bool(y.title), width - 12
         self._top, self._bottom = 8, height - 8 - 14 * bool(x.ticks) - 16 * bool(x.title)
         self._parts = []
         for value, label in x.ticks:

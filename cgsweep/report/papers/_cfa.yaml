@@ -1,6 +1,6 @@
 # What the tables of "Enhancing Compositional Generalization via Compositional Feature Alignment"
 # share. Under the paper recipe, a sweep's first trial has the values of the paper's Table 2.
-spec: {recipe: paper, trials: 1, seeds: 3, pruner: none, blend: false, keep: 1}
+spec: {recipe: paper, trials: 1, seeds: 3, pruner: none, screen: false, blend: false, keep: 1}
 departures:
   - >-
     The settings are those of the paper's Table 2, which its authors chose on OOD validation. It

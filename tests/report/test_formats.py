@@ -1,0 +1,177 @@
+import csv
+import io
+import re
+import shlex
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+from rich.cells import cell_len
+
+from cgsweep import SweepSpec
+from cgsweep.report import repeating
+from cgsweep.report.html.features import variance_shares
+from cgsweep.report.text_formats import visible
+from tests import tiny
+from tests.report.samples import AWKWARD_CLASSES, AWKWARD_DOMAINS, report_of
+from tests.specs import quick
+
+CELLS = [f"{AWKWARD_DOMAINS[i % 3]}:{name}" for i, name in enumerate(AWKWARD_CLASSES)]
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.texts = set(), set(), []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes |= {name for name, _ in attributes}
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def test_names_stay_text_in_html(results):
+    html = results.report("awkward", format="html")
+    page = Page(html)
+    assert {*AWKWARD_DOMAINS, *AWKWARD_CLASSES} <= set(page.texts)
+    assert "script" not in page.tags and "<b>|" not in html
+    assert not page.attributes & {"src", "href"} and "url(" not in html
+
+
+def test_names_stay_text_in_markdown(results):
+    page = Page(MarkdownIt().enable("table").render(results.report("awkward")))
+    assert set(CELLS) <= set(page.texts)
+    assert not page.tags & {"script", "b", "em"}
+
+
+def test_names_stay_text_in_latex(results):
+    latex = results.report("awkward", format="latex")
+    assert r"+照片\textbackslash{}:a\_b 5\% & " in latex
+    assert r"@\textless{}b\textgreater{}\textbar{}\&:=SUM(1) & " in latex
+    assert not re.search(r"(?<!\\)[%_#]|[<>±−]", latex.partition("\n")[2])
+    for sides, body in re.findall(r"\\begin\{tabular}\{(\w+)}(.*?)\\end", latex, re.S):
+        rows = [line for line in body.splitlines() if line.endswith(r"\\")]
+        assert {len(re.split(r"(?<!\\)&", row)) for row in rows} == {len(sides)}
+
+
+def test_a_spreadsheet_finds_no_formula(results):
+    lines = list(csv.DictReader(io.StringIO(results.report("awkward", format="csv"))))
+    for line, row in zip(lines, report_of(results, "awkward")["columns"][0]["rows"], strict=True):
+        assert line["data"] == "'=a_b,%.csv"
+        assert line["weakest_domain"] == "'" + row["weakest"]["domain"]
+        assert line["weakest_label"].lstrip("'") == row["weakest"]["label"]
+        wanted = row["scores"]["ood_test/accuracy"]["mean"]
+        assert float(line["ood_test/accuracy"]) == pytest.approx(wanted, abs=1e-6)
+
+
+def test_a_terminal_table_lines_up_and_obeys_no_escape(results):
+    lines = results.report("awkward", format="table").splitlines()
+    rows = [line for line in lines if line.startswith(tuple(CELLS))]
+    assert len(rows) == 4 and len(set(map(cell_len, rows))) == 1
+    assert visible("a\x1b[2J\nb") == r"a\x1b[2J b"
+
+
+def test_the_page_has_every_part(results):
+    texts = " ".join(Page(results.report("trio", format="html")).texts)
+    plan = results._store.plan("trio-crm")
+    parts = ("ID against OOD", "Best score against compute", "Importance", "Feature geometry")
+    for part in (*parts, "cgsweep launch crm", plan.fingerprint, plan.versions["torch"]):
+        assert part in texts
+
+
+def test_the_heat_map_marks_the_cells_that_training_lacks(results):
+    html = results.report("trio-erm", format="html")
+    cells = re.findall(r'<td class="s\d+( held)?" title="20 test rows">(\d+)<', html)
+    rows = results.rows("trio-erm", "train")
+    assert sum(bool(held) for held, _ in cells) == 36 - len(rows.groupby(["label", "domain"])) > 0
+    ood = np.mean([int(score) for held, score in cells if held]) / 100
+    assert ood == pytest.approx(results.best("trio-erm").test["ood_test/accuracy"].mean, abs=0.005)
+
+
+@pytest.mark.parametrize("warned", [True, False])
+def test_a_winner_at_the_edge_of_its_range_is_pointed_out(workspace, warned):
+    # Only the largest step leaves the random start, and a list of choices has no edge.
+    space = {"low": 1e-9, "high": 0.1, "log": True} if warned else [1e-9, 0.1]
+    fixed = {"lp_iterations": 50, "head_init": "random"}
+    done = workspace.launch(quick(space={"lp_lr": space}, set=fixed, sampler="grid", seeds=0))
+    html = workspace.report(done.id, format="html")
+    assert ("edge of its range" in html) == warned == ("lp_lr is at the high edge" in html)
+
+
+def test_a_winner_inside_its_range_is_not_pointed_out(workspace):
+    space = {"lp_lr": {"low": 1e-15, "high": 1e13, "log": True}}
+    fixed = {"lp_iterations": 50, "head_init": "random"}
+    done = workspace.launch(quick("lc", space=space, set=fixed, sampler="grid", seeds=0))
+    assert workspace.best(done.id).params["lp_lr"] == pytest.approx(0.1)
+    assert "edge of its range" not in workspace.report(done.id, format="html")
+
+
+def test_a_fine_tune_shows_features_before_and_after(workspace, cnn, tmp_path):
+    images = tiny.image_folder(tmp_path / "images", 20)
+    spec = quick("cfa", dataset=images, data={}, backbone=cnn, holdout="photo:cat", trials=2)
+    done = workspace.launch(spec | {"seeds": 0, "set": {"lp_iterations": 20, "steps": 3}})
+    sample = workspace._store.attachment(done.id, "geometry")
+    assert len(set(zip(sample["labels"], sample["domains"], strict=True))) == 6
+    assert sample["ood"].any() and not np.allclose(sample["before"], sample["after"])
+    accuracy = sample["validation_hits"].sum() / sample["validation_rows"].sum()
+    assert accuracy == pytest.approx(workspace.best(done.id).model.metrics["val/accuracy"])
+    assert {"Before", "After", "Blends"} <= set(
+        Page(workspace.report(done.id, format="html")).texts
+    )
+
+
+def test_shares_tell_a_sum_of_class_and_domain_from_an_interaction():
+    cells = np.array([(0, 0), (0, 1), (1, 0), (1, 1)])
+    assert variance_shares(cells * [2.0, 1], cells) == pytest.approx((0.8, 0.2, 0))
+    assert variance_shares(np.array([[0.0], [1], [1], [0]]), cells) == pytest.approx((0, 0, 1))
+    assert variance_shares(cells[:3] * 1.0, cells[:3]) is None
+
+
+@pytest.mark.parametrize("id", ["trio-crm", "awkward-erm"])
+def test_the_command_and_the_spec_repeat_the_sweep(results, cli, tmp_path, id):
+    sweep = results.status(id)
+    _, *arguments = shlex.split(repeating.command(sweep))
+    plan = cli(*arguments, "--dry-run", "--json").json["plan"]
+    assert plan == results._store.plan(id).model_dump(mode="json") | {
+        "data_root": plan["data_root"]
+    }
+    sweep = sweep.but(spec=sweep.spec.but(holdout="1e5", set={"lp_lr": 1e-5}))
+    (tmp_path / "sweep.yaml").write_text(repeating.spec_file(sweep), encoding="utf-8")
+    assert SweepSpec.from_file(tmp_path / "sweep.yaml") == sweep.spec.but(name=None)
+
+
+@pytest.mark.parametrize(
+    ("name", "format"), [("r.html", "html"), ("r.md", "markdown"), ("a/r.TEX", "latex")]
+)
+def test_the_format_follows_the_files_name(results, cli, tmp_path, name, format):
+    assert cli("report", "trio", "--out", tmp_path / name).code == 0
+    assert (tmp_path / name).read_text("utf-8") == results.report("trio", format=format)
+
+
+def test_the_command_prints_a_table_or_one_json_value(results, cli, tmp_path):
+    assert cli("report", "trio").out == results.report("trio", format="table")
+    assert cli("report", "trio", "--json").json == report_of(results, "trio")
+    assert cli("report", "trio", "--format", "csv", "--json").json["report"].startswith("data,")
+    for bad, fix in (
+        (["--out", tmp_path / "r.pdf"], "--format"),
+        (["--format", "pdf"], "Choose from"),
+        (["--format", "csv", "--out", tmp_path], "Cannot write"),
+    ):
+        ran = cli("report", "trio", *bad)
+        assert (ran.code, ran.out) == (2, "") and fix in ran.err
+
+
+def test_text_reports_load_no_heavy_library(results):
+    code = (
+        "import sys, cgsweep\n"
+        "for format in ('table', 'markdown', 'latex', 'csv', 'json'):\n"
+        "    cgsweep.Workspace().report('trio', format=format)\n"
+        "print(sorted({'torch', 'ray', 'mlflow', 'optuna'} & sys.modules.keys()))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
