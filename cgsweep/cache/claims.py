@@ -55,6 +55,8 @@ def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
 def _take(storage: Storage, key: str, own: str) -> bool:
     storage.write(f"locks/{own}", b"held")
     claims = storage.files("locks")
+    if own not in claims:  # This process stalled for so long that another took it for lapsed.
+        return False
     now = claims.pop(own).changed_at
     for name, claim in claims.items():
         if now - claim.changed_at > LAPSE_SECONDS:

@@ -5,6 +5,7 @@ builders that ever overlap then cannot mix their files.
 """
 
 import json
+import math
 import os
 import time
 import uuid
@@ -25,6 +26,7 @@ from cgsweep.core.storage import Storage
 
 _IN_USE_SECONDS = 60
 _CHECKPOINT_SECONDS = 2
+_SMALL_BYTES = 2**20
 
 
 def open_cache(settings: Settings) -> Cache:
@@ -79,19 +81,22 @@ class SharedCache(Cache):
             self.storage.download(f"checkpoints/{key}/{name}", folder / name)
             sent[name] = (folder / name).stat().st_mtime_ns
 
-        def send() -> None:
+        def send(largest: float = math.inf) -> None:
             for file in folder.glob("[!.]*"):
                 with suppress(FileNotFoundError):
-                    if (changed := file.stat().st_mtime_ns) != sent.get(file.name):
+                    now = file.stat()
+                    if now.st_mtime_ns != sent.get(file.name) and now.st_size <= largest:
                         self.storage.upload(file, f"checkpoints/{key}/{file.name}")
-                        sent[file.name] = changed
+                        sent[file.name] = now.st_mtime_ns
 
         try:
             with super().building(key) as files, repeating(send, _CHECKPOINT_SECONDS):
                 yield files
-        except BaseException:
+        except BaseException as error:
+            # This is how Tune prunes. The driver has dropped the weights by now, so they would
+            # stay in the storage for nobody.
             with suppress(UnavailableError):
-                send()
+                send(_SMALL_BYTES if isinstance(error, SystemExit) else math.inf)
             raise
         finally:
             self._delete(folder)
@@ -136,7 +141,7 @@ class SharedCache(Cache):
 
     def _trim(self, key: str, added: int) -> None:
         """Drops the copies that were used longest ago. Few small entries pay for a scan."""
-        if added < 2**20 and not key.startswith("00"):
+        if added < _SMALL_BYTES and not key.startswith("00"):
             return
         copies = []
         for entry in Cache(self.root).entries():

@@ -119,4 +119,6 @@ def _open(url: str) -> tuple[Any, str]:
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
     if region is None:
         region = "us-east-1" if endpoint else fs.resolve_s3_region(root.partition("/")[0])
-    return fs.S3FileSystem(endpoint_override=endpoint, region=region), root
+    # The defaults, 1 s and 3 s, would interrupt a sweep whenever the server is busy.
+    patience = {"connect_timeout": 10, "request_timeout": 60}
+    return fs.S3FileSystem(endpoint_override=endpoint, region=region, **patience), root

@@ -1,14 +1,16 @@
 """What a machine has and sees. Run as a Ray job, it asks every node of the cluster."""
 
 import json
+import os
 import socket
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from cgsweep.core.errors import CgsweepError, describe
 from cgsweep.core.frozen import Frozen
-from cgsweep.core.settings import Settings
+from cgsweep.core.settings import Settings, absolute, node_cache_bytes
 from cgsweep.core.storage import Storage
 from cgsweep.sweep.cluster import ANSWER
 from cgsweep.sweep.resources import Node, cluster_nodes
@@ -50,40 +52,71 @@ def look_around(question: dict[str, Any]) -> dict[str, Any]:
             )
     except CgsweepError as error:
         faults.append(f"has a fault. {error}")
-    return {"version": __version__, "faults": faults}
+    return {"version": __version__, "faults": faults + _cache_faults(question["cache"])}
+
+
+def _cache_faults(drivers_cache: str | None) -> list[str]:
+    if drivers_cache is None:
+        return []
+    folder = absolute(os.environ.get("CGSWEEP_NODE_CACHE") or drivers_cache)
+    try:
+        node_cache_bytes()
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except CgsweepError as error:
+        return [f"has a fault. {error}"]
+    except OSError as error:
+        return [
+            f"cannot write to {folder} ({error.strerror}). Set CGSWEEP_NODE_CACHE there to a "
+            "folder on its own disk."
+        ]
+    return []
 
 
 def inspect_cluster(question: Question) -> Answer:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+    from cgsweep.cache.shared import open_cache
     from cgsweep.store.store import Store
     from cgsweep.sweep import inspection  # By name, so that each node runs its own copy.
 
     ray.init(address="auto", log_to_driver=False)
     nodes, task = cluster_nodes(), ray.remote(num_cpus=0)(inspection.look_around)
+    settings = Settings.from_environment()
+    cache = str(open_cache(settings).root) if settings.storage else None
     asked = [
         task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, False)).remote(
-            question.model_dump()
+            question.model_dump() | {"cache": cache}
         )
         for node in nodes
     ]
+    # One wait for all, so that several silent nodes still leave time to name them.
+    ray.wait(asked, num_returns=len(asked), timeout=_NODE_SECONDS)
     faults, versions = [], {}
     for node, pending in zip(nodes, asked, strict=True):
         try:
-            seen = ray.get(pending, timeout=_NODE_SECONDS)
+            seen = ray.get(pending, timeout=1)
+        except TimeoutError:
+            faults.append(
+                f"The node {node.name} gave no answer in {_NODE_SECONDS} s. Check its mounts and "
+                "its way to the storage, or take it out of the cluster."
+            )
+            continue
         except Exception as error:
+            if node not in cluster_nodes():  # It has just left, as nodes may.
+                continue
             reason = describe(getattr(error, "cause", error))[-200:]
             faults.append(f"The node {node.name} cannot run cgsweep ({reason}). Install it there.")
             continue
         versions[node.name] = seen["version"]
         faults += [f"The node {node.name} {fault}" for fault in seen["faults"]]
     try:
-        workspace = Store(Settings.from_environment()).database.uid()
+        workspace = Store(settings).database.uid()
     except CgsweepError as error:
         workspace = None
         faults.append(f"The head node {socket.gethostname()} has a fault. {error}")
-    return Answer(nodes=nodes, faults=faults, versions=versions, workspace=workspace)
+    return Answer(nodes=cluster_nodes(), faults=faults, versions=versions, workspace=workspace)
 
 
 if __name__ == "__main__":

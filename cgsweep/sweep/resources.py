@@ -61,7 +61,7 @@ def cluster_nodes() -> list[Node]:
             *(node["Resources"].get(kind, 0) for kind in ("CPU", "GPU")),
             node["NodeID"],
         )
-        for node in ray.nodes()
+        for node in sorted(ray.nodes(), key=lambda node: node["NodeManagerAddress"])
         if node["Alive"]
     ]
 
