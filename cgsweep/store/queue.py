@@ -18,7 +18,7 @@ from cgsweep.core.records import ACTIVE, Member, Plan
 from cgsweep.core.spec import SweepSpec
 from cgsweep.store import tables
 from cgsweep.store.database import Database
-from cgsweep.store.store import driver_of, state_of, sweep_row, with_drivers
+from cgsweep.store.store import driver_of, given_up, state_of, sweep_row, with_drivers
 from cgsweep.store.tables import comparisons, drivers, sweeps
 
 LEASE_SECONDS = 60
@@ -119,6 +119,7 @@ class Queue:
 
     def release(self, token: str, error: str | None = None) -> None:
         """Whatever the lease still holds becomes interrupted, or failed if there is an error."""
+        given_up.add(token)
         state = func.coalesce(sweeps.c.stop, "failed" if error else "interrupted")
         with self.database.write() as connection:
             connection.execute(

@@ -38,6 +38,8 @@ TEST_ROWS = "test_rows"
 """The attachment with the test rows' `labels`, `domains` and `ood`."""
 DRIVER_GONE = "The driver stopped without a word: it was killed, or its machine went down."
 _URGENCY: tuple[State, ...] = ("running", "queued", "interrupted", "cancelled", "failed")
+given_up: set[str] = set()
+"""Leases that this process has ended. On a full disk, the database may not have heard of it."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def with_drivers() -> Select[Any]:
 
 def driver_of(row: Row[Any]) -> Process | None:
     """The process that holds the row's lease, unless it has died or let the lease run out."""
-    if row.token is None or row.expires_at < time.time():
+    if row.token is None or row.token in given_up or row.expires_at < time.time():
         return None
     process = Process(row.host, row.pid, row.born)
     return None if process.dead else process

@@ -96,9 +96,9 @@ def test_a_driver_that_wakes_after_its_lease_writes_nothing(workspace, home, spe
         os.kill(first.pid, signal.SIGSTOP)
         time.sleep(0.05)
         locks = Path("/proc/locks").read_text().splitlines()
-        if not any(f" WRITE {first.pid} " in line for line in locks):
-            return True
-        os.kill(first.pid, signal.SIGCONT)
+        if holds := any(f" WRITE {first.pid} " in line for line in locks):
+            os.kill(first.pid, signal.SIGCONT)
+        return not holds
 
     first = stop_after(home, spec, 1, signal.SIGCONT)
     try:
