@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ray import tune
+from ray.tune.execution.tune_controller import TuneController
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
@@ -19,6 +20,19 @@ from cgsweep.sweep.resources import Allotment
 
 WORKER_DEATHS = 3
 """A job fails once this many workers have died under it."""
+_reuse_actor = TuneController._maybe_reuse_cached_actor
+
+
+def _reuse_unless_starting(controller: Any, trial: Any) -> bool:
+    """Tune ends a trial's starting actor as soon as another is free. Trials that are shorter than
+    an actor's start would then all run on the first one."""
+    own = controller._trial_to_actor.get(trial)
+    if own is not None and controller._actor_manager.is_actor_started(own):
+        return trial in controller._resetting_trials
+    return bool(_reuse_actor(controller, trial))
+
+
+TuneController._maybe_reuse_cached_actor = _reuse_unless_starting
 
 
 @dataclass(frozen=True)

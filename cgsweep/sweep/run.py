@@ -137,7 +137,8 @@ class Run:
         what = "Preparing the inputs"
         shared = list({stage.key: stage for stage in shared}.values())
         missing = [stage for stage in shared if not self.cache.find(stage.key)]
-        for stage in missing if self.slots() > 1 else ():
+        # Not by `slots`, which is unknown until the first job has started Ray.
+        for stage in missing if self.spec.executor == "ray" else ():
             if parts := stage.parts():
                 yield from self.require(shared[: shared.index(stage)], what)
                 yield from self._spread(parts, what)
