@@ -110,7 +110,7 @@ class SweepSpec(Frozen):
     """Ray Tune, or one trial at a time in the driver's own process."""
     gpus_per_trial: float | None = Field(None, ge=0)
     """At most 1. Default: 1 where there is a GPU."""
-    cpus_per_trial: float | None = Field(None, gt=0)
+    cpus_per_trial: float | None = Field(None, ge=0.001)
     """Default: a GPU's share of the cores, or with no GPU a quarter of them."""
     max_concurrent: int | None = Field(None, ge=1, le=10_000)
     """Default: as many trials as fit."""
@@ -173,6 +173,8 @@ class SweepSpec(Frozen):
     def _check_gpus(cls, gpus: float | None) -> float | None:
         if gpus is not None and gpus > 1:
             raise ValueError("a trial runs on at most one GPU; run more trials at once instead")
+        if gpus and gpus < 0.001:
+            raise ValueError("ask for none, or for at least 0.001 of a GPU")
         return gpus
 
 
