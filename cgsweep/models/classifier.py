@@ -139,7 +139,7 @@ def _vector(given: Any, width: int) -> np.ndarray:
     try:
         vector = np.asarray(given, np.float32)
     except (TypeError, ValueError):
-        vector = np.empty(0)
+        vector = np.empty(0, np.float32)
     if vector.shape != (width,) or not np.isfinite(vector).all():
         raise InputError(f"This model reads vectors of {width} finite numbers.")
     return vector

@@ -37,7 +37,10 @@ def check_destination(folder: Path) -> None:
 
 def copy_model(source: Path, folder: Path) -> None:
     if not source.exists():
-        raise InputError(f"The model's folder {source} is gone. `cgsweep resume ID` rebuilds it.")
+        raise InputError(
+            f"The model's folder {source} is gone. Restore it from a backup, or launch the sweep "
+            "again under a new name."
+        )
     Description.read(source)
     check_destination(folder)
     # The description comes last, so that a copy which is killed is not taken for a model.

@@ -94,7 +94,7 @@ def departures(lineups: Sequence[Lineup]) -> Iterator[str]:
 
 def _changes(theirs: SweepSpec, entry: Entry) -> Iterator[str]:
     sweep = entry.sweeps[0].sweep
-    ours = sweep.spec.fields() | {"trials": sweep.trials_total}
+    ours = sweep.spec.but(trials=sweep.trials_total).fields()
     if len(entry.scenarios) > 1:
         ours["holdout"] = ("each",)
     for name, value in ours.items():

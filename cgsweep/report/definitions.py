@@ -35,7 +35,7 @@ class PaperColumn(Frozen):
         for measure, given in zip(self.measures, self.published.get(row, ()), strict=False):
             if given is not None:
                 mean, *error = (
-                    round(x / 100, 6) for x in (given if type(given) is tuple else [given])
+                    round(x / 100, 6) for x in (given if isinstance(given, tuple) else [given])
                 )
                 found[measure] = Published(mean=mean, standard_error=error[0] if error else None)
         return found

@@ -22,42 +22,35 @@ Unit = Literal["cells", "rows"]
 
 
 def judge(store: Store, ids: Sequence[str], lineups: Sequence[Lineup]) -> Report:
-    rows = [[_row(entry, lineup) for entry in lineup.entries] for lineup in lineups]
-    metrics = [_judged(lineup, each) for lineup, each in zip(lineups, rows, strict=True)]
-    rivals = [_rivals(each, metric) for each, metric in zip(rows, metrics, strict=True)]
-    comparisons = sum(math.comb(len(each), 2) for each in rivals)
     looks = _workspace_looks(store, [sweep for lineup in lineups for sweep in lineup.sweeps])
-    columns = []
-    for lineup, own, metric, ranked in zip(lineups, rows, metrics, rivals, strict=True):
-        pairs, unit = (), None
-        if metric and len(ranked) > 1:
-            pairs, unit = _pairs(lineup, ranked, metric, LEVEL / comparisons)
-        verdict = _verdict(own, ranked, pairs, metric)
-        for row in ranked if pairs else ():
-            leading = "wins" if verdict.kind == "win" else "tied"
-            standing = leading if row.name in verdict.leaders else "behind"
-            own[own.index(row)] = row.but(standing=standing)
-        columns.append(
-            Column(
-                title=lineup.title,
-                measures=_measures(lineup, own, metric),
-                judged=metric,
-                unit=unit,
-                scenarios=len(lineup.entries[0].scenarios),
-                rows=tuple(own),
-                pairs=pairs,
-                verdict=verdict,
-                held_out=_held_out(lineup, metric),
-                test_looks=max(looks[sweep.plan.digests["test_labels"]] for sweep in lineup.sweeps),
-            )
-        )
     return Report(
         title=_title(lineups),
         ids=tuple(ids),
-        comparisons=comparisons,
-        columns=tuple(columns),
+        columns=tuple(_column(lineup, looks) for lineup in lineups),
         flags=tuple(flags(lineups)),
         departures=tuple(departures(lineups)),
+    )
+
+
+def _column(lineup: Lineup, looks: Counter[str]) -> Column:
+    rows = [_row(entry, lineup) for entry in lineup.entries]
+    metric = _judged(lineup, rows)
+    ranked = _rivals(rows, metric)
+    pairs, unit = _pairs(lineup, ranked, metric) if metric and len(ranked) > 1 else ((), None)
+    verdict = _verdict(rows, ranked, pairs, metric)
+    standings = {name: "behind" for pair in pairs for name in (pair.first, pair.second)}
+    standings |= dict.fromkeys(verdict.leaders, "wins" if verdict.kind == "win" else "tied")
+    return Column(
+        title=lineup.title,
+        measures=_measures(lineup, rows, metric),
+        judged=metric,
+        unit=unit,
+        scenarios=len(lineup.entries[0].scenarios),
+        rows=tuple(row.but(standing=standings.get(row.name)) for row in rows),
+        pairs=pairs,
+        verdict=verdict,
+        held_out=_held_out(lineup, metric),
+        test_looks=max(looks[sweep.plan.digests["test_labels"]] for sweep in lineup.sweeps),
     )
 
 
@@ -89,7 +82,8 @@ def _row(entry: Entry, lineup: Lineup) -> Row:
 
 
 def _effort(sweeps: Sequence[Evidence]) -> Effort:
-    won, fresh, gains, models = [], [], {}, []
+    won, fresh, models = [], [], []
+    gains: dict[str, list[float]] = {}
     for each in sweeps:
         assert each.selection is not None
         objective = each.plan.objective
@@ -160,9 +154,7 @@ def _rivals(rows: Sequence[Row], metric: str | None) -> list[Row]:
     return sorted(repeated, key=lambda row: -row.scores[metric].mean)
 
 
-def _pairs(
-    lineup: Lineup, ranked: Sequence[Row], metric: str, alpha: float
-) -> tuple[tuple[Pair, ...], Unit]:
+def _pairs(lineup: Lineup, ranked: Sequence[Row], metric: str) -> tuple[tuple[Pair, ...], Unit]:
     entries = {entry.name: entry for entry in lineup.entries}
     split, _, measure = metric.partition("/")
     runs: dict[str, list[Runs]] = {row.name: [] for row in ranked}
@@ -183,7 +175,7 @@ def _pairs(
         for name, each in tested.items():
             runs[name].append(Runs.of(jackknife, *zip(*each, strict=True)))
     cell_each = split == "ood_test" and len(lineup.entries[0].scenarios) >= FEWEST_CELLS
-    pairs = []
+    pairs, alpha = [], LEVEL / math.comb(len(runs), 2)
     for first, second in combinations(runs, 2):
         low, high = interval(runs[first], runs[second], alpha, cell_each)
         pairs.append(
@@ -191,8 +183,8 @@ def _pairs(
                 first=first,
                 second=second,
                 difference=(low + high) / 2,
-                low=low,
-                high=high,
+                low=max(low, -1),
+                high=min(high, 1),
                 different=low > 0,
             )
         )
@@ -237,17 +229,18 @@ def _verdict(
     own = [pair for pair in pairs if pair.first == leader]
     tied = [pair.second for pair in own if not pair.different]
     beaten = [pair.second for pair in own if pair.different]
-    lead = f"{leader} leads {own[0].second} by {words.percent(own[0].difference)} points of {name}"
+    gap = words.percent(abs(own[0].difference))
+    lead = f"{leader} leads {own[0].second} by {gap} points of {name}"
     if not tied:
         bounds = f"{words.percent(own[0].low)} to {words.percent(own[0].high)}"
         detail = f"{lead} (interval {bounds})."
+    elif own[0].different:
+        detail = f"{lead}, and beats {words.listed(beaten)}, but not {words.listed(tied)}."
     else:
-        detail = (
-            f"{lead}, and beats {words.listed(beaten)}, but not {words.listed(tied)}."
-            if own[0].different
-            else f"{lead}, which chance can explain."
-            + f" {leader} beats {words.listed(beaten)}." * bool(beaten)
-        )
+        detail = f"{lead}, which chance can explain."
+        if gap == "0.0":
+            detail = f"{leader} and {own[0].second} are level in {name}."
+        detail += f" {leader} beats {words.listed(beaten)}." * bool(beaten)
     if left := [row.name for row in rows if row not in ranked]:
         detail += f" Not judged, for want of two fresh seeds: {words.listed(left)}."
     return Verdict(

@@ -6,7 +6,7 @@ from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import ModelKind, Spread, State
 
 LEVEL = 0.05
-"""The chance of calling any two equal methods of a report different."""
+"""The chance of calling any two equal methods of a column different."""
 
 
 class Published(Frozen):
@@ -89,6 +89,7 @@ class Column(Frozen):
     scenarios: int
     rows: tuple[Row, ...]
     pairs: tuple[Pair, ...]
+    """All of them, since any might have led. The intervals are corrected for their number."""
     verdict: Verdict
     held_out: tuple[HeldOut, ...]
     """Hardest first."""
@@ -100,8 +101,6 @@ class Report(Frozen):
     title: str
     ids: tuple[str, ...]
     level: float = LEVEL
-    comparisons: int
-    """How many pairs the intervals are corrected for."""
     columns: tuple[Column, ...]
     flags: tuple[str, ...]
     departures: tuple[str, ...]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cgsweep.report import words
-from cgsweep.report.summary import Column, Effort, Pair, Report, Row
+from cgsweep.report.summary import LEVEL, Column, Effort, Pair, Row
 
 BLENDS = {"wise": "WiSE-FT", "soup": "weight average"}
 _MOST_PAIRS = 6
@@ -63,7 +63,7 @@ def shown_pairs(column: Column) -> Sequence[Pair]:
     return [pair for pair in column.pairs if pair.first == column.verdict.leaders[0]]
 
 
-def pairs_table(report: Report, column: Column) -> Table | None:
+def pairs_table(column: Column) -> Table | None:
     if not column.pairs or column.judged is None:
         return None
     rows = [
@@ -76,10 +76,10 @@ def pairs_table(report: Report, column: Column) -> Table | None:
         for pair in shown_pairs(column)
     ]
     note = f"The intervals count the variation between seeds and between test {column.unit}"
-    if report.comparisons > 1:
-        note += f", and are corrected for {report.comparisons:,} comparisons"
+    if len(column.pairs) > 1:
+        note += f", and are corrected for {len(column.pairs):,} comparisons"
     title = f"Differences in {words.metric_words(column.judged)}"
-    header = ["Pair", "Points", f"{1 - report.level:.0%} interval", "Verdict"]
+    header = ["Pair", "Points", f"{1 - LEVEL:.0%} interval", "Verdict"]
     return Table(title, header, rows, "lrrl", f"{note}.")
 
 

@@ -39,8 +39,8 @@ def visible(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], " ".join(text.split()))
 
 
-def _tables(report: Report, column: Column) -> list[Table]:
-    found = [pairs_table(report, column), search_table(column), held_out_table(column)]
+def _tables(column: Column) -> list[Table]:
+    found = [pairs_table(column), search_table(column), held_out_table(column)]
     return [scores_table(column), *filter(None, found)]
 
 
@@ -55,7 +55,7 @@ def as_terminal(report: Report) -> str:
         if len(report.columns) > 1:
             parts.append(f"== {visible(column.title)} ==")
         # The verdict comes last, where a terminal stops scrolling.
-        scores, *others = _tables(report, column)
+        scores, *others = _tables(column)
         parts += [_aligned(table) for table in (*reversed(others), scores)]
         parts.append(visible(f"{column.verdict.headline}. {column.verdict.detail}"))
     for title, items in _lists(report):
@@ -86,7 +86,7 @@ def as_markdown(report: Report) -> str:
             parts.append(f"## {text(column.title)}")
             depth = "###"
         parts.append(f"**{text(column.verdict.headline)}.** {text(column.verdict.detail)}")
-        for table in _tables(report, column):
+        for table in _tables(column):
             rows = [
                 [f"**{text(x)}**" if (i, j) in table.strong else text(x) for j, x in enumerate(row)]
                 for i, row in enumerate((table.header, *table.rows), -1)
@@ -106,7 +106,7 @@ def as_latex(report: Report) -> str:
 
     lines = [r"% Needs \usepackage{booktabs}."]
     for column in report.columns:
-        for place, table in enumerate(_tables(report, column)):
+        for place, table in enumerate(_tables(column)):
             verdict = f" {column.verdict.headline}. {column.verdict.detail}" * (place == 0)
             header, *rows = (
                 " & ".join(

@@ -210,5 +210,4 @@ def test_export_overwrites_nothing_and_leaves_nothing_half_done(
     assert by_id.code == 0 and by_id.out == by_folder.out
 
     shutil.rmtree(workspace.best("mine").model_path)
-    assert "cgsweep resume" in cli("export", "mine", tmp_path / "again").err
-    assert cli("resume", "mine").code == cli("export", "mine", tmp_path / "again").code == 0
+    assert "is gone" in cli("export", "mine", tmp_path / "again").err

@@ -11,12 +11,12 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
-from cgsweep import SweepSpec
+from cgsweep import SweepSpec, Workspace
 from cgsweep.report import repeating
 from cgsweep.report.html.features import variance_shares
 from cgsweep.report.text_formats import visible
 from tests import tiny
-from tests.report.samples import AWKWARD_CLASSES, AWKWARD_DOMAINS, report_of
+from tests.report.samples import AWKWARD_CLASSES, AWKWARD_DOMAINS, report_of, vector_table
 from tests.specs import quick
 
 CELLS = [f"{AWKWARD_DOMAINS[i % 3]}:{name}" for i, name in enumerate(AWKWARD_CLASSES)]
@@ -75,6 +75,20 @@ def test_a_terminal_table_lines_up_and_obeys_no_escape(results):
     rows = [line for line in lines if line.startswith(tuple(CELLS))]
     assert len(rows) == 4 and len(set(map(cell_len, rows))) == 1
     assert visible("a\x1b[2J\nb") == r"a\x1b[2J b"
+
+
+@pytest.mark.slow
+def test_names_reach_mlflow_with_the_report_and_the_model(workspace, mlflow_on, tmp_path):
+    from mlflow import MlflowClient
+
+    table = vector_table(tmp_path / "=a_b,%猫.csv", AWKWARD_CLASSES, AWKWARD_DOMAINS)
+    fixed = {"lp_iterations": 20, "test_prior": {CELLS[1]: 2}}
+    spec = quick(dataset=table, data={}, holdout=CELLS, set=fixed, trials=1, seeds=0)
+    done = Workspace(workspace.home).launch(spec)
+    assert done.state == "finished" and not [note for note in done.notes if "MLflow" in note]
+    assert MlflowClient(workspace.tracking_uri).get_model_version_by_alias(done.id, "best")
+    (attached,) = workspace.home.rglob("report.html")
+    assert set(AWKWARD_CLASSES) <= set(Page(attached.read_text("utf-8")).texts)
 
 
 def test_the_page_has_every_part(results):

@@ -36,9 +36,8 @@ def test_a_row_has_its_sweeps_own_scores(results):
 
 
 def test_a_clear_gap_is_found_and_all_pairs_are_corrected_for(results):
-    report = report_of(results, "trio")
-    (column,) = report["columns"]
-    assert (report["comparisons"], column["judged"]) == (3, "ood_test/accuracy")
+    (column,) = report_of(results, "trio")["columns"]
+    assert (len(column["pairs"]), column["judged"]) == (3, "ood_test/accuracy")
     (pair,) = (p for p in column["pairs"] if (p["first"], p["second"]) == ("crm", "erm"))
     means = {row["name"]: row["scores"]["ood_test/accuracy"]["mean"] for row in column["rows"]}
     assert pair["difference"] == pytest.approx(means["crm"] - means["erm"])

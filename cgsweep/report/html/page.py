@@ -36,17 +36,18 @@ def page(
         _Shown(
             ", ".join(filter(None, [entry.name, lineup.title * several, scenario])),
             Mark.nth(place),
-            evidence,
+            entry.scenarios[scenario],
         )
         for lineup in lineups
+        for scenario in dict.fromkeys(name for entry in lineup.entries for name in entry.scenarios)
         for place, entry in enumerate(lineup.entries)
-        for scenario, evidence in entry.scenarios.items()
+        if scenario in entry.scenarios
     ]
     detailed = shown[:_MOST_DETAILED]
     body = [
         f"<header><h1>{text(report.title)}</h1>{note(_byline(report, lineups))}</header>",
         group("warning", ["<b>Cautions</b>", markup.bullets(report.flags)] if report.flags else []),
-        *(_column(report, *each, several) for each in zip(report.columns, lineups, strict=True)),
+        *(_column(*each, several) for each in zip(report.columns, lineups, strict=True)),
     ]
     if report.departures:
         body.append(section("Departures from the paper", markup.bullets(report.departures)))
@@ -87,7 +88,7 @@ def _byline(report: Report, lineups: Sequence[Lineup]) -> str:
     return " · ".join(part for part in (*parts, f"{latest:%Y-%m-%d}") if part != "none")
 
 
-def _column(report: Report, column: Column, lineup: Lineup, titled: bool) -> str:
+def _column(column: Column, lineup: Lineup, titled: bool) -> str:
     verdict = column.verdict
     keys = [Mark.nth(place).key() for place in range(len(column.rows))]
     plots = [
@@ -95,7 +96,7 @@ def _column(report: Report, column: Column, lineup: Lineup, titled: bool) -> str
         charts.id_against_ood(column),
         charts.best_against_compute(lineup),
     ]
-    more = [tables.pairs_table(report, column), tables.search_table(column)]
+    more = [tables.pairs_table(column), tables.search_table(column)]
     # A small heat map says the same as the table of held-out cells.
     if titled or column.scenarios > 1 or _is_large(lineup.sweeps[0]):
         more.append(tables.held_out_table(column))

@@ -77,7 +77,7 @@ class Plot:
         self._x, self._y, self._size = x, y, (width, height)
         self._left, self._right = 10 + 24 * bool(y.ticks) + 16 * bool(y.title), width - 12
         self._top, self._bottom = 8, height - 8 - 14 * bool(x.ticks) - 16 * bool(x.title)
-        self._parts = []
+        self._parts: list[str] = []
         for value, label in x.ticks:
             self.line([(value, y.low), (value, y.high)], "#e7eaee", 1)
             self._write(self._at(value, y.low)[0], self._bottom + 15, label, "middle")
