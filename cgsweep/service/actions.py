@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query, Request, Response
-from fastapi.responses import StreamingResponse
+from fastapi.responses import PlainTextResponse, StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from cgsweep.core.frozen import Frozen
@@ -92,8 +92,11 @@ def routes(
     def logs(
         service: Service, request: Request, query: Annotated[Paging, Query()], id: str = found
     ) -> Response:
-        """The lines of the log."""
-        lines = service.workspace.logs(id).splitlines()
+        """The lines of the log. A browser gets all of it as plain text."""
+        text = service.workspace.logs(id)
+        if "text/html" in request.headers.get("accept", ""):
+            return PlainTextResponse(text)
+        lines = text.splitlines()
         return page(request, query, query.of(lines), len(lines))
 
     @router.get(

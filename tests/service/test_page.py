@@ -24,6 +24,12 @@ def test_the_page_shows_text_as_text(finished, http):
     assert "&lt;img src=x" in html and MARKUP not in html
 
 
+def test_a_browser_gets_a_log_as_text(finished, http, workspace):
+    answer = http.get("/sweeps/done/logs", headers={"Accept": "text/html,*/*"})
+    assert answer.headers["Content-Type"].startswith("text/plain")
+    assert answer.text == workspace.logs("done")
+
+
 def test_the_page_has_pages(finished, http, monkeypatch):
     monkeypatch.setattr("cgsweep.service.page._ROWS", 2)
     first, second = http.get("/").text, http.get("/?page=2").text

@@ -1,10 +1,13 @@
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 import requests
 
+from cgsweep.core.spec import SweepSpec
 from cgsweep.service.config import Limits
+from tests.specs import quick
 
 CHECKS = (
     *("not_a_server_error", "status_code_conformance", "content_type_conformance"),
@@ -21,15 +24,24 @@ include-path-regex = "^/comparisons/"
 parameters = { "path.id" = "pair" }
 """
 
+ODD = [
+    *(None, True, 0, -1, 5e-324, 1e308, 10**40, [], [[]], {}, {"a": {}}, [None, "é", 10**400]),
+    *("", " ", ".", "/", "@", "{0}{}", "é:\n", "x" * 300, "a/" * 2000, "9" * 400, "./@", "hf:."),
+    *({"low": 0, "high": 1e308}, {"low": 1, "high": 2, "when": {"a": 1}}, {"value": 10**400}),
+]
+
 
 @pytest.fixture
-def fuzz(finished, held, serve, tmp_path, monkeypatch):
-    """No driver starts, and nothing is downloaded."""
-
+def no_downloads(monkeypatch):
     def refuse(*arguments, **options):
         raise requests.ConnectionError("Tests download nothing.")
 
     monkeypatch.setattr(requests.Session, "send", refuse)
+
+
+@pytest.fixture
+def fuzz(finished, held, no_downloads, serve, tmp_path):
+    """`held` lets no driver start."""
     http = serve(tokens=("secret",), limits=Limits(max_queue=10_000))
 
     def run(config, *options):
@@ -47,6 +59,7 @@ def fuzz(finished, held, serve, tmp_path, monkeypatch):
         ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
         print(ran.stdout, ran.stderr)
         assert ran.returncode == 0
+        return http.get("/metrics").text
 
     return run
 
@@ -58,5 +71,26 @@ def test_generated_requests_get_documented_answers(fuzz):
 
 @pytest.mark.slow
 def test_generated_requests_about_real_sweeps_get_documented_answers(fuzz):
-    # A resumed sweep would stay queued, with no driver, and its stream would never end.
-    fuzz(REAL_IDS, "--include-path-regex", r"\{id\}", "--include-method", "GET")
+    # Streams come first: a resumed sweep stays queued here, and its stream would never end.
+    fuzz(REAL_IDS, "--include-path-regex", "/events$")
+    others = ("--exclude-path-regex", "/events$", "--exclude-method", "DELETE")
+    metrics = fuzz(REAL_IDS, "--include-path-regex", "/[{]id[}]", *others)
+    for kind in ("sweeps", "comparisons"):
+        assert f'route="/{kind}/{{id}}/best",status="200"' in metrics
+
+
+@pytest.mark.slow
+def test_an_odd_value_in_a_working_spec_is_no_fault_of_the_service(no_downloads, held, http):
+    """Generated specs seldom get as far as the data and the search space."""
+    spec = quick("cfa")
+    places = [(name,) for name in SweepSpec.model_fields]
+    places += [("data", name) for name in ("d", "seed", "amplitude", "rows_per_group")]
+    places += [(key, name) for key in ("set", "space") for name in ("lr", "epochs", "stage1")]
+    faults = []
+    for (key, *inner), value in product(places, ODD):
+        changed = spec.get(key, {}) | {inner[0]: value} if inner else value
+        if http.post("/sweeps", json=spec | {key: changed}).status_code >= 500:
+            faults.append((key, *inner, repr(value)[:60]))
+        for sweep in http.get("/sweeps?state=queued").json():
+            http.post(f"/sweeps/{sweep['id']}/cancel")
+    assert faults == []
