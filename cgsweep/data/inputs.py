@@ -7,15 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image
 
 from cgsweep.core.digests import digest_arrays, digest_json
+from cgsweep.core.modality import Modality
 from cgsweep.data.images import open_image
-
-Modality = Literal["image", "text", "vector"]
 
 
 class Inputs(ABC):

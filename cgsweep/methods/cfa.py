@@ -59,8 +59,8 @@ class AlignmentLoss(Loss):
             losses = cross_entropies(pack.logits("attribute", z), batch.domains, batch.of(weights))
             terms.append(pack["lambda_domain"] * losses)
         if self.lambda_ortho:
-            w2 = pack.rows("attribute") if self.lambda_domain else pack.rows("attribute").detach()
-            terms.append(pack["lambda_ortho"] * (pack.rows("class") @ w2.mT).square().sum((1, 2)))
+            overlaps = pack.overlaps(train_attributes=bool(self.lambda_domain))
+            terms.append(pack["lambda_ortho"] * overlaps.square().sum((1, 2)))
         return sum(terms[1:], terms[0])
 
     def curvature(self, head: Head) -> Tensor:

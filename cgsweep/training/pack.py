@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from cgsweep.training.heads import HeadShape
 
@@ -23,18 +22,43 @@ class Pack:
     def __getitem__(self, name: str) -> Tensor:
         return self._tensors[name]
 
-    def rows(self, part: str) -> Tensor:
-        """Of the part `class` or `attribute`."""
-        if part not in self._rows:
-            weight = self[f"{part}_weight"]
-            self._rows[part] = normalize(weight, dim=2) if self.shape.unit_rows else weight
-        return self._rows[part]
+    def overlaps(self, train_attributes: bool) -> Tensor:
+        """W₁W₂ᵀ, of the class rows and the attribute rows."""
+        others = self._scaled_rows("attribute")
+        products = self._scaled_rows("class") @ (others if train_attributes else others.detach()).mT
+        return products * (-2 * self["log_scale"]).exp()[:, None, None]
 
     def logits(self, part: str, z_ND: Tensor) -> Tensor:
-        rows_PKD = self.rows(part) * self["log_scale"].exp()[:, None, None]
+        """Of the part `class` or `attribute`."""
+        rows_PKD = self._scaled_rows(part)
         logits_PKN = (rows_PKD.flatten(0, 1) @ z_ND.T).view(*rows_PKD.shape[:2], -1)
         bias_PK = self._tensors.get(f"{part}_bias")
         return logits_PKN if bias_PK is None else logits_PKN + bias_PK[:, :, None]
+
+    def _scaled_rows(self, part: str) -> Tensor:
+        if part not in self._rows:
+            weight, scale = self[f"{part}_weight"], self["log_scale"].exp()[:, None, None]
+            unit = self.shape.unit_rows
+            self._rows[part] = _ToLength.apply(weight, scale) if unit else weight * scale
+        return self._rows[part]
+
+
+class _ToLength(torch.autograd.Function):
+    """r = β·w/‖w‖, whose gradient is β/‖w‖·(g − w·(g·w)/‖w‖²): five passes for autograd's twelve."""
+
+    @staticmethod
+    def forward(context: Any, *inputs: Tensor) -> Tensor:
+        weight, scale = inputs
+        length = torch.linalg.vector_norm(weight, dim=2, keepdim=True).clamp(min=1e-12)
+        context.save_for_backward(weight, length, scale / length)
+        return weight * (scale / length)
+
+    @staticmethod
+    def backward(context: Any, *outer: Tensor) -> tuple[Tensor, None]:
+        weight, length, factor = context.saved_tensors
+        work = outer[0] * weight
+        along = work.sum(2, keepdim=True) / length.square()
+        return torch.addcmul(outer[0], weight, along, value=-1, out=work).mul_(factor), None
 
 
 def cross_entropies(logits_PKN: Tensor, targets_N: Tensor, weights_N: Tensor | None) -> Tensor:
@@ -58,4 +82,4 @@ class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *outer: Tensor) -> tuple[Tensor, None, None]:
         errors_PKN, weights_N = context.saved_tensors
-        return errors_PKN * (outer[0][:, None, None] * weights_N), None, None
+        return errors_PKN.mul_(outer[0][:, None, None] * weights_N), None, None

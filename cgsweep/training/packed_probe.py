@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from cgsweep.core.progress import Progress, silent
 from cgsweep.training.batches import Batch, TrainingSet
@@ -76,20 +77,27 @@ class _AdamW:
         )
         decays = [schedule.weight_decay for schedule in schedules]
         self._decays = like.new_tensor(decays) if any(decays) else None
-        self._moments = {k: (torch.zeros_like(v), torch.zeros_like(v)) for k, v in weights.items()}
+        self._states = {k: v.new_zeros(3, *v.shape) for k, v in weights.items()}
 
     @torch.no_grad()
     def step(self, step: int, count: int, live: dict[str, Tensor]) -> None:
         rates = self._rates[step, :count]
-        unbias1, unbias2 = 1 - BETA1 ** (step + 1), (1 - self._beta2 ** (step + 1)) ** 0.5
-        for name, moments in self._moments.items():
-            weight, (mean, square) = live[name], (each[:count] for each in moments)
-            if (gradient := weight.grad) is None:
+        for name, state in self._states.items():
+            if (gradient := (weight := live[name]).grad) is None:
                 continue
+            move, mean, square = state[:, :count]
+            # At a rate and a decay of 1, the fused kernel leaves just Adam's direction in `move`.
+            adamw(
+                *([move], [gradient], [mean], [square], [], [rates.new_full((), step)]),
+                lr=1.0,
+                weight_decay=1.0,
+                beta1=BETA1,
+                beta2=self._beta2,
+                eps=self._eps,
+                fused=True,
+                amsgrad=False,
+                maximize=False,
+            )
             if self._decays is not None and weight.ndim > 2:
                 weight.mul_((1 - rates * self._decays[:count])[:, None, None])
-            mean.lerp_(gradient, 1 - BETA1)
-            square.mul_(self._beta2).addcmul_(gradient, gradient, value=1 - self._beta2)
-            spread = torch.sqrt(square, out=gradient).add_(self._eps * unbias2)
-            by_head = (rates * (-unbias2 / unbias1)).view(-1, *[1] * (weight.ndim - 1))
-            weight.addcmul_(torch.div(mean, spread, out=spread), by_head)
+            weight.addcmul_(move, rates.view(-1, *[1] * (weight.ndim - 1)))

@@ -1,0 +1,48 @@
+"""Measuring and printing."""
+
+import subprocess
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+
+import numpy as np
+import psutil
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def cpu_seconds(action: Callable[[], object], repeats: int = 1) -> float:
+    """The least of the repeats."""
+    seconds = []
+    for _ in range(repeats):
+        started = time.process_time()
+        action()
+        seconds.append(time.process_time() - started)
+    return min(seconds)
+
+
+class Meter:
+    """The CPU seconds that a command and all its descendants had used at any moment."""
+
+    def __init__(self, command: "subprocess.Popen[bytes]", tick: Callable[[], object] = tuple):
+        """Returns when the command has ended."""
+        root = psutil.Process(command.pid)
+        used: dict[psutil.Process, float] = {}
+        self._moments, self._totals = [time.time()], [0.0]
+        while command.poll() is None:
+            with suppress(psutil.Error):
+                for process in (root, *root.children(recursive=True)):
+                    with suppress(psutil.Error):
+                        used[process] = sum(process.cpu_times()[:2])
+            self._moments.append(time.time())
+            self._totals.append(sum(used.values()))
+            tick()
+            time.sleep(0.25)
+        self.total = self._totals[-1]
+
+    def at(self, moment: float) -> float:
+        return float(np.interp(moment, self._moments, self._totals))
