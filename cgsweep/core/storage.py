@@ -91,7 +91,7 @@ class Storage:
             system, root = _open(self.url)
             yield system, f"{root}/{name}"
         except OSError as error:
-            reason = " ".join(str(error).split())[:250]
+            reason = " ".join(str(error).split())[:250].rstrip(".")
             raise UnavailableError(
                 f"The storage {self.url} cannot be used: {reason}. Check CGSWEEP_STORAGE, and "
                 "for S3 the bucket, the credentials and AWS_ENDPOINT_URL."

@@ -4,8 +4,9 @@ import json
 import os
 import shlex
 import time
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from cgsweep.core.errors import CgsweepError, InputError, UnavailableError, describe
@@ -24,7 +25,9 @@ def submit_driver(settings: Settings, token: str, sweep_id: str) -> None:
 def ask(settings: Settings, module: str, question: Any) -> Any:
     """Runs a module as a job, and returns the JSON that it prints after ANSWER."""
     with _jobs(settings) as jobs:
-        name = _submit(jobs, settings, [module, json.dumps(question)], None)
+        # The job stays listed. If it is deleted at once, Ray lists it again, as failed.
+        command = [module, json.dumps(question)]
+        name = _submit(jobs, settings, command, f"check-{uuid.uuid4().hex[:12]}")
         deadline = time.monotonic() + _ANSWER_SECONDS
         while not jobs.get_job_status(name).is_terminal():
             if time.monotonic() > deadline:
@@ -34,8 +37,6 @@ def ask(settings: Settings, module: str, question: Any) -> Any:
                 )
             time.sleep(0.2)
         lines = jobs.get_job_logs(name).splitlines()
-        with suppress(RuntimeError):
-            jobs.delete_job(name)
     for line in lines:
         if line.startswith(ANSWER):
             return json.loads(line.removeprefix(ANSWER))
@@ -55,11 +56,11 @@ def job_environment(settings: Settings) -> dict[str, str]:
     return TUNE_ENVIRONMENT | safe
 
 
-def _submit(jobs: Any, settings: Settings, command: list[str], name: str | None) -> str:
+def _submit(jobs: Any, settings: Settings, command: list[str], name: str) -> str:
     return str(
         jobs.submit_job(
             entrypoint=shlex.join(["python", "-P", "-m", *command]),
-            submission_id=name and f"cgsweep-{name}",
+            submission_id=f"cgsweep-{name}",
             runtime_env={"env_vars": job_environment(settings)},
         )
     )

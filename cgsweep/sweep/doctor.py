@@ -17,6 +17,7 @@ from cgsweep.store.database import Database
 from cgsweep.sweep.resources import Node, this_machine
 
 _NETWORK_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.", "afs", "9p")
+_DATA_SETS = 50
 
 
 class Finding(Frozen):
@@ -128,6 +129,7 @@ def _mlflow(settings: Settings) -> str:
 
 
 def _compute(settings: Settings) -> str:
-    data = [settings.data_root] if settings.data_root.exists() else []
+    # The root itself proves little: where a mount is missing, its empty folder is still there.
+    data = sorted(filter(Path.exists, settings.data_root.glob("[!.]*")))[:_DATA_SETS]
     nodes = check_cluster(settings, data) if settings.ray_address else this_machine()
     return "; ".join(f"{node.name}: {node.cpus:g} CPUs, {node.gpus:g} GPUs" for node in nodes)

@@ -5,7 +5,6 @@ import os
 import socket
 import sys
 import tempfile
-from pathlib import Path
 from typing import Any
 
 from cgsweep.core.errors import CgsweepError, describe
@@ -39,10 +38,10 @@ def look_around(question: dict[str, Any]) -> dict[str, Any]:
     """Plain values in and out, since the node may have another version."""
     from cgsweep.core.version import __version__
 
+    unseen = [path for path in question["paths"] if not os.access(path, os.R_OK)]
     faults = [
-        f"does not see {path}. Mount the data at the same path on every node."
-        for path in question["paths"]
-        if not Path(path).exists()
+        f"does not see {path}. Mount the data, readable, at the same path on every node."
+        for path in unseen[:1]
     ]
     try:
         if Storage(question["storage"]).read(question["marker"]) is None:
