@@ -154,8 +154,11 @@ class Workspace:
             raise InputError(f"The number of trials must be from 1 to {MAX_TRIALS:,}.")
         ids = self._members(id)
         self._await_stop(ids)
-        embedded = self._embedded(sweep.spec for sweep in self._store.sweeps(ids))
-        self._run(id, self._queue.reenter(ids, trials, embedded), detach, watch)
+        sweeps = self._store.sweeps(ids)
+        finished = [sweep.id for sweep in sweeps if sweep.state == "finished"]
+        lost = [each for each in finished if not self._model_folder(each).exists()]
+        embedded = self._embedded(sweep.spec for sweep in sweeps)
+        self._run(id, self._queue.reenter(ids, trials, embedded, lost), detach, watch)
         return self.status(id)
 
     def wait(self, id: str, *, watch: Watch | None = None) -> Status:

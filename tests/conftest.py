@@ -23,6 +23,20 @@ for _name in _SETTINGS:
 os.environ["CGSWEEP_MLFLOW"] = "off"
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """CI installs all that the tests need, but for a GPU, so there a skip is a fault."""
+    report = yield
+    lacks = report.skipped and "GPU" not in str(report.longrepr)
+    if (
+        lacks
+        and os.environ.get("CGSWEEP_REQUIRE_SERVERS") == "1"
+        and item.get_closest_marker("slow")
+    ):
+        report.outcome, report.longrepr = "failed", f"It was skipped: {report.longrepr[-1]}"
+    return report
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("CGSWEEP_HOME", str(tmp_path / "home"))

@@ -134,13 +134,13 @@ def soak(folder: Path, kills: int, seed: int, per_sweep: int = 2) -> Counter:
         assert workspace.status("soak").trials_done == spec["trials"]
         unbroken = Workspace(folder / f"unbroken-{sweep}")
         assert findings(workspace, "soak") == findings(unbroken, "soak")
-        assert _weights(workspace) == _weights(unbroken)
+        assert weights(workspace) == weights(unbroken)
         check_mirror(workspace, "soak")
         landed["sweeps"] += 1
     raise AssertionError(f"Too few kills landed in some phase: {dict(landed)}")
 
 
-def _weights(workspace) -> list[bytes]:
+def weights(workspace) -> list[bytes]:
     files = sorted(Path(workspace.best("soak").model_path).glob("*.safetensors"))
     assert files
     return [file.read_bytes() for file in files]

@@ -1,11 +1,16 @@
 """The base of every value type, and its validation errors in plain words."""
 
+import reprlib
 from collections.abc import Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from cgsweep.core.errors import InputError, unknown
+
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 80
+_SHORT.maxlevel = 3
 
 
 class Frozen(BaseModel):
@@ -55,4 +60,4 @@ def _explain(error: ValidationError, model: type[BaseModel], what: str) -> str:
         for problem in problems
         if problem["loc"][:1] == first["loc"][:1] and problem["input"] is first["input"]
     )
-    return f"The {what} {name!r} cannot be {repr(first['input'])[:80]}: {', or '.join(reasons)}."
+    return f"The {what} {name!r} cannot be {_SHORT.repr(first['input'])}: {', or '.join(reasons)}."

@@ -38,8 +38,7 @@ def check_destination(folder: Path) -> None:
 def copy_model(source: Path, folder: Path) -> None:
     if not source.exists():
         raise InputError(
-            f"The model's folder {source} is gone. Restore it from a backup, or launch the sweep "
-            "again under a new name."
+            f"The model's folder {source} is gone. `cgsweep resume ID` builds it again."
         )
     Description.read(source)
     check_destination(folder)

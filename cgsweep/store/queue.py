@@ -58,10 +58,12 @@ class Queue:
             return _claim(connection, [each.id for each in entrants], None, embedded)
 
     def reenter(
-        self, ids: Sequence[str], trials: int | None = None, embedded: bool = True
+        self, ids: Sequence[str], trials: int | None, embedded: bool, lost: Sequence[str] = ()
     ) -> str | None:
-        """`trials` is the new total."""
+        """`trials` is the new total. The `lost` sweeps have finished, but their models are gone."""
+        reopened = sweeps.c.id.in_(lost) & (sweeps.c.state == "finished")
         with self.database.write() as connection:
+            connection.execute(update(sweeps).where(reopened).values(state="interrupted"))
             return _claim(connection, ids, trials, embedded)
 
     def check_name(self, name: str, spec: SweepSpec) -> None:

@@ -1,10 +1,11 @@
 """The executor that runs jobs as Ray Tune trials. Tune's own state is never restored from."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,8 @@ class _Attempt:
     job: Job
     deaths: int = 0
     seconds: float = 0.0
-    heard_at: float = field(default_factory=time.monotonic)
+    heard_at: float = math.inf
+    """Waiting for a worker is no silence of the job's."""
 
 
 class _Relay:
@@ -147,7 +149,7 @@ class _Relay:
     def _start(self, trial_id: str, attempt: _Attempt | str, slots: int) -> dict[str, Any] | str:
         if isinstance(attempt, str):
             return attempt
-        self.running[trial_id], attempt.heard_at = attempt, time.monotonic()
+        self.running[trial_id], attempt.heard_at = attempt, math.inf
         job, cpus = attempt.job, self.executor.allotment.cpus
         return {
             "stages": pack(job.stages, self.executor.bulky),

@@ -47,6 +47,7 @@ def run_trial(config: dict[str, Any], cache: Cache, bulky: Sequence[object]) -> 
     stages = Unpickler(io.BytesIO(base64.b64decode(config["stages"]))).load()
     # Ray does not hide the GPUs from a trial that asked for none.
     device = torch.device("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
+    send(Update(seconds=0))
     try:
         outcome = build(stages, cache.on_this_node(), device, config["threads"], send, alive)
     finally:

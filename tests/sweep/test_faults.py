@@ -187,6 +187,15 @@ def test_damaged_cache_entries_are_built_again(workspace, home, spec, unbroken, 
     assert findings(workspace, "soak")[1]["trial"] == unbroken[1]["trial"]
 
 
+def test_resume_builds_a_lost_model_again(workspace, home, spec):
+    workspace.launch(spec | {"trials": 2})
+    before, weights = workspace.best("soak"), soak.weights(workspace)
+    for folder in ("models", "cache"):
+        shutil.rmtree(home / folder)
+    assert workspace.resume("soak").state == "finished"
+    assert (workspace.best("soak"), soak.weights(workspace)) == (before, weights)
+
+
 def test_data_that_changed_since_the_stop_is_refused(workspace, tuning, tmp_path):
     images = Path(shutil.copytree(tuning()["dataset"], tmp_path / "images"))
     workspace.launch(tuning("lp", name="s", dataset=str(images), trials=1))
