@@ -44,6 +44,8 @@ def read_yaml(path: Path) -> Any:
 
 
 def parse_yaml(text: str, source: str) -> Any:
+    # Text pasted from a web page has no-break spaces where YAML needs plain ones.
+    text = re.sub(r"(?m)(^|[:,-])[ \xa0]+", lambda found: found[0].replace("\xa0", " "), text)
     if text.lstrip().startswith("{"):
         text = text.replace("\t", " ")  # JSON may be indented with tabs; YAML may not.
     try:
@@ -51,7 +53,7 @@ def parse_yaml(text: str, source: str) -> Any:
         documents = [found for found in yaml.load_all(text, _Loader) if found is not None]
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        hint = _hint(text)
         raise InputError(f"{source}{line} is not valid YAML: {error.problem}.{hint}") from None
     except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError) as error:
         if isinstance(error, InputError):
@@ -60,6 +62,17 @@ def parse_yaml(text: str, source: str) -> Any:
     if len(documents) > 1:
         raise InputError(f"{source} holds {len(documents)} YAML documents. Keep one.")
     return documents[0] if documents else None
+
+
+def _hint(text: str) -> str:
+    for start, hint in (
+        (r" *\t", "Indent with spaces, not tabs."),
+        (r"```", "Remove the ``` lines of Markdown around it."),
+        (r"\s*//", "A comment starts with #, not //."),
+    ):
+        if re.search(f"(?m)^{start}", text):
+            return f" {hint}"
+    return ""
 
 
 def _check_size(text: str, source: str) -> None:

@@ -103,3 +103,15 @@ def test_a_sweep_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
     (tmp_path / "sweep.yaml").write_bytes(text.encode(encoding))
     expected = SweepSpec(**BASE, max_concurrent=2, set={"lr": 0.00001})
     assert SweepSpec.from_file(tmp_path / "sweep.yaml") == expected
+
+
+def test_no_break_spaces_from_a_web_page_are_spaces():
+    assert parse_yaml("a:\n\xa0\xa0b:\xa0[1,\xa02]", "text") == {"a": {"b": [1, 2]}}
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"), [("a:\n\tb: 1", "not tabs"), ("```yaml\na: 1\n```", "Markdown")]
+)
+def test_a_syntax_error_names_its_usual_cause(text, hint):
+    with pytest.raises(InputError, match=hint):
+        parse_yaml(text, "text")

@@ -41,12 +41,16 @@ def main():
         workspace.compare([options.pop("method"), "cfa"], options)
         with closing(sqlite3.connect("workspace/cgsweep.db")) as database:
             shutil.copytree("workspace/models", folder / "workspace/models")
+            with database:
+                database.execute("UPDATE sweeps SET plan = replace(plan, ?, '/lab')", [scratch])
             database.execute("VACUUM INTO ?", [str(folder / "workspace/cgsweep.db")])
 
         images, other = tiny.image_folder(Path("images")), Workspace("other")
         spec = {"method": "crm", "dataset": "images", "name": "images", "executor": "inline"}
         other.launch(spec | {"backbone": tiny.timm_cnn(Path("cnn")) + "@layer2", "trials": 1})
         model = load_model(other.export("images", folder / "export"))
+        for path in (folder / "export/model.json", folder / "export/README.md"):
+            path.write_text(path.read_text().replace(scratch, "/lab"))
         chances = model.probabilities([images / "art/cat/0.png"]).tolist()
         expected = {"workspace": answers(workspace), "probabilities": chances}
         (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
