@@ -41,11 +41,11 @@ await_nodes() {
 }
 
 # Here the head takes trials too, since its GPUs are paid for.
-srun --nodes=1 --ntasks=1 --nodelist="$head" "$start" head "$scratch" \
+srun --cpu-bind=none --nodes=1 --ntasks=1 --nodelist="$head" "$start" head "$scratch" \
     --num-cpus="$SLURM_CPUS_ON_NODE" --num-gpus="${SLURM_GPUS_ON_NODE:-0}" &
 await_nodes 1
 if ((workers = SLURM_JOB_NUM_NODES - 1)); then
-    srun --nodes="$workers" --ntasks="$workers" --exclude="$head" \
+    srun --cpu-bind=none --nodes="$workers" --ntasks="$workers" --exclude="$head" \
         "$start" worker "$address:6379" "$scratch" &
     await_nodes "$SLURM_JOB_NUM_NODES"
 fi
