@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from cgsweep.core.records import Model, ModelKind, Selection
+from cgsweep.core.records import Model, ModelKind, Selection, Trial
 from cgsweep.stages.blend import Soup
 from cgsweep.stages.evaluate import Scores
 from cgsweep.stages.model import ModelStage
@@ -24,6 +24,7 @@ def select(run: Run) -> Flow[tuple[Selection, ModelStage]]:
     ranked, objective = run.ranked(), run.plan.objective
     winner = ranked[0]
     chosen = Model(kind="trial", metrics=winner.metrics, trials=(winner.number,))
+    _warn_if_untrained(run, ranked)
     blends = {}
     for kind, stage in candidates.items():
         if kind == "trial":
@@ -58,6 +59,16 @@ def select(run: Run) -> Flow[tuple[Selection, ModelStage]]:
     for kind in candidates.keys() - {"trial", chosen.kind}:
         run.cache.remove(candidates[kind].key)
     return selection, candidates[chosen.kind]
+
+
+def _warn_if_untrained(run: Run, ranked: list[Trial]) -> None:
+    own, *others = (trial.metrics.get("id_val/accuracy", 0) for trial in ranked)
+    if own < max(others, default=0) / 2:
+        run.note(
+            f"The winner's ID validation accuracy is {own:.2f}, where another trial has "
+            f"{max(others):.2f}: it may have won by guessing. --select val/balanced_accuracy "
+            "counts the seen cells too."
+        )
 
 
 def _candidates(run: Run) -> dict[ModelKind, ModelStage]:

@@ -162,6 +162,20 @@ def test_settings_of_equal_quality_claim_no_gain_on_fresh_seeds(workspace, monke
     assert best.validation[sweep.objective].mean == pytest.approx(0.5, abs=0.04)
 
 
+def test_a_winner_that_is_poor_on_seen_cells_is_pointed_out(workspace, monkeypatch):
+    build = Probe.build
+
+    def guessing(self, context, folder):
+        result, guesses = build(self, context, folder), self.schedule.lr < 0.1
+        scores = {"ood_val/accuracy": 0.25 * guesses, "id_val/accuracy": 0.25 if guesses else 0.9}
+        return result | {"metrics": result["metrics"] | scores}
+
+    monkeypatch.setattr(Probe, "build", guessing)
+    spec = quick("lp", space={"lp_lr": [0.01, 0.5]}, seeds=0, select="ood_val/accuracy")
+    assert "won by guessing" in " ".join(workspace.launch(spec).notes)
+    assert "guessing" not in " ".join(workspace.launch(spec | {"select": "id_val/accuracy"}).notes)
+
+
 def test_other_test_labels_change_the_test_scores_and_nothing_else(tuning, tmp_path):
     from pathlib import Path
 
