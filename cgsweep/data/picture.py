@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import font_manager, rc_context
@@ -25,7 +26,7 @@ _COLOURS = {
     Use.TEST_ONLY: "#cc79a7",
     Use.EMPTY: "#ffffff",
 }
-_UNREACHABLE = {"fill": False, "edgecolor": "#b00020", "linewidth": 1.5}
+_UNREACHABLE: dict[str, Any] = {"fill": False, "edgecolor": "#b00020", "linewidth": 1.5}
 # Matplotlib's own font has no Chinese, Japanese or Korean.
 _FALLBACK_FONTS = ("Noto Sans CJK SC", "WenQuanYi Zen Hei", "Arial Unicode MS", "Microsoft YaHei")
 _PANEL_ROWS = 90

@@ -4,7 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -101,8 +101,11 @@ class _Relay:
             if self.error is None and len(self.running) >= slots:
                 return None
             if self.error is None:
-                attempt = self.again.popleft() if self.again else self._next()
-                return attempt and self._start(trial_id, attempt, slots)
+                if self.again:
+                    return self._start(trial_id, self.again.popleft(), slots)
+                with suppress(StopIteration):
+                    job = next(self.flow)
+                    return None if job is None else self._start(trial_id, _Attempt(job), slots)
         return Searcher.FINISHED
 
     def hear(self, trial_id: str, result: dict[str, Any]) -> bool:
@@ -139,16 +142,7 @@ class _Relay:
                 return
             attempt.job.finish(Outcome(seconds=attempt.seconds, error=reason, traceback=str(cause)))
 
-    def _next(self) -> _Attempt | str | None:
-        try:
-            job = next(self.flow)
-        except StopIteration:
-            return Searcher.FINISHED
-        return job and _Attempt(job)
-
-    def _start(self, trial_id: str, attempt: _Attempt | str, slots: int) -> dict[str, Any] | str:
-        if isinstance(attempt, str):
-            return attempt
+    def _start(self, trial_id: str, attempt: _Attempt, slots: int) -> dict[str, Any]:
         self.running[trial_id], attempt.heard_at = attempt, math.inf
         job, cpus = attempt.job, self.executor.allotment.cpus
         return {

@@ -58,7 +58,8 @@ def cluster_nodes() -> list[Node]:
     return [
         Node(
             f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})",
-            *(node["Resources"].get(kind, 0) for kind in ("CPU", "GPU")),
+            node["Resources"].get("CPU", 0),
+            node["Resources"].get("GPU", 0),
             node["NodeID"],
         )
         for node in sorted(ray.nodes(), key=lambda node: node["NodeManagerAddress"])
