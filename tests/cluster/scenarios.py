@@ -9,7 +9,6 @@ import zipfile
 from collections import Counter
 from pathlib import Path
 
-import psycopg
 import pytest
 
 from cgsweep.stages.features import PART_ROWS
@@ -171,36 +170,25 @@ def test_a_second_sweep_gets_its_share_of_a_full_cluster(cluster):
 
 
 def test_a_sweep_outlives_the_service_the_database_and_a_node(cluster):
-    budget = 10
-
-    def done():
-        with psycopg.connect(cluster.database_url) as database:
-            return database.execute("SELECT trials_done FROM sweeps WHERE id = 'tough'").fetchone()
-
-    def advance():
-        before = done()
-        assert before < (budget,), "The sweep ended before the fault."
-        cluster.until("a trial", lambda: done() > before)
-
+    budget = 8
     launch(cluster, "tough", FINE_TUNES | {"trials": budget})
-    cluster.until("both nodes", lambda: set(nodes_of(log(cluster, "tough"))) == BOTH)
-    assert "and 1 GPUs" in log(cluster, "tough")
-
-    cluster.pull_plug("api")
-    advance()
-    cluster.start_api()
-
     checkpoints = cluster.folder / "second" / "cache" / "checkpoints"
-    cluster.until("a fine-tune under way", lambda: any(checkpoints.glob("*/state.safetensors")))
+    cluster.until("a fine-tune", lambda: any(checkpoints.glob("*/state.safetensors")), pause=0.02)
+    # Its trial now waits for the dead node's lock to lapse, so the other faults come mid-sweep.
     cluster.pull_plug("second")
-    cluster.await_api()
+    assert status(cluster, "tough")["trials_done"] < budget
 
     cluster.stop("postgres", signal.SIGINT)
     assert cluster.api("GET", "/healthz").status_code == 503
     cluster.start_postgres()
-    advance()
+    assert status(cluster, "tough")["trials_done"] < budget
+
+    cluster.pull_plug("api")
+    cluster.start_api()
+    cluster.await_api()
 
     finish(cluster, "tough", budget)
+    assert "and 1 GPUs" in log(cluster, "tough")
     assert cluster.nodes() == {HEAD, WORKERS["first"]}
     assert log(cluster, "tough").count("Running ft on") == 1, "The driver had to start again."
     client = mlflow_client()

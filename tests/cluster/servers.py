@@ -29,7 +29,7 @@ def command_of(role: str, head: str = HEAD) -> list[str]:
 
 class Cluster:
     def __init__(self, folder: Path):
-        # Ray asks the clouds' metadata addresses about itself, given a way out and half a chance.
+        # Ray can query cloud metadata addresses, so it never starts where there is a way out.
         assert [name for _, name in socket.if_nameindex()] == ["lo"], "Run test_integration.py."
         self.folder, self.data = folder, folder / "data"
         self.secrets = {name: secrets.token_hex(16) for name in ("api", "ray", "database", "s3")}
@@ -169,15 +169,15 @@ class Cluster:
         lines = (line.split(" ", 2) for line in notes.read_text().splitlines())
         return [(who, what) for noted, who, what in lines if noted == kind]
 
-    def until(self, what: str, ready: Callable[[], object]) -> None:
+    def until(self, what: str, ready: Callable[[], object], pause: float = 0.4) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while time.monotonic() < deadline:
-            with suppress(requests.RequestException):
+            with suppress(requests.RequestException, FileNotFoundError):
                 if ready():
                     return
             for name, process in self.running.items():
                 assert process.poll() is None, f"{name} has stopped:\n{self._tail(name)}"
-            time.sleep(0.4)
+            time.sleep(pause)
         raise AssertionError(f"Waited in vain for {what}.")
 
     def _tail(self, name: str) -> str:
