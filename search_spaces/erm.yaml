@@ -1,1 +1,1 @@
-include: [_default, _fresh_head, _crm_paper]
+include: [_default, _baselines, _crm_paper]

@@ -1,1 +1,1 @@
-include: [_default, _fresh_head, _cfa_paper]
+include: [_default, _baselines, _cfa_paper]

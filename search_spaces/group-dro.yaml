@@ -1,4 +1,4 @@
-include: [_default, _fresh_head, _crm_paper]
+include: [_default, _baselines, _crm_paper]
 space:
   eta: {low: 1e-3, high: 0.1, log: true}
 first: {eta: 0.01}
