@@ -105,7 +105,7 @@ def test_the_log_shows_no_token_or_password():
     assert _Redacting(("write-1",)).format(record).endswith("/x/*** at postgresql://lab:***@db/x")
 
 
-def test_mlflows_password_is_not_served(finished, serve, monkeypatch):
+def test_mlflows_password_is_not_served(finished, mlflow_on, serve, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "https://lab:hunter2@mlflow.example/base")
     http = serve()
     assert http.get("/info").json()["mlflow_url"] == "https://mlflow.example/base"

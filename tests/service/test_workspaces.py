@@ -182,7 +182,7 @@ def test_commands_use_the_service(remote, cli, monkeypatch, tmp_path):
     sweep_file = tmp_path / "sweep.yaml"
     sweep_file.write_text(SweepSpec.parse(quick(name="cli")).model_dump_json())
     ran = cli("launch", "-f", sweep_file)
-    assert (ran.code, "models:/cli@best" in ran.out) == (0, True), ran.err
+    assert (ran.code, "Best: trial" in ran.out) == (0, True), ran.err
     assert cli("status", "cli", "--json").json["state"] == "finished"
     assert cli("status", "nothing").code == 2
     assert not (tmp_path / "laptop").exists()
