@@ -52,14 +52,14 @@ def measure(dataset: Path) -> str:
             opened += 1
 
     sys.addaudithook(count_images)
-    wall, cpu = time.perf_counter(), time.process_time()
+    wall, cpu, system = time.perf_counter(), time.process_time(), os.times().system
     rows = len(load_dataset(Request(str(dataset), dataset.parent, dataset.parent / "index")).labels)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     megabytes = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
     return (
-        f"{rows:,} | {wall:.1f} | {cpu:.1f} | {cpu / rows * 1e6:.0f} | {megabytes:,.0f} | "
-        f"{opened:,}"
+        f"{rows:,} | {wall:.1f} | {cpu:.1f} | {os.times().system - system:.1f} | "
+        f"{cpu / rows * 1e6:.0f} | {megabytes:,.0f} | {opened:,}"
     )
 
 
@@ -74,8 +74,8 @@ def main() -> None:
     parser.add_argument("--scratch", type=Path, help="where the data is written, then removed")
     arguments = parser.parse_args()
     print(f"{os.cpu_count()} cores\n")
-    print("| Case | Rows | Wall s | CPU s | CPU µs a row | Peak MB | Images opened |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print("| Case | Rows | Wall s | CPU s | Of it, kernel | CPU µs a row | Peak MB | Images opened |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for rows in arguments.rows:
         with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
             table, folder = Path(scratch, "texts.csv"), Path(scratch, "images")

@@ -34,9 +34,11 @@ def main(token: str, attached: bool, on_cluster: bool) -> None:
     error = None
     try:
         with lease:
-            from cgsweep.sweep.driver import Driver  # Seconds of imports, under the lease.
+            # A driver that waits in the queue does so without torch's 400 MB.
+            if lease.await_turn():
+                from cgsweep.sweep.driver import Driver
 
-            Driver(store, lease, on_cluster).drive()
+                Driver(store, lease, on_cluster).drive()
     except Exception as failure:
         error = f"The driver failed. {describe(failure)}"
         raise

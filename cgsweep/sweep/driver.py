@@ -20,7 +20,7 @@ from cgsweep.store.store import Store
 from cgsweep.sweep.closing import Closing
 from cgsweep.sweep.inline import InlineExecutor
 from cgsweep.sweep.jobs import Executor, Flow, is_disk_full
-from cgsweep.sweep.lease import POLL_SECONDS, Halted, Lease
+from cgsweep.sweep.lease import Halted, Lease
 from cgsweep.sweep.loader import Loader, same_task
 from cgsweep.sweep.publishing import Publisher
 from cgsweep.sweep.ray_start import cluster_ray, embedded_ray
@@ -43,17 +43,12 @@ class Driver:
         self._scratch: Path | None = None
 
     def drive(self) -> None:
-        lease = self.lease
         with self._ray:
             database = self.store.database
             self._ray.callback(setattr, database, "patience", database.patience)
             database.patience = DATABASE_PATIENCE_SECONDS
-            while not lease.interrupted and (turn := lease.queue.next_turn(lease.token)):
-                sweep_id, started = turn
-                if started:
-                    self._run_to_end(sweep_id)
-                else:
-                    time.sleep(POLL_SECONDS)
+            while sweep_id := self.lease.await_turn():
+                self._run_to_end(sweep_id)
 
     def _run_to_end(self, sweep_id: str) -> None:
         store = self.store

@@ -40,6 +40,15 @@ class Lease:
         self._over.set()
         self._thread.join()
 
+    def await_turn(self) -> str | None:
+        """The sweep to run now, or None when the lease has no more."""
+        while not self.interrupted and (turn := self.queue.next_turn(self.token)):
+            sweep_id, started = turn
+            if started:
+                return sweep_id
+            time.sleep(POLL_SECONDS)
+        return None
+
     def check(self) -> None:
         """Raises if the running sweep must stop."""
         if (heard := self._heard) and heard[0] is self.ledger:
