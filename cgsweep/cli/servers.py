@@ -82,6 +82,7 @@ def ui(port: Port = 5000) -> None:
             time.sleep(0.2)
         if server.poll() is None:
             output.say(f"MLflow's UI is at http://127.0.0.1:{port}. Ctrl-C stops it.")
+            output.say(f"Best models: http://127.0.0.1:{port}/#/models")
         server.wait()
         raise CgsweepError(f"MLflow's UI stopped. The reason is in {log}.")
     finally:

@@ -3,8 +3,8 @@
 After the first trial, fine-tunes come in cycles of four:
 
 1. the best head not yet tuned, with the best trial's other parameters;
-2. the best trial's head, with other parameters from the sampler;
-3. as 1;
+2. the best head, with one of the best trial's other parameters moved;
+3. as 2;
 4. whatever the sampler proposes, so that the probe can be proved wrong.
 
 All of it follows from the recorded trials, so a resumed sweep decides as an unbroken one would.
@@ -12,11 +12,12 @@ All of it follows from the recorded trials, so a resumed sweep decides as an unb
 
 import random
 import statistics
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Self
+from typing import Self, cast
 
 from cgsweep.core.records import Trial
-from cgsweep.core.space import Fixed, Params, Space
+from cgsweep.core.space import Choices, Fixed, Params, Range, Space
 from cgsweep.stages.screen import Screen
 from cgsweep.stages.train import probe_of
 from cgsweep.store.ledger import storable
@@ -93,14 +94,16 @@ class Screening:
         heads = sorted(
             (t for t in self.trials if t.state == "complete"), key=run.score, reverse=True
         )
-        ranked = run.ranked()
-        if index % 4 == 2:
-            known = ranked if len(ranked) > 1 else heads
-            return self._head(known[0]) if known else None
+        if not heads:
+            return None
+        rest = self._rest((run.ranked() or searched)[0])
         tuned = [self._head(trial) for trial in searched]
-        head = next((head for head in map(self._head, heads) if head not in tuned), None)
-        rest = (ranked or searched)[0].params
-        return head and {k: v for k, v in rest.items() if k not in self.names} | head
+        untuned = next((head for head in map(self._head, heads) if head not in tuned), None)
+        if index % 4 == 1 and untuned is not None:
+            return rest | untuned
+        tried = [self._rest(trial) for trial in searched]
+        step = next((each for each in self._neighbours(rest) if each not in tried), {})
+        return step | self._head(heads[0])
 
     def correlation(self) -> tuple[float | None, int]:
         """Between a head's probe score and its best fine-tune's, and the number of heads."""
@@ -123,6 +126,21 @@ class Screening:
 
     def _head(self, trial: Trial) -> Params:
         return {name: trial.params[name] for name in sorted(self.names & trial.params.keys())}
+
+    def _rest(self, trial: Trial) -> Params:
+        return {name: value for name, value in trial.params.items() if name not in self.names}
+
+    def _neighbours(self, rest: Params) -> Iterator[Params]:
+        """One parameter moved: ranges first, by a quarter of their width, and then choices."""
+        dimensions = {name: self.run.plan.space.dimensions[name] for name in sorted(rest)}
+        for name, each in dimensions.items():
+            if isinstance(each, Range):
+                position = each.position(cast(float, rest[name]))
+                moved = (each.at(min(max(position + step, 0), 1)) for step in (-0.25, 0.25))
+                yield from (rest | {name: value} for value in moved)
+        for name, each in dimensions.items():
+            if isinstance(each, Choices):
+                yield from (rest | {name: value} for value in each.choices)
 
     def _round(self, first: int) -> Flow[None]:
         run = self.run

@@ -12,6 +12,8 @@ from cgsweep.core.settings import Settings
 from cgsweep.tracking.relocation import repair_paths
 
 EXPERIMENT = "cgsweep"
+# Without it, MLflow's UI opens the experiment on its pages for language models.
+_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
 
 
 def connect(settings: Settings) -> tuple[MlflowClient, str]:
@@ -28,7 +30,7 @@ def connect(settings: Settings) -> tuple[MlflowClient, str]:
         if found is None:
             location = (settings.tracking_artifacts / EXPERIMENT).as_uri() if local else None
             try:
-                return client, client.create_experiment(EXPERIMENT, location)
+                return client, client.create_experiment(EXPERIMENT, location, _TRAINING)
             except MlflowException:
                 if (found := client.get_experiment_by_name(EXPERIMENT)) is None:
                     raise

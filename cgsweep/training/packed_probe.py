@@ -55,7 +55,8 @@ def probe_pack(
                 count -= 1
             live = {k: v[:count].detach().requires_grad_(k in trained) for k, v in tensors.items()}
             index = slice(None) if whole else torch.from_numpy(next(batches)).to(z.device)
-            loss.packed(Pack(heads[0].shape, live), z[index], Batch(data, index)).sum().backward()
+            rows = z if isinstance(index, slice) else z.index_select(0, index)
+            loss.packed(Pack(heads[0].shape, live), rows, Batch(data, index)).sum().backward()
             adam.step(step, count, live)
             if step % 20 == 0:
                 progress("probe", step, longest.steps)

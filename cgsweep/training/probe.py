@@ -45,8 +45,9 @@ def probe(
     kept: tuple[Head, Metrics] | None = None
     for step in range(1, schedule.steps + 1):
         index = slice(None) if whole else torch.from_numpy(next(order)).to(z.device)
+        rows = z if isinstance(index, slice) else z.index_select(0, index)
         with fast_products(z.device):
-            loss(head, z[index], Batch(data, index)).backward()
+            loss(head, rows, Batch(data, index)).backward()
             stepper.step(step - 1)
         if step % 50 == 0:
             progress("probe", step, schedule.steps)

@@ -21,7 +21,9 @@ def test_the_best_heads_are_tuned_and_a_share_explores(workspace, tuning):
 
     assert (len(screens), len(tuned), sweep.trials_done) == (32, 5, 5)
     assert all(trial.params == head(trial) for trial in screens)
-    assert [head(tuned[1]), head(tuned[3])] == [head(ranked[0]), head(ranked[1])]
+    assert [head(trial) for trial in tuned[1:4]] == [head(ranked[0])] * 3
+    assert tuned[2].params["lr"] < tuned[1].params["lr"] == tuned[0].params["lr"]
+    assert len({trial.params["lr"] for trial in tuned[1:4]}) == 3
     assert tuned[1].probe_score == ranked[0].metrics[sweep.objective]
     assert head(tuned[4]) not in map(head, screens)
     assert tuned[0].number == 0
