@@ -12,6 +12,7 @@ import os
 import sys
 import time
 import uuid
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +90,7 @@ def main(name: str, seed: int, trials: int) -> None:
         # The peer leaves the limit to Tune, which would otherwise draw every trial at once.
         del os.environ["TUNE_MAX_PENDING_TRIALS_PG"]
         search = OptunaSearch(
-            lambda trial: suggest(trial, space),
+            partial(suggest, space=space),
             metric="score",
             mode="max",
             points_to_evaluate=[space.first],
