@@ -68,8 +68,9 @@ def throughput(
     marks: dict[int, float] = {}
 
     def now() -> float:
-        if device.type == "cuda":
-            torch.cuda.synchronize()
+        if device.type != "cuda":
+            return time.process_time()  # Counts the loader's thread too.
+        torch.cuda.synchronize()
         return time.perf_counter()
 
     def progress(what: str, done: int, total: int) -> None:
