@@ -74,7 +74,7 @@ def main() -> None:
     parser.add_argument("--scratch", type=Path, help="where the data is written, then removed")
     arguments = parser.parse_args()
     print(f"{os.cpu_count()} cores\n")
-    print("| Case | Rows | Wall s | CPU s | Of it, kernel | CPU µs a row | Peak MB | Images opened |")
+    print("| Case | Rows | Wall s | CPU s | Kernel s | CPU µs a row | Peak MB | Images opened |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for rows in arguments.rows:
         with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:

@@ -1,9 +1,8 @@
 """The one entry point. The command line and the service call nothing else to run sweeps."""
 
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from cgsweep.core.progress import Progress, silent
 from cgsweep.core.records import ACTIVE, Best, Comparison, Contender, Preview, Sweep, Trial
 from cgsweep.core.settings import Settings, absolute, silence_libraries, without_passwords
 from cgsweep.core.spec import MAX_TRIALS, SweepSpec
+from cgsweep.core.threads import repeating
 from cgsweep.store.log import read_log
 from cgsweep.store.models import ModelStore
 from cgsweep.store.queue import Queue
@@ -325,21 +325,9 @@ class Workspace:
         if watch is None:
             yield
             return
-        over = threading.Event()
-
-        def poll() -> None:
-            while not over.wait(_POLL_SECONDS):
-                with suppress(CgsweepError):
-                    watch(self.status(id))
-
         watch(self.status(id))
-        thread = threading.Thread(target=poll, daemon=True)
-        thread.start()
-        try:
+        with repeating(lambda: watch(self.status(id)), _POLL_SECONDS):
             yield
-        finally:
-            over.set()
-            thread.join()
 
     def _await_stop(self, ids: Sequence[str]) -> None:
         deadline = time.monotonic() + _STOP_SECONDS

@@ -5,16 +5,16 @@ and otherwise withdraws and tries again. A holder that dies stops renewing, and 
 """
 
 import random
-import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from filelock import Timeout
 
 from cgsweep.core.errors import UnavailableError
 from cgsweep.core.storage import Storage
+from cgsweep.core.threads import repeating
 
 LAPSE_SECONDS = 30.0
 
@@ -32,24 +32,6 @@ def claimed(storage: Storage, key: str, wait: bool) -> Iterator[None]:
     finally:
         with suppress(UnavailableError):
             storage.delete(f"locks/{own}")
-
-
-@contextmanager
-def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
-    over = threading.Event()
-
-    def repeat() -> None:
-        while not over.wait(seconds):
-            with suppress(UnavailableError):
-                action()
-
-    thread = threading.Thread(target=repeat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        over.set()
-        thread.join()
 
 
 def _take(storage: Storage, key: str, own: str) -> bool:

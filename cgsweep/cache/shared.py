@@ -18,11 +18,12 @@ from typing import Any, Self
 from filelock import FileLock
 
 from cgsweep.cache.cache import MANIFEST, Cache, Entry
-from cgsweep.cache.claims import claimed, repeating
+from cgsweep.cache.claims import claimed
 from cgsweep.core.durable import write_atomically
 from cgsweep.core.errors import UnavailableError
 from cgsweep.core.settings import Settings, absolute, node_cache_bytes
 from cgsweep.core.storage import Storage
+from cgsweep.core.threads import repeating
 
 _IN_USE_SECONDS = 60
 _CHECKPOINT_SECONDS = 2

@@ -33,7 +33,7 @@ def main(token: str, attached: bool, on_cluster: bool) -> None:
     queue.renew(token, Process.of())
     error = None
     try:
-        with lease:
+        with lease.kept():
             # A driver that waits in the queue does so without torch's 400 MB.
             if lease.await_turn():
                 from cgsweep.sweep.driver import Driver

@@ -120,10 +120,10 @@ class Driver:
 
         # The launch has checked the request. If its nodes have left since, they may come back.
         allotment = allot(run.spec, cluster_nodes(), run.task.frozen, wait=self.on_cluster)
-        run.slots = self._slots(run, allotment)
+        slots = self._slots(run, allotment)
         run.log.info("Each trial gets %g CPUs and %g GPUs.", allotment.cpus, allotment.gpus)
         bulky = (run.task.inputs, run.task.labels, run.task.test_rows)
-        return RayExecutor(run.cache, allotment, run.check, run.slots, bulky, self._scratch)
+        return RayExecutor(run.cache, allotment, run.check, slots, bulky, self._scratch)
 
     def _slots(self, run: Run, allotment: Allotment) -> Callable[[], int]:
         @lru_cache(1)

@@ -69,7 +69,7 @@ def run_driver(
 
 
 def _drive_here(store: Store, lease: Lease, loader: "Loader | None") -> None:
-    with lease:
+    with lease.kept():
         from cgsweep.sweep.driver import Driver
 
         Driver(store, lease, loader=loader).drive()

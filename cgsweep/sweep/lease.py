@@ -1,12 +1,11 @@
 """A driver's hold on its sweeps: a thread renews the lease and listens for a request to stop."""
 
-import threading
 import time
-from contextlib import suppress
-from typing import Self
+from contextlib import AbstractContextManager
 
-from cgsweep.core.errors import CgsweepError, UnavailableError
+from cgsweep.core.errors import CgsweepError
 from cgsweep.core.records import State
+from cgsweep.core.threads import repeating
 from cgsweep.store.ledger import LeaseLostError, Ledger
 from cgsweep.store.queue import LEASE_SECONDS, Queue
 
@@ -29,16 +28,10 @@ class Lease:
         self.ledger: Ledger | None = None
         """Of the sweep that is running now."""
         self._heard: tuple[Ledger, CgsweepError] | None = None
-        self._over = threading.Event()
-        self._thread = threading.Thread(target=self._keep, daemon=True)
+        self._renewed_at = 0.0
 
-    def __enter__(self) -> Self:
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._over.set()
-        self._thread.join()
+    def kept(self) -> AbstractContextManager[None]:
+        return repeating(self._keep, POLL_SECONDS)
 
     def await_turn(self) -> str | None:
         """The sweep to run now, or None when the lease has no more."""
@@ -57,16 +50,13 @@ class Lease:
             raise Halted("interrupted")
 
     def _keep(self) -> None:
-        renewed_at = 0.0
-        while not self._over.wait(POLL_SECONDS):
-            ledger = self.ledger
-            with suppress(UnavailableError):
-                if time.time() - renewed_at > LEASE_SECONDS / 6:
-                    self.queue.renew(self.token)
-                    renewed_at = time.time()
-                try:
-                    if ledger is not None and (stop := ledger.stop_request()):
-                        self._heard = ledger, Halted(stop)
-                except LeaseLostError as error:
-                    assert ledger is not None
-                    self._heard = ledger, error
+        if time.time() - self._renewed_at > LEASE_SECONDS / 6:
+            self.queue.renew(self.token)
+            self._renewed_at = time.time()
+        if (ledger := self.ledger) is None:
+            return
+        try:
+            if stop := ledger.stop_request():
+                self._heard = ledger, Halted(stop)
+        except LeaseLostError as error:
+            self._heard = ledger, error

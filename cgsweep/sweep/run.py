@@ -44,8 +44,6 @@ class Run:
     """Raises when the sweep must stop."""
     notes: list[str]
     trials: list[Trial]
-    slots: Callable[[], int] = lambda: 1
-    """How many jobs the executor runs at once."""
     running: dict[int, Trial] = field(default_factory=dict)
     _activity: Activity | None = None
     _held: Activity | None = None
@@ -137,7 +135,6 @@ class Run:
         what = "Preparing the inputs"
         shared = list({stage.key: stage for stage in shared}.values())
         missing = [stage for stage in shared if not self.cache.find(stage.key)]
-        # Not by `slots`, which is unknown until the first job has started Ray.
         for stage in missing if self.spec.executor == "ray" else ():
             if parts := stage.parts():
                 yield from self.require(shared[: shared.index(stage)], what)

@@ -44,7 +44,7 @@ class Pack:
 
 
 class _ToLength(torch.autograd.Function):
-    """r = β·w/‖w‖, whose gradient is β/‖w‖·(g − w·(g·w)/‖w‖²): five passes for autograd's twelve."""
+    """r = β·w/‖w‖, whose gradient is β/‖w‖·(g − w·(g·w)/‖w‖²), in fewer passes than autograd."""
 
     @staticmethod
     def forward(context: Any, *inputs: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The README's commands, from an installed copy, in an empty folder."""
 
+import base64
 import json
 import os
 import re
@@ -50,13 +51,13 @@ def serving(command, place):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    with subprocess.Popen([*command, f"--port={port}"], **place) as server:
+    with subprocess.Popen([*command, f"--port={port}"], start_new_session=True, **place) as server:
         try:
             curl = ["curl", "--noproxy", "*", "-so", os.devnull, f"http://127.0.0.1:{port}/"]
             until(lambda: subprocess.run(curl).returncode == 0, every=0.5)
             yield port
         finally:
-            server.send_signal(signal.SIGINT)
+            os.killpg(server.pid, signal.SIGTERM)
 
 
 def test_an_install_from_git_runs_a_sweep(tmp_path):
@@ -92,6 +93,21 @@ def test_the_readme_works_from_the_wheel(tmp_path):
             else:
                 run(command, place)
     assert seen >= {"launch", "compare", "report", "export", "predict", "serve", "ui"}
+    _ask_mlflows_server(place)
+
+
+def _ask_mlflows_server(place):
+    best = json.loads(run(["cgsweep", "best", "photos", "--json"], place))
+    (expected,) = json.loads(run(["cgsweep", "predict", "photos", "new.png", "--json"], place))
+    image = base64.b64encode((place["cwd"] / "new.png").read_bytes()).decode()
+    body = json.dumps({"dataframe_records": [{"image": image}]})
+    place["env"]["MLFLOW_TRACKING_URI"] = best["tracking_uri"]
+    command = ["mlflow", "models", "serve", "-m", best["model_uri"], "--env-manager=local"]
+    with serving(command, place) as port:
+        curl = ["curl", "--noproxy", "*", "-sH", "Content-Type: application/json", "-d", body]
+        answer = json.loads(run([*curl, f"127.0.0.1:{port}/invocations"], place))
+    assert answer["predictions"][0]["label"] == expected["label"]
+    assert answer["predictions"][0]["probability"] == pytest.approx(expected["probability"])
 
 
 def _follow_with_curl(command, curls, place):

@@ -7,6 +7,7 @@ from huggingface_hub import try_to_load_from_cache
 
 from cgsweep import Workspace
 from tests import tiny
+from tests.miniatures import MINIATURES
 from tests.stages.fixtures import HOLDOUT
 from tests.test_contract import check_export, sweep
 
@@ -51,3 +52,23 @@ def test_distilbert_learns_texts(shared, tmp_path, method, frozen):
     )
     assert shared.best(id).model.metrics["ood_test/accuracy"] > 0.7  # Chance is 0.25.
     check_export(shared, id, tmp_path / "model")
+
+
+@pytest.mark.parametrize("family", ["open_clip", "dinov2"])
+def test_cfa_on_fmow_is_registered(cli, workspace, tmp_path, mlflow_on, monkeypatch, family):
+    import mlflow
+
+    MINIATURES["fmow"](tmp_path / "data")
+    small = ["--executor=inline", "--trials=1", "--seeds=1", "--set=lp_iterations=50"]
+    backbone = (
+        [f"--backbone={tiny.open_clip_model(tmp_path / 'clip')}"]
+        if family == "open_clip"
+        else [f"--backbone={cached('facebook/dinov2-small')}", "--image-size=28"]
+    )
+    assert cli("launch", "cfa", "--dataset=fmow", "--name=s", *small, *backbone).code == 0
+
+    best, rows = workspace.best("s"), workspace.rows("s", "val")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", best.tracking_uri)
+    labels = mlflow.pyfunc.load_model(best.model_uri).predict(rows[["image"]])["label"]
+    assert best.objective.name == "ood_val/worst_domain_accuracy"
+    assert (labels == rows["label"]).mean() == pytest.approx(best.model.metrics["val/accuracy"])

@@ -6,6 +6,7 @@ import torch
 from cgsweep.cache.cache import Cache
 from cgsweep.stages.stage import Context
 from cgsweep.training.checkpoints import STATE
+from cgsweep.training.gradients import Backward
 from cgsweep.training.labels import Labels
 from cgsweep.training.validation import DivergedError
 from tests.stages.tasks import plan, same, scores, weights
@@ -142,3 +143,22 @@ def test_divergence_is_an_error_and_is_not_cached(context, cnn_task):
     with pytest.raises(DivergedError):
         context.get(stage)
     assert context.cache.find(stage.key) is None
+
+
+def test_running_out_of_memory_shrinks_the_micro_batch_and_changes_no_gradient(
+    context, tmp_path, cnn_task, monkeypatch
+):
+    stage = plan("ft", cnn_task, steps=3, batch_size=16, optimizer="sgd", lr=0.01)
+    expected = weights(Context(Cache(tmp_path / "roomy")), stage)
+    encode, passed = Backward._encode, []
+
+    def cramped(self, inputs):
+        # It also fails once in the middle of a batch, when some gradient has been added up.
+        if len(inputs) > 8 or (len(passed) == 1 and len(inputs) > 4):
+            raise torch.OutOfMemoryError
+        passed.append(len(inputs))
+        return encode(self, inputs)
+
+    monkeypatch.setattr(Backward, "_encode", cramped)
+    torch.testing.assert_close(weights(context, stage), expected, atol=1e-5, rtol=0)
+    assert passed[0] > 4 >= passed[-1]

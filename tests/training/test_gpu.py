@@ -5,6 +5,7 @@ import torch
 
 from cgsweep.cache.cache import Cache
 from cgsweep.methods._base import METHODS
+from cgsweep.stages.screen import Screen
 from cgsweep.stages.stage import Context
 from tests.stages.tasks import log_probabilities, plan, weights
 from tests.training.test_finetune import SHORT, interrupt
@@ -54,3 +55,13 @@ def test_a_checkpoint_from_the_cpu_continues_on_the_gpu(gpu, cnn_task):
     interrupt(gpu.cache, stage, after=7)
     replace(gpu, progress=lambda what, done, total: steps.append(done)).get(stage)
     assert steps == list(range(5, 13))
+
+
+@pytest.mark.parametrize("method", ["lp", "cfa", "crm"])
+def test_packs_and_lbfgs_agree_with_the_cpus(context, gpu, vector_task, method):
+    probes = [plan(method, vector_task, lp_iterations=steps) for steps in (10, 20)]
+    probes.append(plan(method, vector_task, lp_iterations=3, lp_optimizer="lbfgs"))
+    gpu.get(Screen(probes=probes))
+    for probe in probes:
+        found, expected = log_probabilities(gpu, probe), log_probabilities(context, probe)
+        torch.testing.assert_close(found.exp().cpu(), expected.exp(), atol=0.02, rtol=0)
