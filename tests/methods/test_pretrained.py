@@ -55,7 +55,7 @@ def test_distilbert_learns_texts(shared, tmp_path, method, frozen):
 
 
 @pytest.mark.parametrize("family", ["open_clip", "dinov2"])
-def test_cfa_on_fmow_is_registered(cli, workspace, tmp_path, mlflow_on, monkeypatch, family):
+def test_cfa_on_fmow_is_registered(mlflow_on, cli, workspace, tmp_path, monkeypatch, family):
     import mlflow
 
     MINIATURES["fmow"](tmp_path / "data")
