@@ -15,14 +15,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 
-def cpu_seconds(action: Callable[[], object], repeats: int = 1) -> float:
-    """The least of the repeats."""
-    seconds = []
-    for _ in range(repeats):
-        started = time.process_time()
-        action()
-        seconds.append(time.process_time() - started)
-    return min(seconds)
+def cpu_seconds(action: Callable[[], object]) -> float:
+    started = time.process_time()
+    action()
+    return time.process_time() - started
 
 
 class Meter:

@@ -13,7 +13,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks.common import Meter, table
-from benchmarks.peer import OBJECTIVE, load
+from benchmarks.peer import AT_ONCE, OBJECTIVE, load
 from cgsweep import Workspace
 from cgsweep.cache.cache import Cache
 from cgsweep.core.settings import Settings
@@ -61,9 +61,10 @@ def run_peer(home: Path, dataset: str, seed: int, trials: int) -> Search:
     return Search(home, seed, meter.at(lines[0]["at"]), meter.total, models)
 
 
-def run_ours(home: Path, dataset: str, seed: int, trials: int, good: Target, *more: str) -> Search:
+def run_ours(home: Path, dataset: str, seed: int, trials: int, good: Target) -> Search:
     """The command as users type it, stopped once it has a model at the target."""
-    options = ("--dataset", dataset, "--seed", seed, "--trials", trials, "--seeds", 0, *more)
+    options = ("--dataset", dataset, "--seed", seed, "--trials", trials, "--seeds", 0)
+    options += ("--max-concurrent", AT_ONCE, "--cpus-per-trial", 1)
     command = _start(home, "cgsweep", "launch", "cfa", "--name", "s", "--no-blend", *options)
     workspace, stopped = Workspace(home), []
 

@@ -30,8 +30,10 @@ from cgsweep.stages.stage import Context
 from cgsweep.stages.task import Task
 from cgsweep.sweep.loader import Loader, make_task
 from cgsweep.sweep.ray_start import embedded_ray
+from cgsweep.training.finetune import RUNGS
 
 OBJECTIVE = "ood_val/accuracy"
+AT_ONCE = 2
 
 
 def load(name: str, settings: Settings) -> tuple[Any, Task]:
@@ -60,8 +62,9 @@ def train(config: dict[str, Any], task: Task, seed: int, home: Path) -> None:
     from ray import tune
 
     def report(point: Point) -> None:
-        if point.fraction < 1:
-            tune.report({"score": point.metrics[OBJECTIVE], "percent": round(100 * point.fraction)})
+        # A rung's step is rounded, and at 24% ASHA would let every trial pass.
+        if point.rung is not None:
+            tune.report({"score": point.metrics[OBJECTIVE], "percent": 100 * RUNGS[point.rung]})
 
     def note(**values: Any) -> None:
         with (home / "peer.jsonl").open("a") as file:
@@ -100,7 +103,11 @@ def main(name: str, seed: int, trials: int) -> None:
         tune.Tuner(
             tune.with_parameters(train, task=task, seed=seed, home=settings.home),
             tune_config=tune.TuneConfig(
-                search_alg=search, scheduler=halving, num_samples=trials, reuse_actors=True
+                search_alg=search,
+                scheduler=halving,
+                num_samples=trials,
+                reuse_actors=True,
+                max_concurrent_trials=AT_ONCE,
             ),
             run_config=tune.RunConfig(storage_path=str(scratch), verbose=0),
         ).fit()

@@ -262,7 +262,10 @@ class Workspace:
         return Path.cwd()
 
     def _model_folder(self, id: str) -> Path:
-        return ModelStore(self._store, id).folder(int(Path(self.best(id).model_path).name))
+        self.best(id)  # Says why, if there is no model.
+        selection = self._store.settled(id)
+        assert selection is not None
+        return ModelStore(self._store, id).folder(selection.number)
 
     def _embedded(self, specs: Iterable[SweepSpec]) -> bool:
         from cgsweep.sweep.launcher import on_cluster

@@ -67,7 +67,7 @@ def explain(
 @app.command()
 def prune(
     everything: Annotated[
-        bool, typer.Option("--all", help="Also what interrupted sweeps would go on from.")
+        bool, typer.Option("--all", help="Also on the data of interrupted sweeps.")
     ] = False,
     older_than: Annotated[
         str | None, typer.Option(metavar="TIME", help="Only entries older than this, such as 7d.")
@@ -75,7 +75,7 @@ def prune(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Remove what no running or interrupted sweep needs. Models and results stay."""
+    """Remove entries, except on the data of running or interrupted sweeps. Models stay."""
     from cgsweep.cache.shared import open_cache
     from cgsweep.core.spec import as_seconds
     from cgsweep.store.store import Store

@@ -52,6 +52,11 @@ class Closing:
 
     def _confirm(self) -> Flow[None]:
         run, winner = self.run, self.winner
+        for trial in run.trials:
+            if trial.state == "running" and trial.confirms != winner.number:
+                reason = "It was stopped, and the extended search has found another winner."
+                run.end(trial.but(state="failed", error=reason, finished_at=datetime.now(UTC)))
+                drop_weights(run, trial)
         # An extended sweep whose winner stays the same trains none of these again.
         earlier = {t.seed: t for t in run.trials if t.confirms == winner.number}
         for seed in range(run.spec.seed + 1, run.spec.seed + 1 + run.spec.seeds):
@@ -89,6 +94,13 @@ class Closing:
         encoder = model if model.has_encoder else model.features.pretrained
         yield from run.require([encoder, model], "Building the model")
         run.show("Saving the model")
+        objective = run.plan.objective
+        score, recorded = run.result(model)["metrics"][objective], self.selection.model.metrics
+        if score != recorded[objective]:
+            run.note(
+                f"The model had to be trained again, and its {objective} is now {score:.4f}. The "
+                f"recorded scores, {recorded[objective]:.4f} among them, are the first model's."
+            )
         description = Description(
             sweep=run.id,
             method=run.spec.method,

@@ -58,7 +58,7 @@ class Driver:
         with suppress(LeaseLostError):
             state: State = "finished"
             reason = None
-            with Publisher(store, sweep_id, log) as publisher:
+            with Publisher(store, ledger, log) as publisher:
                 try:
                     self._run(ledger, log, notes, publisher)
                 except LeaseLostError:

@@ -10,6 +10,7 @@ from cgsweep.cache.shared import open_cache
 from cgsweep.core.errors import InputError
 from cgsweep.core.frozen import Frozen
 from cgsweep.methods._base import METHODS
+from cgsweep.stages.evaluate import Scores
 from cgsweep.store.store import Store
 from cgsweep.sweep.loader import Loader, same_task
 
@@ -39,15 +40,19 @@ def explain(store: Store, loader: Loader, sweep_id: str, number: int) -> list[Ex
     entries = {entry.key: entry for entry in open_cache(store.settings).entries()}
     older = [entry for entry in entries.values() if entry.created_at < sweep.created_at]
     found = {}
-    for stage in method.plan(task, trials[number].seed).lineage():
+    model = method.plan(task, trials[number].seed)
+    for stage in model.lineage():
         name, fields = qualified_name(type(stage)), canonical(stage.fields())
         rivals = (list(_differences(e.fields, fields)) for e in older if e.stage == name)
+        # A fine-tune's scores answer for it once its weights are gone.
+        keys = {stage.key, Scores(model=model).key} if stage is model else {stage.key}
+        hit = any(entry.key in keys for entry in older)
         found[stage.key] = Explanation(
             stage=name,
             key=stage.key,
-            hit=any(entry.key == stage.key for entry in older),
+            hit=hit,
             now="present" if stage.key in entries else "absent",
-            differences=min(rivals, key=len, default=()),
+            differences=() if hit else min(rivals, key=len, default=()),
         )
     return list(found.values())
 

@@ -6,6 +6,7 @@ counts reports, and forgets its rungs with the driver; this one is rebuilt from 
 
 import statistics
 from collections import defaultdict
+from collections.abc import Sequence
 
 from cgsweep.core.records import Point
 
@@ -16,12 +17,27 @@ class Pruner:
     def __init__(self, objective: str):
         self._objective = objective
         self._rungs: dict[int, dict[int, float]] = defaultdict(dict)
+        self._passed: set[tuple[int, int]] = set()
 
     def stops(self, trial: int, point: Point) -> bool:
-        """Records the point. True if it is at a rung, and below the others' median there."""
-        if point.rung is None:
+        """Records the point. True if it is at a rung, and below the others' median there.
+
+        A trial that goes on from a checkpoint reports its points again. A rung passed stays so.
+        """
+        if point.rung is None or (trial, point.rung) in self._passed:
             return False
         scores = self._rungs[point.rung]
         score = scores.setdefault(trial, point.metrics[self._objective])
         rivals = [value for other, value in scores.items() if other != trial]
-        return len(rivals) >= FEWEST_RIVALS and score < statistics.median(rivals)
+        if len(rivals) >= FEWEST_RIVALS and score < statistics.median(rivals):
+            return True
+        self._passed.add((trial, point.rung))
+        return False
+
+    def recall(self, trial: int, points: Sequence[Point]) -> None:
+        """An earlier driver's trial. It has passed the rungs before its last point."""
+        for point in points:
+            if point.rung is not None:
+                self._rungs[point.rung][trial] = point.metrics[self._objective]
+                if point is not points[-1]:
+                    self._passed.add((trial, point.rung))

@@ -2,11 +2,13 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
 
 from cgsweep.core.errors import describe
 from cgsweep.core.records import State
 from cgsweep.core.settings import without_passwords
+from cgsweep.store.ledger import LeaseLostError, Ledger
 from cgsweep.store.store import Store
 
 if TYPE_CHECKING:
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
 _PAUSE_SECONDS = 10
 
 
-def mirror_of(store: Store, sweep_id: str) -> "Mirror":
+def mirror_of(store: Store, sweep_id: str, fence: Callable[[], object] = lambda: None) -> "Mirror":
     from cgsweep.tracking.mirror import Mirror
 
     def report() -> str:
@@ -24,12 +26,13 @@ def mirror_of(store: Store, sweep_id: str) -> "Mirror":
 
         return render(store, [sweep_id], "html", importances)
 
-    return Mirror(store, sweep_id, report)
+    return Mirror(store, sweep_id, report, fence)
 
 
 class Publisher:
-    def __init__(self, store: Store, sweep_id: str, log: logging.Logger):
-        self._store, self._id, self._log = store, sweep_id, log
+    def __init__(self, store: Store, ledger: Ledger, log: logging.Logger):
+        self._store, self._id, self._log = store, ledger.sweep_id, log
+        self._fence = ledger.stop_request
         self._mirror: Mirror | None = None
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
@@ -43,7 +46,7 @@ class Publisher:
     def start(self) -> None:
         if self._store.settings.mirrored:
             # Imported in this thread: two threads that import at once can see half a module.
-            self._mirror = mirror_of(self._store, self._id)
+            self._mirror = mirror_of(self._store, self._id, self._fence)
             self._thread.start()
 
     def finish(self, state: State) -> list[str]:
@@ -54,7 +57,9 @@ class Publisher:
         if not self._store.settings.mirrored or (state != "finished" and self._mirror is None):
             return []
         try:
-            (self._mirror or mirror_of(self._store, self._id)).sync(state)
+            (self._mirror or mirror_of(self._store, self._id, self._fence)).sync(state)
+        except LeaseLostError:
+            raise
         except Exception as error:
             self._log.exception("MLflow could not be updated.")
             return [
@@ -70,6 +75,8 @@ class Publisher:
             try:
                 self._mirror.sync("running")
                 failing = False
+            except LeaseLostError:
+                return
             except Exception as error:
                 if not failing:
                     self._log.warning("MLflow does not answer; trials go on. %s", describe(error))

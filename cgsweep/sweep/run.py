@@ -23,7 +23,9 @@ from cgsweep.store.store import Store
 from cgsweep.sweep.jobs import Flow, Job, Outcome, Update
 from cgsweep.sweep.lease import Halted
 
-DISK_FULL = "The disk is full. Free some space, for one with `cgsweep cache prune`, then resume."
+DISK_FULL = (
+    "The disk is full. Free some space, if need be with `cgsweep cache prune --all`; resume."
+)
 _SHOW_SECONDS = 1.0
 
 
@@ -156,7 +158,9 @@ class Run:
         for outcome in outcomes:
             self.inspect(outcome)
 
-    def build(self, stages: Sequence[Stage], what: str) -> Flow[Outcome]:
+    def build(
+        self, stages: Sequence[Stage], what: str, timeout: float | None = None
+    ) -> Flow[Outcome]:
         """Builds stages that belong to no trial."""
         missing = tuple(stage for stage in stages if not self.cache.find(stage.key))
         if not missing:
@@ -169,7 +173,7 @@ class Run:
             return False
 
         self.show(what)
-        yield Job(missing, listen, outcomes.append, alone=not self.running)
+        yield Job(missing, listen, outcomes.append, timeout, alone=not self.running)
         while not outcomes:
             yield None
         self.inspect(outcomes[0])

@@ -94,9 +94,10 @@ class Screening:
         heads = sorted(
             (t for t in self.trials if t.state == "complete"), key=run.score, reverse=True
         )
-        if not heads:
+        leader = (run.ranked() or searched)[0]
+        if not heads or leader.state == "failed":
             return None
-        rest = self._rest((run.ranked() or searched)[0])
+        rest = self._rest(leader)
         tuned = [self._head(trial) for trial in searched]
         untuned = next((head for head in map(self._head, heads) if head not in tuned), None)
         if index % 4 == 1 and untuned is not None:
@@ -106,7 +107,10 @@ class Screening:
         return step | self._head(heads[0])
 
     def correlation(self) -> tuple[float | None, int]:
-        """Between a head's probe score and its best fine-tune's, and the number of heads."""
+        """Between a head's probe score and its best fine-tune's, and the number of heads.
+
+        A pruned trial counts with its last score. Without those, only good heads would be left.
+        """
         best: dict[str, tuple[float, float]] = {}
         for trial in self.run.trials:
             if trial.phase == "search" and trial.probe_score is not None and trial.metrics:
@@ -120,7 +124,9 @@ class Screening:
         text = f"Screening probed {len(self.trials)} heads."
         if correlation is None:
             return text
-        text += f" Over {heads} that were tuned, probe and final scores have a rank correlation of "
+        text += (
+            f" Over {heads} that were tuned, probe and fine-tune scores have a rank correlation of "
+        )
         weak = ", so the search went on without it" if correlation < LEAST_CORRELATION else ""
         return f"{text}{correlation:.2f}{weak}."
 
@@ -157,7 +163,7 @@ class Screening:
         cached = run.cache.find(screen.key) is not None
         if not cached:
             yield from run.prepare([stage for stage in screen.lineage() if stage.shared])
-        outcome = yield from run.build([screen], "Screening heads")
+        outcome = yield from run.build([screen], "Screening heads", run.spec.trial_timeout)
         failed = [{"error": outcome.error}] * len(members)
         results = failed if outcome.error else run.result(screen)["probes"]
         for place, (trial, result) in enumerate(zip(members, results, strict=True), first):

@@ -39,6 +39,8 @@ class Search:
         while self.begun < run.total and self._within_budget():
             run.check()
             given = (yield from self.screening.propose(self.begun)) if self.screening else None
+            if not self._within_budget():  # Screening may have spent the rest.
+                break
             params = self.searcher.ask(self.begun, given)
             if params is None:
                 if self.begun > 1:
@@ -58,8 +60,7 @@ class Search:
         for trial in self.earlier:
             self.searcher.tell(trial)
             if self.pruner is not None:
-                for point, _ in curves.get(trial.number, ()):
-                    self.pruner.stops(trial.number, point)
+                self.pruner.recall(trial.number, [p for p, _ in curves.get(trial.number, ())])
             if trial.state == "complete":
                 self._keep(trial)
 

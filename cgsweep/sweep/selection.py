@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from cgsweep.core.records import Model, ModelKind, Selection, Trial
+from cgsweep.core.records import Model, ModelKind, Selection
 from cgsweep.stages.blend import Soup
 from cgsweep.stages.evaluate import Scores
 from cgsweep.stages.model import ModelStage
@@ -16,6 +16,7 @@ _NAMES = {"wise": "WiSE-FT", "soup": "Averaging the best fine-tunes"}
 def select(run: Run) -> Flow[tuple[Selection, ModelStage]]:
     """A selection that an earlier driver made among the same trials stands."""
     candidates = _candidates(run)
+    _warn_if_untrained(run)
     searched = sum(trial.phase == "search" for trial in run.trials)
     earlier = run.store.selections(run.id)
     if earlier and earlier[-1].searched == searched:
@@ -24,7 +25,6 @@ def select(run: Run) -> Flow[tuple[Selection, ModelStage]]:
     ranked, objective = run.ranked(), run.plan.objective
     winner = ranked[0]
     chosen = Model(kind="trial", metrics=winner.metrics, trials=(winner.number,))
-    _warn_if_untrained(run, ranked)
     blends = {}
     for kind, stage in candidates.items():
         if kind == "trial":
@@ -61,8 +61,8 @@ def select(run: Run) -> Flow[tuple[Selection, ModelStage]]:
     return selection, candidates[chosen.kind]
 
 
-def _warn_if_untrained(run: Run, ranked: list[Trial]) -> None:
-    own, *others = (trial.metrics.get("id_val/accuracy", 0) for trial in ranked)
+def _warn_if_untrained(run: Run) -> None:
+    own, *others = (trial.metrics.get("id_val/accuracy", 0) for trial in run.ranked())
     if own < max(others, default=0) / 2:
         run.note(
             f"The winner's ID validation accuracy is {own:.2f}, where another trial has "

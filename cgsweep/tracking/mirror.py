@@ -32,8 +32,11 @@ _MOST_CHARACTERS = 4000
 
 
 class Mirror:
-    def __init__(self, store: Store, sweep_id: str, report: Callable[[], str]):
-        self._store, self._id, self._report = store, sweep_id, report
+    def __init__(
+        self, store: Store, sweep_id: str, report: Callable[[], str], fence: Callable[[], object]
+    ):
+        """`fence` raises if another process has become the sweep's writer."""
+        self._store, self._id, self._report, self._fence = store, sweep_id, report, fence
         self._identity = store.identity(sweep_id)
         self._client: MlflowClient | None = None
         self._experiment = ""
@@ -44,6 +47,7 @@ class Mirror:
     def sync(self, state: State) -> None:
         """`state` is the sweep's, which the driver knows before the database does."""
         try:
+            self._fence()
             client = self._client = self._client or self._connect()
             sweep = self._store.sweep(self._id)
             parent = self._run(client, _PARENT, self._id, sweep.created_at, {})
@@ -86,6 +90,7 @@ class Mirror:
         self, client: MlflowClient, key: str, name: str, start: datetime, tags: dict[str, str]
     ) -> str:
         if key not in self._runs:
+            self._fence()
             tags = tags | {SWEEP_TAG: self._identity.sweep_uid, TRIAL_TAG: key}
             tags |= {"cgsweep.sweep": self._id, "mlflow.source.name": "cgsweep"}
             run = client.create_run(self._experiment, _milliseconds(start), tags, name)

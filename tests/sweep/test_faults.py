@@ -187,6 +187,31 @@ def test_damaged_cache_entries_are_built_again(workspace, home, spec, unbroken, 
     assert findings(workspace, "soak")[1]["trial"] == unbroken[1]["trial"]
 
 
+def test_extending_past_a_stopped_winner_leaves_no_trial_open(workspace, home, monkeypatch):
+    from cgsweep.sweep.trials import Attempt
+
+    start = Attempt.start
+
+    def stop_in_confirm(self):
+        if self.trial.phase == "confirm":
+            raise KeyboardInterrupt
+        return start(self)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Attempt, "start", stop_in_confirm)
+        workspace.launch(
+            quick(
+                name="s",
+                trials=1,
+                space={"lp_lr": {"low": 1e-9, "high": 0.1}},
+                set={"lp_iterations": 3},
+            )
+        )
+    workspace.resume("s", 12)
+    assert workspace.best("s").trial != 0
+    assert "running" not in {trial.state for trial in workspace.trials("s")}
+
+
 def test_resume_builds_a_lost_model_again(workspace, home, spec):
     workspace.launch(spec | {"trials": 2})
     before, weights = workspace.best("soak"), soak.weights(workspace)

@@ -95,6 +95,16 @@ def test_asha_stops_a_trial_below_the_median_of_enough_rivals():
     assert not stops(5, 0.45)
     assert not stops(6, 0.0, rung=1)
     assert not stops(7, 0.0, rung=None)
+    assert not stops(3, 0.2), "A rung that was passed stays passed."
+
+    pruner, points = (
+        Pruner("m"),
+        [Point(step=n, fraction=0, metrics={"m": 0}, rung=n) for n in (0, 1)],
+    )
+    pruner.recall(0, points)
+    for trial in range(1, 5):
+        stops(trial, 0.9, rung=0), stops(trial, 0.9, rung=1)
+    assert [pruner.stops(0, point) for point in points] == [False, True]
 
 
 def test_a_diverged_trial_fails_alone(workspace, cli):

@@ -93,6 +93,24 @@ def test_trials_go_on_while_mlflow_is_down(home, monkeypatch):
     assert "cgsweep sync" not in " ".join(workspace.status("s").notes)
 
 
+def test_a_driver_that_has_lost_its_lease_mirrors_nothing(workspace, monkeypatch):
+    from cgsweep.store.ledger import LeaseLostError, Ledger
+    from cgsweep.sweep.publishing import Publisher
+
+    monkeypatch.setattr(Publisher, "start", lambda self: None)
+    finish = Publisher.finish
+
+    def taken_over(self, state):
+        stale = Ledger(self._store.database, "s", "an older token")
+        with pytest.raises(LeaseLostError):
+            finish(Publisher(self._store, stale, self._log), state)
+        return []
+
+    monkeypatch.setattr(Publisher, "finish", taken_over)
+    assert workspace.launch(quick(name="s", trials=1, seeds=0)).state == "finished"
+    assert not (workspace.home / "mlflow.db").exists()
+
+
 def test_another_workspaces_model_of_the_same_name_is_left_alone(workspace, tmp_path, monkeypatch):
     workspace.launch(quick(name="s", trials=1, seeds=0))
     monkeypatch.setenv("MLFLOW_TRACKING_URI", workspace.tracking_uri)
