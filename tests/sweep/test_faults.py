@@ -188,6 +188,7 @@ def test_damaged_cache_entries_are_built_again(workspace, home, spec, unbroken, 
 
 
 def test_extending_past_a_stopped_winner_leaves_no_trial_open(workspace, home, monkeypatch):
+    from cgsweep.sweep.run import Run
     from cgsweep.sweep.trials import Attempt
 
     start = Attempt.start
@@ -199,15 +200,10 @@ def test_extending_past_a_stopped_winner_leaves_no_trial_open(workspace, home, m
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Attempt, "start", stop_in_confirm)
-        workspace.launch(
-            quick(
-                name="s",
-                trials=1,
-                space={"lp_lr": {"low": 1e-9, "high": 0.1}},
-                set={"lp_iterations": 3},
-            )
-        )
-    workspace.resume("s", 12)
+        workspace.launch(quick(name="s", trials=1))
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "score", lambda self, trial: trial.number / 100)  # The latest wins.
+        workspace.resume("s", 2)
     assert workspace.best("s").trial != 0
     assert "running" not in {trial.state for trial in workspace.trials("s")}
 
