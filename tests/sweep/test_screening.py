@@ -1,7 +1,8 @@
 import pytest
 
+from cgsweep.stages.screen import Screen
 from cgsweep.sweep import screening
-from tests.sweep.outcomes import phase
+from tests.sweep.outcomes import findings, phase
 
 HEAD = ("logit_scale", "lp_iterations", "stage1", "lambda_domain", "lambda_ortho")
 
@@ -56,3 +57,11 @@ def test_rank_correlation_has_its_known_values():
     assert screening.rank_correlation([(1, 2), (2, 30), (3, 31)]) == pytest.approx(1)
     assert screening.rank_correlation([(1, 1), (2, 3), (3, 2), (4, 4)]) == pytest.approx(0.8)
     assert screening.rank_correlation([(1, 5), (2, 5)]) == 0
+
+
+def test_a_repeated_sweep_screens_nothing_again(workspace, tuning, monkeypatch):
+    first = workspace.launch(tuning(trials=4, seeds=0))
+    monkeypatch.setattr(Screen, "build", lambda *_: pytest.fail("screened again"))
+    again = workspace.launch(tuning(trials=4, seeds=0))
+    assert findings(workspace, again.id) == findings(workspace, first.id)
+    assert all(trial.cached for trial in phase(workspace, again.id, "screen"))

@@ -69,11 +69,12 @@ def test_a_spent_budget_starts_no_more_trials(workspace):
 
 
 def test_a_repeated_sweep_trains_nothing_and_decides_the_same(workspace, tuning, monkeypatch):
-    first = workspace.launch(tuning(trials=8))
+    spec = tuning(trials=10, screen=False, space={"lp_iterations": {"low": 3, "high": 100}})
+    first = workspace.launch(spec)
     assert "pruned" in {trial.state for trial in workspace.trials(first.id)}
     for stage in (Probe, Finetune):
         monkeypatch.setattr(stage, "build", lambda *_: pytest.fail("trained again"))
-    again = workspace.launch(tuning(trials=8))
+    again = workspace.launch(spec)
     assert findings(workspace, again.id) == findings(workspace, first.id)
     assert "The cache saved" in " ".join(again.notes)
     assert "The cache saved" not in " ".join(first.notes)
