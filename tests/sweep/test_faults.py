@@ -59,8 +59,8 @@ def test_killed_after_3_of_8_trials_it_ends_with_8_and_then_12(workspace, home):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
 def test_a_signal_in_every_phase_leaves_it_resumable(workspace, home, spec, unbroken, number):
-    for name in list(soak.PHASES)[:-1]:
-        assert soak.run(home, spec, name, 0, number, mirrored=False) == 130
+    for name in soak.PHASES:
+        assert soak.run(home, spec, name, 0, number, mirrored=name == "register") == 130
         assert (workspace.status("soak").state, workspace.status("soak").error) == (
             "interrupted",
             None,
