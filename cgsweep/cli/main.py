@@ -10,7 +10,7 @@ import typer
 
 from cgsweep.cli import cache, data, doctor, launching, models, output, queries, reports, servers
 from cgsweep.core.errors import CgsweepError, InputError
-from cgsweep.core.settings import silence_libraries, without_passwords
+from cgsweep.core.settings import silence_libraries, speed_up_imports, without_passwords
 from cgsweep.core.version import __version__
 
 app = typer.Typer(
@@ -59,6 +59,7 @@ def run(arguments: list[str] | None = None) -> None:
 
 
 def main() -> None:
+    speed_up_imports()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # A scheduler's SIGTERM stops a sweep as Ctrl-C does, also in a shell's background.

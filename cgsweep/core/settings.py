@@ -1,5 +1,6 @@
 """Where a workspace keeps things, and the environment that keeps libraries quiet."""
 
+import gc
 import os
 import re
 from dataclasses import dataclass, field
@@ -132,6 +133,11 @@ def silence_libraries() -> None:
         "RAY_USAGE_STATS_ENABLED": "0",
     }.items():
         os.environ.setdefault(name, value)
+
+
+def speed_up_imports() -> None:
+    """For our own processes. At the default of 700, collecting is about a sixth of the imports."""
+    gc.set_threshold(10_000)
 
 
 def without_passwords(text: str) -> str:

@@ -7,7 +7,7 @@ import threading
 
 from cgsweep.core.errors import describe
 from cgsweep.core.processes import Process
-from cgsweep.core.settings import Settings, silence_libraries
+from cgsweep.core.settings import Settings, silence_libraries, speed_up_imports
 from cgsweep.store.queue import Queue
 from cgsweep.store.store import Store
 from cgsweep.sweep.lease import Lease
@@ -15,6 +15,7 @@ from cgsweep.sweep.lease import Lease
 
 def main(token: str, attached: bool, on_cluster: bool) -> None:
     silence_libraries()
+    speed_up_imports()
     store = Store(Settings.from_environment())
     queue = Queue(store.database)
     lease = Lease(queue, token)

@@ -53,6 +53,9 @@ def embedded_ray(token: str) -> Iterator[Path]:
         # Without a token, Ray would write one into the home folder.
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=secrets.token_hex(32),
+        # Ray would start an idle worker for each CPU, which Tune's actors never use.
+        RAY_enable_worker_prestart="0",
+        RAY_prestart_worker_first_driver="0",
     )
     import ray
     from ray._private.node import Node as RayNode
