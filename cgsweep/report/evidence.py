@@ -41,7 +41,7 @@ class Evidence:
         self.trials = store.trials(sweep.id)
         self.searched = [trial for trial in self.trials if trial.phase == "search"]
         looks = store.looks(sweep.id)
-        self.test_looks = len({look.selection for look in looks if look.metrics})
+        self.test_looks = store.test_looks(sweep.id)
         self.runs: dict[int | None, Tested] = {}
         """By fresh seed. With none, the selected model stands under None."""
         if (selection := self.selection) is None:

@@ -280,6 +280,5 @@ def _workspace_looks(store: Store, reported: Sequence[Evidence]) -> Counter[str]
     splits = {(each.sweep.dataset, each.sweep.spec.holdout) for each in reported}
     for sweep in store.sweeps():
         if sweep.id not in own and (sweep.dataset, sweep.spec.holdout) in splits:
-            selections = {look.selection for look in store.looks(sweep.id) if look.metrics}
-            looks[store.plan(sweep.id).digests["test_labels"]] += len(selections)
+            looks[store.plan(sweep.id).digests["test_labels"]] += store.test_looks(sweep.id)
     return looks

@@ -156,6 +156,10 @@ class Store:
             for row in self._rows(tables.looks, sweep_id, without="predictions")
         ]
 
+    def test_looks(self, sweep_id: str) -> int:
+        """How many of the sweep's selections have been scored on test."""
+        return len({look.selection for look in self.looks(sweep_id) if look.metrics})
+
     def predictions(self, sweep_id: str, look: Look) -> Arrays:
         """`predicted` and `probability`, one for each test row."""
         looks = tables.looks
@@ -198,7 +202,7 @@ class Store:
             failed_seeds=sum(trial.state == "failed" for trial in repeats),
             model=selection.model.but(metrics=selection.model.metrics | own.metrics),
             blends=selection.blends,
-            test_looks=len({look.selection for look in all_looks if look.metrics}),
+            test_looks=self.test_looks(sweep_id),
             model_uri=f"models:/{self.identity(sweep_id).model_name or sweep_id}@best",
             tracking_uri=without_passwords(self.settings.tracking_uri)
             if self.settings.mirrored
