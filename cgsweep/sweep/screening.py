@@ -2,9 +2,10 @@
 
 After the first trial, fine-tunes come in cycles of four:
 
-1. the best head not yet tuned, with the best trial's other parameters;
-2. the best head, with one of the best trial's other parameters moved;
-3. as 2;
+1. the best head not yet tuned, with the best trial's other parameters, if it probes clearly better
+   than that trial's own head or no move is left; otherwise as 3;
+2. the same if no move is left; otherwise as 3;
+3. the best head, with one of the best trial's other parameters moved, the cheapest move first;
 4. whatever the sampler proposes, so that the probe can be proved wrong.
 
 All of it follows from the recorded trials, so a resumed sweep decides as an unbroken one would.
@@ -12,16 +13,16 @@ All of it follows from the recorded trials, so a resumed sweep decides as an unb
 
 import random
 import statistics
-from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Self, cast
+from typing import Self
 
 from cgsweep.core.records import Trial
-from cgsweep.core.space import Choices, Fixed, Params, Range, Space
+from cgsweep.core.space import Fixed, Params, Space
 from cgsweep.stages.screen import Screen
-from cgsweep.stages.train import probe_of
+from cgsweep.stages.train import Finetune, probe_of
 from cgsweep.store.ledger import storable
 from cgsweep.sweep.jobs import Flow
+from cgsweep.sweep.moves import moves
 from cgsweep.sweep.run import Run
 from cgsweep.sweep.searcher import Searcher
 
@@ -32,6 +33,8 @@ TRIALS_PER_ROUND = 8
 FEWEST_HEADS = 6
 """Fine-tuned heads that it takes to judge the probe."""
 LEAST_CORRELATION = 0.1
+CLEAR_GAIN = 0.02
+"""In the probe's score. Less is about the noise of a small validation set."""
 
 
 def rank_correlation(pairs: list[tuple[float, float]]) -> float:
@@ -97,14 +100,15 @@ class Screening:
         leader = (run.ranked() or searched)[0]
         if not heads or leader.state == "failed":
             return None
-        rest = self._rest(leader)
         tuned = [self._head(trial) for trial in searched]
-        untuned = next((head for head in map(self._head, heads) if head not in tuned), None)
-        if index % 4 == 1 and untuned is not None:
-            return rest | untuned
-        tried = [self._rest(trial) for trial in searched]
-        step = next((each for each in self._neighbours(rest) if each not in tried), {})
-        return step | self._head(heads[0])
+        untuned = next((trial for trial in heads if self._head(trial) not in tuned), None)
+        move = self._move(leader, searched)
+        if untuned is not None and index % 4 != 3:
+            known = leader.probe_score
+            better = known is None or run.score(untuned) > known + CLEAR_GAIN
+            if move is None or (better and index % 4 == 1):
+                return self._rest(leader) | self._head(untuned)
+        return (move or {}) | self._head(heads[0])
 
     def correlation(self) -> tuple[float | None, int]:
         """Between a head's probe score and its best fine-tune's, and the number of heads.
@@ -136,17 +140,22 @@ class Screening:
     def _rest(self, trial: Trial) -> Params:
         return {name: value for name, value in trial.params.items() if name not in self.names}
 
-    def _neighbours(self, rest: Params) -> Iterator[Params]:
-        """One parameter moved: ranges first, by a quarter of their width, and then choices."""
-        dimensions = {name: self.run.plan.space.dimensions[name] for name in sorted(rest)}
-        for name, each in dimensions.items():
-            if isinstance(each, Range):
-                position = each.position(cast(float, rest[name]))
-                moved = (each.at(min(max(position + step, 0), 1)) for step in (-0.25, 0.25))
-                yield from (rest | {name: value} for value in moved)
-        for name, each in dimensions.items():
-            if isinstance(each, Choices):
-                yield from (rest | {name: value} for value in each.choices)
+    def _move(self, leader: Trial, searched: list[Trial]) -> Params | None:
+        run, tried = self.run, [self._rest(trial) for trial in searched]
+        # A failed trial has no metrics, and counts as scoring nothing.
+        scored = [
+            (self._rest(trial), trial.metrics.get(run.plan.objective, 0.0))
+            for trial in searched
+            if trial.state != "running"
+        ]
+
+        def rows_tuned(rest: Params) -> int:
+            stages = run.model(self._head(leader) | rest, leader.seed).lineage()
+            schedules = (stage.schedule for stage in stages if isinstance(stage, Finetune))
+            return sum(each.steps * each.batch_size for each in schedules)
+
+        found = moves(run.plan.space, self._rest(leader), scored)
+        return min((rest for rest in found if rest not in tried), key=rows_tuned, default=None)
 
     def _round(self, first: int) -> Flow[None]:
         run = self.run

@@ -23,11 +23,27 @@ def test_the_best_heads_are_tuned_and_a_share_explores(workspace, tuning):
     assert (len(screens), len(tuned), sweep.trials_done) == (32, 5, 5)
     assert all(trial.params == head(trial) for trial in screens)
     assert [head(trial) for trial in tuned[1:4]] == [head(ranked[0])] * 3
-    assert tuned[2].params["lr"] < tuned[1].params["lr"] == tuned[0].params["lr"]
-    assert len({trial.params["lr"] for trial in tuned[1:4]}) == 3
     assert tuned[1].probe_score == ranked[0].metrics[sweep.objective]
     assert head(tuned[4]) not in map(head, screens)
     assert tuned[0].number == 0
+
+
+@pytest.mark.parametrize(("clear_gain", "epochs"), [(-1, 2), (1, 1)])
+def test_the_cheapest_move_comes_first_unless_a_head_is_clearly_better(
+    workspace, tuning, monkeypatch, clear_gain, epochs
+):
+    monkeypatch.setattr(screening, "CLEAR_GAIN", clear_gain)
+    first, second, *_ = screened_and_tuned(workspace, tuning(trials=4, seeds=0))[2]
+    assert (first.params["epochs"], second.params["epochs"]) == (2, epochs)
+    assert second.params["lr"] == first.params["lr"]
+
+
+def test_with_no_move_left_the_next_best_heads_are_tuned(workspace, tuning, monkeypatch):
+    monkeypatch.setattr(screening, "moves", lambda *_: ())
+    sweep, screens, tuned = screened_and_tuned(workspace, tuning(trials=4, seeds=0))
+    best, second, *_ = sorted(screens, key=lambda trial: -trial.metrics[sweep.objective])
+    assert [head(trial) for trial in tuned[1:]] == [head(best), head(second), head(best)]
+    assert [trial.params["lr"] == tuned[0].params["lr"] for trial in tuned[1:]] == [1, 1, 0]
 
 
 def test_the_search_goes_on_plainly_when_the_probe_predicts_nothing(workspace, tuning, monkeypatch):
