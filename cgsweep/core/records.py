@@ -151,6 +151,10 @@ class Look(Frozen):
     at: datetime
 
 
+def selections_tested(looks: list[Look]) -> int:
+    return len({look.selection for look in looks if look.metrics})
+
+
 class Objective(Frozen):
     name: str
     value: float

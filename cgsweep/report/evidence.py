@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from cgsweep.core.records import Look, Metrics, Sweep, Trial
+from cgsweep.core.records import Look, Metrics, Sweep, Trial, selections_tested
 from cgsweep.core.space import Range
 from cgsweep.store.arrays import Arrays
 from cgsweep.store.store import TEST_ROWS, Store
@@ -41,7 +41,7 @@ class Evidence:
         self.trials = store.trials(sweep.id)
         self.searched = [trial for trial in self.trials if trial.phase == "search"]
         looks = store.looks(sweep.id)
-        self.test_looks = store.test_looks(sweep.id)
+        self.test_looks = selections_tested(looks)
         self.runs: dict[int | None, Tested] = {}
         """By fresh seed. With none, the selected model stands under None."""
         if (selection := self.selection) is None:

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from cgsweep.core.records import Spread
+from cgsweep.core.records import Spread, selections_tested
 from cgsweep.report import words
 from cgsweep.report.caveats import departures, flags
 from cgsweep.report.evidence import Evidence
@@ -280,5 +280,6 @@ def _workspace_looks(store: Store, reported: Sequence[Evidence]) -> Counter[str]
     splits = {(each.sweep.dataset, each.sweep.spec.holdout) for each in reported}
     for sweep in store.sweeps():
         if sweep.id not in own and (sweep.dataset, sweep.spec.holdout) in splits:
-            looks[store.plan(sweep.id).digests["test_labels"]] += store.test_looks(sweep.id)
+            tested = selections_tested(store.looks(sweep.id))
+            looks[store.plan(sweep.id).digests["test_labels"]] += tested
     return looks

@@ -27,6 +27,7 @@ from cgsweep.core.records import (
     State,
     Sweep,
     Trial,
+    selections_tested,
 )
 from cgsweep.core.settings import Settings, without_passwords
 from cgsweep.core.spec import SweepSpec
@@ -156,10 +157,6 @@ class Store:
             for row in self._rows(tables.looks, sweep_id, without="predictions")
         ]
 
-    def test_looks(self, sweep_id: str) -> int:
-        """How many of the sweep's selections have been scored on test."""
-        return len({look.selection for look in self.looks(sweep_id) if look.metrics})
-
     def predictions(self, sweep_id: str, look: Look) -> Arrays:
         """`predicted` and `probability`, one for each test row."""
         looks = tables.looks
@@ -202,7 +199,7 @@ class Store:
             failed_seeds=sum(trial.state == "failed" for trial in repeats),
             model=selection.model.but(metrics=selection.model.metrics | own.metrics),
             blends=selection.blends,
-            test_looks=self.test_looks(sweep_id),
+            test_looks=selections_tested(all_looks),
             model_uri=f"models:/{self.identity(sweep_id).model_name or sweep_id}@best",
             tracking_uri=without_passwords(self.settings.tracking_uri)
             if self.settings.mirrored
