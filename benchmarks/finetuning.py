@@ -7,6 +7,7 @@ import hashlib
 import multiprocessing
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -61,11 +62,35 @@ def prepare(inputs: ImageFiles, model: str, size: int, context: Context) -> tupl
     return task, encoder
 
 
+def bare_step(task: Task, encoder: Encoder, device: torch.device, batch: int) -> Callable[[], None]:
+    """One step of a plain PyTorch loop, on a tensor that is on the device already."""
+    crop = encoder.architecture.crop
+    assert crop is not None
+    head = torch.nn.Linear(task.backbone.width, CLASSES)
+    network = torch.nn.Sequential(encoder.network, head).to(device).train()
+    optimizer = torch.optim.AdamW(network.parameters(), 1e-4, fused=True)
+    images = torch.randn(batch, 3, crop.size, crop.size)
+    images = images.to(device, memory_format=torch.channels_last)
+    labels = torch.arange(batch, device=device) % CLASSES
+
+    def step() -> None:
+        with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
+            loss = cross_entropy(network(images), labels)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
 def throughput(
     scratch: Path, device: torch.device, model: str, size: int, batch: int, steps: int
 ) -> tuple[float, float]:
     """Images a second in epochs 2 and 3, with augmenting, validating and saving; and bare."""
-    marks: dict[int, float] = {}
+    # The sides take turns, since a shared CPU's speed drifts by a tenth within a minute.
+    # A GPU's turn is a whole epoch: reading its clock empties its queue.
+    turn = steps if device.type == "cuda" else 1
+    turns: dict[int, tuple[float, float]] = {}
 
     def now() -> float:
         if device.type != "cuda":
@@ -74,29 +99,22 @@ def throughput(
         return time.perf_counter()
 
     def progress(what: str, done: int, total: int) -> None:
-        if what == "fine-tune" and done % steps == 0:
-            marks[done // steps] = now()
+        if what == "fine-tune" and done % turn == 0:
+            started = now()
+            for _ in range(turn):
+                step()
+            turns[done] = started, now()
 
     context = Context(Cache(scratch / "cache"), device, torch.get_num_threads(), progress)
     task, encoder = prepare(jpegs(scratch / "jpegs", batch * steps, 480), model, size, context)
+    step = bare_step(task, encoder, device, batch)
     params = {"epochs": 3, "batch_size": batch, "micro_batch": batch, "augmentation": "crop"}
     context.get(METHODS.load("ft").parse(params).plan(task, 0))
 
-    head = torch.nn.Linear(task.backbone.width, CLASSES)
-    network = torch.nn.Sequential(encoder.network, head).to(device).train()
-    optimizer = torch.optim.AdamW(network.parameters(), 1e-4, fused=True)
-    images = torch.randn(batch, 3, size, size).to(device, memory_format=torch.channels_last)
-    labels = torch.arange(batch, device=device) % CLASSES
-    for step in range(3 * steps):
-        if step == steps:
-            started = now()
-        with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
-            loss = cross_entropy(network(images), labels)
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
+    both = turns[3 * steps][1] - turns[steps][1]
+    bare = sum(end - start for done, (start, end) in turns.items() if done > steps)
     count = 2 * steps * batch
-    return count / (marks[3] - marks[1]), count / (now() - started)
+    return count / (both - bare), count / bare
 
 
 def peak_memory(scratch: Path, count: int) -> tuple[float, float]:
