@@ -16,6 +16,7 @@ import torch
 from PIL import Image
 from torch.nn.functional import cross_entropy
 
+from benchmarks.clock import now
 from cgsweep.backbones.architecture import Architecture, Backbone, Crop
 from cgsweep.backbones.encoder import Encoder
 from cgsweep.backbones.timm_models import rebuild
@@ -92,18 +93,12 @@ def throughput(
     turn = steps if device.type == "cuda" else 1
     turns: dict[int, tuple[float, float]] = {}
 
-    def now() -> float:
-        if device.type != "cuda":
-            return time.process_time()  # Counts the loader's thread too.
-        torch.cuda.synchronize()
-        return time.perf_counter()
-
     def progress(what: str, done: int, total: int) -> None:
         if what == "fine-tune" and done % turn == 0:
-            started = now()
+            started = now(device)
             for _ in range(turn):
                 step()
-            turns[done] = started, now()
+            turns[done] = started, now(device)
 
     context = Context(Cache(scratch / "cache"), device, torch.get_num_threads(), progress)
     task, encoder = prepare(jpegs(scratch / "jpegs", batch * steps, 480), model, size, context)

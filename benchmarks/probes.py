@@ -4,7 +4,6 @@ It needs only the training layers, and runs on any device.
 """
 
 import copy
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
+from benchmarks.clock import now
 from cgsweep.methods.cfa import AlignmentLoss
 from cgsweep.training.batches import Batch, TrainingSet
 from cgsweep.training.heads import Head, HeadShape
@@ -61,12 +61,9 @@ def problem(shape: str, device: torch.device) -> Problem:
 
 
 def seconds(action: Callable[[], object], device: torch.device) -> float:
-    clock = time.perf_counter if device.type == "cuda" else time.process_time
-    started = clock()
+    started = now(device)
     action()
-    if device.type == "cuda":
-        torch.cuda.synchronize()
-    return clock() - started
+    return now(device) - started
 
 
 def packs(device: torch.device, steps: int) -> dict[str, float]:
