@@ -19,7 +19,7 @@ from cgsweep.cache.cache import Cache
 from cgsweep.core.settings import Settings
 from cgsweep.data.dataset import Split
 from cgsweep.methods.cfa import CFA
-from cgsweep.stages.stage import Context
+from cgsweep.stages.stage import BuildContext
 from cgsweep.training.labels import Examples
 from cgsweep.training.validation import predict
 
@@ -120,7 +120,7 @@ def _test(name: str, search: Search, found: Model) -> dict[str, float]:
     dataset, task = load(name, Settings.from_environment(search.home))
     test, context = (
         Examples.of(dataset, Split.ID_TEST, Split.OOD_TEST),
-        Context(Cache(search.home / "cache")),
+        BuildContext(Cache(search.home / "cache")),
     )
     model = CFA(**found.params).plan(task, search.seed)
     return test.score("test", predict(model.head(context), model.stream(context)(test.rows))[0], ())

@@ -23,9 +23,9 @@ from cgsweep.backbones.timm_models import rebuild
 from cgsweep.cache.cache import Cache
 from cgsweep.data.inputs import ImageFiles
 from cgsweep.methods._base import METHODS
-from cgsweep.stages.stage import Context
+from cgsweep.stages.stage import BuildContext
 from cgsweep.stages.task import Task
-from cgsweep.training.labels import Examples, Labels, Rows
+from cgsweep.training.labels import Examples, Labels, RowIndices
 
 CLASSES = 10
 
@@ -41,7 +41,9 @@ def jpegs(folder: Path, count: int, side: int) -> ImageFiles:
     return ImageFiles(folder, [f"{number}.jpg" for number in range(count)], table)
 
 
-def prepare(inputs: ImageFiles, model: str, size: int, context: Context) -> tuple[Task, Encoder]:
+def prepare(
+    inputs: ImageFiles, model: str, size: int, context: BuildContext
+) -> tuple[Task, Encoder]:
     config = {"model": model, "arguments": {}, "layer": None}
     crop = Crop(size=size, short_side=size)
     architecture = Architecture(family="timm", modality="image", config=config, crop=crop)
@@ -57,7 +59,7 @@ def prepare(inputs: ImageFiles, model: str, size: int, context: Context) -> tupl
 
     labels, names = Labels(CLASSES, (3,), examples(len(inputs)), examples(32)), tuple("0123456789")
     task = Task(
-        inputs, labels, Rows(np.arange(0)), backbone, "val/accuracy", False, names, names[:3]
+        inputs, labels, RowIndices(np.arange(0)), backbone, "val/accuracy", False, names, names[:3]
     )
     context.get(task.features.pretrained, lambda _, folder: encoder.save(folder) or {})
     return task, encoder
@@ -100,7 +102,7 @@ def throughput(
                 step()
             turns[done] = started, now(device)
 
-    context = Context(Cache(scratch / "cache"), device, torch.get_num_threads(), progress)
+    context = BuildContext(Cache(scratch / "cache"), device, torch.get_num_threads(), progress)
     task, encoder = prepare(jpegs(scratch / "jpegs", batch * steps, 480), model, size, context)
     step = bare_step(task, encoder, device, batch)
     params = {"epochs": 3, "batch_size": batch, "micro_batch": batch, "augmentation": "crop"}
@@ -130,7 +132,7 @@ def _peak_memory(inputs: ImageFiles, cache: Path) -> tuple[float, float]:
             time.sleep(0.01)
 
     torch.set_num_threads(1)
-    seen, context = [unmapped()], Context(Cache(cache))
+    seen, context = [unmapped()], BuildContext(Cache(cache))
     threading.Thread(target=watch, daemon=True).start()
     task, _ = prepare(inputs, "test_resnet", 64, context)
     context.get(task.features)

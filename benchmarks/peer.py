@@ -26,10 +26,10 @@ from cgsweep.core.space import Choices, Fixed, Space
 from cgsweep.core.spec import SweepSpec
 from cgsweep.methods._spaces import resolve_space
 from cgsweep.methods.cfa import CFA
-from cgsweep.stages.stage import Context
+from cgsweep.stages.stage import BuildContext
 from cgsweep.stages.task import Task
+from cgsweep.sweep.execution.ray_start import embedded_ray
 from cgsweep.sweep.loader import Loader, make_task
-from cgsweep.sweep.ray_start import embedded_ray
 from cgsweep.training.finetune import RUNGS
 
 OBJECTIVE = "ood_val/accuracy"
@@ -71,7 +71,10 @@ def train(config: dict[str, Any], task: Task, seed: int, home: Path) -> None:
             file.write(json.dumps({"at": time.time(), **values}) + "\n")
 
     torch.set_num_threads(1)
-    context, model = Context(Cache(home / "cache"), report=report), CFA(**config).plan(task, seed)
+    context, model = (
+        BuildContext(Cache(home / "cache"), report=report),
+        CFA(**config).plan(task, seed),
+    )
     context.get(model.features.decoded)
     context.get(model.features)
     note(params=config)
@@ -84,7 +87,7 @@ def main(name: str, seed: int, trials: int) -> None:
     settings = Settings.from_environment()
     _, task = load(name, settings)
     space, _ = resolve_space(CFA, SweepSpec(method="cfa", dataset=name), task, name)
-    Context(Cache(settings.cache)).get(task.features.pretrained)
+    BuildContext(Cache(settings.cache)).get(task.features.pretrained)
     with embedded_ray(uuid.uuid4().hex) as scratch:
         from ray import tune
         from ray.tune.schedulers import ASHAScheduler

@@ -17,19 +17,19 @@ from cgsweep.core.errors import (
     NotFoundError,
     UnavailableError,
 )
-from cgsweep.core.progress import Progress, silent
 from cgsweep.core.records import Best, Comparison, Plan, Point, Preview, Sweep, Trial
 from cgsweep.core.settings import absolute
 from cgsweep.core.spec import SweepSpec
-from cgsweep.core.transport import Transport
 from cgsweep.store.store import Store, will_go_on
+from cgsweep.system.progress import Progress, silent
+from cgsweep.system.transport import Transport
 from cgsweep.workspace import Spec, Status, Watch, Workspace
 
 if TYPE_CHECKING:
     import optuna
 
+    from cgsweep.experiments.reproduce import Outline
     from cgsweep.models.classifier import Classifier
-    from cgsweep.sweep.reproduction import Outline
 
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,79}")
 _POLL_SECONDS = 0.5
@@ -119,7 +119,7 @@ class RemoteWorkspace(Workspace):
     def preview_reproduction(
         self, table: str, options: Mapping[str, Any] | None = None, *, progress: Progress = silent
     ) -> "Outline":
-        from cgsweep.sweep.reproduction import Outline
+        from cgsweep.experiments.reproduce import Outline
 
         body = {**(options or {}), "table": table}
         return Outline.model_validate(self._service.post("/previews/comparison", body))

@@ -8,24 +8,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cgsweep.core.errors import CgsweepError, InputError, UnavailableError, describe
-from cgsweep.core.progress import Progress, silent
-from cgsweep.core.records import ACTIVE, Best, Comparison, Contender, Preview, Sweep, Trial
+from cgsweep.core.records import ACTIVE, Best, Candidate, Comparison, Preview, Sweep, Trial
 from cgsweep.core.settings import Settings, absolute, silence_libraries, without_passwords
 from cgsweep.core.spec import MAX_TRIALS, SweepSpec
-from cgsweep.core.threads import repeating
 from cgsweep.store.log import read_log
 from cgsweep.store.models import ModelStore
 from cgsweep.store.queue import Queue
 from cgsweep.store.store import Store
+from cgsweep.system.progress import Progress, silent
+from cgsweep.system.threads import repeating
 from cgsweep.tracking.relocation import repair_paths
 
 if TYPE_CHECKING:
     import optuna
     import pandas as pd
 
+    from cgsweep.experiments.reproduce import Outline
     from cgsweep.models.classifier import Classifier
     from cgsweep.sweep.loader import Loader
-    from cgsweep.sweep.reproduction import Outline
 
 Spec = SweepSpec | Mapping[str, Any]
 Status = Sweep | Comparison
@@ -64,10 +64,10 @@ class Workspace:
         watch: Watch | None = None,
     ) -> Sweep:
         """Check a spec and run it. The same name and spec again give the same sweep."""
-        from cgsweep.sweep.entering import entrant
+        from cgsweep.sweep.submission import prepare_sweep
 
         loader = self._loader(progress)
-        new = entrant(_spec(spec), loader, self._queue, self._base())
+        new = prepare_sweep(_spec(spec), loader, self._queue, self._base())
         self._run(
             new.id,
             self._queue.enter([new], None, self._embedded([new.spec])),
@@ -79,12 +79,12 @@ class Workspace:
 
     def preview(self, spec: Spec, *, progress: Progress = silent) -> Preview:
         """Check a spec and resolve it, and run nothing."""
-        from cgsweep.sweep.preflight import preflight
+        from cgsweep.diagnostics.dry_run import dry_run
 
         spec = _spec(spec)
         if spec.name is not None:
             self._queue.check_name(spec.name, spec)
-        return preflight(spec, self._loader(progress), self._base(), dry=True, timed=True)
+        return dry_run(spec, self._loader(progress), self._base())
 
     def compare(
         self,
@@ -96,24 +96,25 @@ class Workspace:
         watch: Watch | None = None,
     ) -> Comparison:
         """One sweep a method, with the same `options`: a spec without its method."""
-        from cgsweep.sweep.entering import made_up, rivals
+        from cgsweep.experiments.compare import compared_sweeps
+        from cgsweep.sweep.submission import generate_id
 
         loader = self._loader(progress)
-        contenders = rivals(methods, options, loader, self._base())
-        spec = contenders[0].spec
-        name = spec.name or made_up("compare", Path(spec.dataset).stem)
-        return self._run_group(name, None, contenders, loader, detach, watch)
+        candidates = compared_sweeps(methods, options, loader, self._base())
+        spec = candidates[0].spec
+        name = spec.name or generate_id("compare", Path(spec.dataset).stem)
+        return self._run_group(name, None, candidates, loader, detach, watch)
 
     def preview_comparison(
         self, methods: Sequence[str], options: Mapping[str, Any], *, progress: Progress = silent
     ) -> list[Preview]:
-        from cgsweep.sweep.entering import rivals
-        from cgsweep.sweep.preflight import preflight
+        from cgsweep.diagnostics.dry_run import dry_run
+        from cgsweep.experiments.compare import compared_sweeps
 
         loader, base = self._loader(progress), self._base()
         return [
-            preflight(each.spec, loader, base, dry=True, timed=place < len(methods))
-            for place, each in enumerate(rivals(methods, options, loader, base))
+            dry_run(each.spec, loader, base, timed=place < len(methods))
+            for place, each in enumerate(compared_sweeps(methods, options, loader, base))
         ]
 
     def reproduce(
@@ -126,18 +127,18 @@ class Workspace:
         watch: Watch | None = None,
     ) -> Comparison:
         """Run a paper's table. The options `datasets`, `backbones` and `methods` narrow it."""
-        from cgsweep.sweep.entering import made_up
-        from cgsweep.sweep.reproduction import contenders
+        from cgsweep.experiments.reproduce import candidates
+        from cgsweep.sweep.submission import generate_id
 
         loader, options = self._loader(progress), options or {}
-        found = contenders(table, options, loader, self._base())
-        name = found[0].spec.name or made_up(table)
+        found = candidates(table, options, loader, self._base())
+        name = found[0].spec.name or generate_id(table)
         return self._run_group(name, table, found, loader, detach, watch)
 
     def preview_reproduction(
         self, table: str, options: Mapping[str, Any] | None = None, *, progress: Progress = silent
     ) -> "Outline":
-        from cgsweep.sweep.reproduction import outline
+        from cgsweep.experiments.reproduce import outline
 
         return outline(table, options or {}, self._loader(progress), self._base())
 
@@ -229,7 +230,7 @@ class Workspace:
 
     def rows(self, id: str, split: str = "val") -> "pd.DataFrame":
         """A split's rows: the input as the MLflow model reads it, `label` and `domain`."""
-        from cgsweep.sweep.rows import rows_frame
+        from cgsweep.data.frame import rows_frame
 
         spec, plan = self._store.sweep(id).spec, self._store.plan(id)
         return rows_frame(self._loader(silent).same_dataset(spec, plan), split)
@@ -285,16 +286,18 @@ class Workspace:
         self,
         name: str,
         table: str | None,
-        contenders: Sequence[Contender],
+        candidates: Sequence[Candidate],
         loader: "Loader",
         detach: bool,
         watch: Watch | None,
     ) -> Comparison:
-        from cgsweep.sweep.entering import grouped
+        from cgsweep.experiments.compare import prepare_comparison
 
-        entrants, group = grouped(name, table, contenders, loader, self._queue, self._base())
-        embedded = self._embedded(each.spec for each in entrants)
-        self._run(name, self._queue.enter(entrants, group, embedded), detach, watch, loader)
+        sweeps, group = prepare_comparison(
+            name, table, candidates, loader, self._queue, self._base()
+        )
+        embedded = self._embedded(each.spec for each in sweeps)
+        self._run(name, self._queue.enter(sweeps, group, embedded), detach, watch, loader)
         comparison = self._store.comparison(name)
         assert comparison is not None
         return comparison
@@ -338,7 +341,7 @@ class Workspace:
             time.sleep(_POLL_SECONDS / 3)
 
     def _mirror(self, id: str) -> Any:
-        from cgsweep.sweep.publishing import mirror_of
+        from cgsweep.sweep.mlflow_sync import mirror_of
 
         return mirror_of(self._store, id)
 

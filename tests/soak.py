@@ -54,12 +54,12 @@ def phase_of(activity: str) -> str | None:
 def drive(home, spec, phase=None, delay=0.0, number=signal.SIGKILL, mirrored=True):
     """Runs the sweep, and sends itself a signal `delay` seconds after it has entered `phase`."""
     from cgsweep import Workspace
-    from cgsweep.store.ledger import Ledger
+    from cgsweep.store.writer import SweepWriter
 
     os.environ["CGSWEEP_MLFLOW"] = "on" if mirrored else "off"
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, signal.default_int_handler)
-    timer, show = threading.Timer(delay, os.kill, (os.getpid(), number)), Ledger.show
+    timer, show = threading.Timer(delay, os.kill, (os.getpid(), number)), SweepWriter.show
     timer.daemon = True
 
     def watching(self, activity, *rest):
@@ -67,7 +67,7 @@ def drive(home, spec, phase=None, delay=0.0, number=signal.SIGKILL, mirrored=Tru
         if phase and timer.ident is None and activity and phase_of(activity.what) == phase:
             timer.start()
 
-    Ledger.show = watching
+    SweepWriter.show = watching
     try:
         Workspace(home).launch(spec)
     except KeyboardInterrupt:

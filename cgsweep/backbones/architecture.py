@@ -7,7 +7,7 @@ from PIL import Image
 from pydantic import Field, JsonValue
 
 from cgsweep.core.frozen import Frozen
-from cgsweep.core.modality import Modality
+from cgsweep.core.spec import Modality
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)

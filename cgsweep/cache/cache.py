@@ -11,8 +11,8 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from cgsweep.core.durable import flush_folder, write_atomically
 from cgsweep.core.errors import InputError
+from cgsweep.system.atomic import flush_folder, write_atomically
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -20,7 +20,7 @@ _DAMAGED = (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeErr
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     key: str
     stage: str
     fields: dict[str, Any]
@@ -44,7 +44,7 @@ class Cache:
         """The same cache, for a worker on any machine."""
         return self
 
-    def find(self, key: str) -> Entry | None:
+    def find(self, key: str) -> CacheEntry | None:
         """None also for an entry with a missing or truncated file, which is then built again."""
         folder = self._folder(key)
         try:
@@ -61,7 +61,7 @@ class Cache:
         """Of the entries, damaged and half-written ones included."""
         return sorted(folder.name for folder in (self.root / "entries").glob("*"))
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[CacheEntry]:
         return filter(None, map(self.find, self.keys()))
 
     def unfinished(self) -> dict[str, int]:
@@ -104,7 +104,7 @@ class Cache:
 
     def publish(
         self, key: str, stage: str, fields: dict[str, Any], result: dict[str, Any], seconds: float
-    ) -> Entry:
+    ) -> CacheEntry:
         folder = self._folder(key)
         flush_folder(folder)
         files = [path for path in sorted(folder.rglob("*")) if path.is_file()]
@@ -138,14 +138,14 @@ class Cache:
         text: str,
         sizes: Callable[[dict[str, Any]], dict[str, int]],
         fetch: Callable[[], Path],
-    ) -> Entry | None:
+    ) -> CacheEntry | None:
         try:
             manifest = json.loads(text)
             if manifest["format"] > FORMAT:
                 raise InputError("The cache was written by a newer cgsweep. Upgrade cgsweep.")
             if sizes(manifest) != manifest["files"]:
                 return None
-            return Entry(
+            return CacheEntry(
                 key=key,
                 stage=manifest["stage"],
                 fields=manifest["fields"],

@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 from filelock import Timeout
 
 from cgsweep.core.errors import UnavailableError
-from cgsweep.core.storage import Storage
-from cgsweep.core.threads import repeating
+from cgsweep.system.storage import Storage
+from cgsweep.system.threads import repeating
 
 LAPSE_SECONDS = 30.0
 

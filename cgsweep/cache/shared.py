@@ -17,13 +17,13 @@ from typing import Any, Self
 
 from filelock import FileLock
 
-from cgsweep.cache.cache import MANIFEST, Cache, Entry
+from cgsweep.cache.cache import MANIFEST, Cache, CacheEntry
 from cgsweep.cache.claims import claimed
-from cgsweep.core.durable import write_atomically
 from cgsweep.core.errors import UnavailableError
 from cgsweep.core.settings import Settings, absolute, node_cache_bytes
-from cgsweep.core.storage import Storage
-from cgsweep.core.threads import repeating
+from cgsweep.system.atomic import write_atomically
+from cgsweep.system.storage import Storage
+from cgsweep.system.threads import repeating
 
 _IN_USE_SECONDS = 60
 _CHECKPOINT_SECONDS = 2
@@ -43,7 +43,7 @@ class SharedCache(Cache):
     def on_this_node(self) -> Self:
         return replace(self, root=absolute(os.environ.get("CGSWEEP_NODE_CACHE") or self.root))
 
-    def find(self, key: str) -> Entry | None:
+    def find(self, key: str) -> CacheEntry | None:
         """Downloads nothing until the entry's folder is asked for."""
         text = self.storage.read(f"entries/{key}/{MANIFEST}")
         if text is None:

@@ -15,7 +15,7 @@ from cgsweep.core.errors import InputError
 from cgsweep.core.settings import Settings
 
 if TYPE_CHECKING:
-    from cgsweep.sweep.upkeep import Holding
+    from cgsweep.diagnostics.cache_usage import StageUsage
 
 app = typer.Typer(help="Show, explain and prune the stage cache.", no_args_is_help=True)
 
@@ -24,9 +24,9 @@ app = typer.Typer(help="Show, explain and prune the stage cache.", no_args_is_he
 def list_entries(as_json: Json = False) -> None:
     """Show what the cache holds, by stage."""
     from cgsweep.cache.shared import open_cache
-    from cgsweep.sweep.upkeep import holdings
+    from cgsweep.diagnostics.cache_usage import cache_usage
 
-    found = holdings(open_cache(_settings()))
+    found = cache_usage(open_cache(_settings()))
     output.print_json(found) if as_json else _show(found, "The cache holds")
 
 
@@ -45,7 +45,7 @@ def explain(
         raise InputError("There is no sweep to explain yet.")
     store.sweep(id)
     with redirect_stdout(sys.stderr):
-        from cgsweep.sweep import explaining
+        from cgsweep.diagnostics import cache_misses as explaining
         from cgsweep.sweep.loader import Loader
 
         found = explaining.explain(store, Loader(store.settings), id, trial)
@@ -78,8 +78,8 @@ def prune(
     """Remove entries, except on the data of running or interrupted sweeps. Models stay."""
     from cgsweep.cache.shared import open_cache
     from cgsweep.core.spec import as_seconds
+    from cgsweep.diagnostics import cache_usage as upkeep
     from cgsweep.store.store import Store
-    from cgsweep.sweep import upkeep
 
     try:
         age = as_seconds(older_than)
@@ -96,7 +96,7 @@ def _settings() -> Settings:
     return Settings.from_environment()
 
 
-def _show(found: Sequence["Holding"], verb: str) -> None:
+def _show(found: Sequence["StageUsage"], verb: str) -> None:
     from cgsweep.cli.views import duration, size
 
     rows = ([h.stage, f"{h.entries:,}", size(h.bytes), duration(h.seconds)] for h in found)

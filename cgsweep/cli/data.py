@@ -12,7 +12,7 @@ from cgsweep.cli.options import DataOptions, DataRoot, Holdout, Json, SkipUnread
 from cgsweep.core.settings import Settings, absolute
 
 if TYPE_CHECKING:
-    from cgsweep.data.findings import Findings
+    from cgsweep.data.checks.findings import Findings
 
 app = typer.Typer(help="List, check and download data sets.", no_args_is_help=True)
 
@@ -69,7 +69,7 @@ def check(
 
     settings = Settings.from_environment()
     if picture is not None:
-        from cgsweep.data.picture import check_picture_name, draw_matrix
+        from cgsweep.data.checks.picture import check_picture_name, draw_matrix
 
         check_picture_name(picture)
     with output.progress_bar() as progress:
@@ -113,7 +113,7 @@ def _show_summary(findings: "Findings") -> None:
 
 
 def _show_matrix(findings: "Findings") -> None:
-    from cgsweep.data.findings import Use
+    from cgsweep.data.checks.findings import Use
 
     marks = {
         Use.HELD_OUT: ("*", "yellow"),
@@ -140,8 +140,8 @@ def _show_matrix(findings: "Findings") -> None:
 
 
 def _show_findings(findings: "Findings") -> None:
-    from cgsweep.data.findings import FEWEST_TO_SCORE
-    from cgsweep.data.grid import spell
+    from cgsweep.data.checks.findings import FEWEST_TO_SCORE
+    from cgsweep.data.splits.grid import spell
 
     names = findings.grid.names
     if len(findings.unseen) and not len(findings.unreachable):

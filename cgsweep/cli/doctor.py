@@ -16,7 +16,7 @@ _STYLES = {"ok": "", "warning": "yellow", "error": "red"}
 @app.command()
 def doctor(as_json: Json = False) -> None:
     """Check the database, the storage, MLflow and every node of the cluster."""
-    from cgsweep.sweep.doctor import examine
+    from cgsweep.diagnostics.doctor import examine
 
     with redirect_stdout(sys.stderr):
         findings = examine(Settings.from_environment())

@@ -13,7 +13,7 @@ from rich.progress import Progress as ProgressBars
 from rich.table import Table
 from rich.text import Text
 
-from cgsweep.core.progress import Progress
+from cgsweep.system.progress import Progress
 
 _PIPED_WIDTH = 10_000
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")

@@ -123,7 +123,7 @@ def methods(
 ) -> None:
     """Show the methods, or one method's parameters."""
     from cgsweep.core.space import show_value
-    from cgsweep.sweep.catalog import describe_method, describe_methods
+    from cgsweep.methods._catalog import describe_method, describe_methods
 
     if name is None:
         found = describe_methods()

@@ -15,7 +15,7 @@ from cgsweep.cli.spec_options import with_spec_options
 from cgsweep.core.errors import InputError
 
 if TYPE_CHECKING:
-    from cgsweep.sweep.reproduction import Outline
+    from cgsweep.experiments.reproduce import Outline
 
 app = typer.Typer()
 

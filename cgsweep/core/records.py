@@ -87,14 +87,20 @@ class Sweep(Frozen):
 
 
 class Point(Frozen):
-    """Validation scores part of the way through a trial."""
+    """A point of a trial's training curve."""
 
     step: int
     fraction: float
-    """Of the trial's own schedule."""
+    """The share of the trial's steps that are done."""
     metrics: Metrics
+    """Validation scores, `train/loss`, its terms and `train/lr`. A point may lack either kind."""
     rung: int | None = None
     """The pruning rung that this point decides, if any."""
+
+    @property
+    def scores(self) -> Metrics:
+        """The validation scores alone. Empty if the model was not validated at this step."""
+        return {name: x for name, x in self.metrics.items() if not name.startswith("train/")}
 
 
 class Trial(Frozen):
@@ -141,7 +147,7 @@ class Selection(Frozen):
     created_at: datetime
 
 
-class Look(Frozen):
+class TestEvaluation(Frozen):
     """One evaluation on the test set."""
 
     selection: int
@@ -151,7 +157,7 @@ class Look(Frozen):
     at: datetime
 
 
-def selections_tested(looks: list[Look]) -> int:
+def selections_tested(looks: list[TestEvaluation]) -> int:
     return len({look.selection for look in looks if look.metrics})
 
 
@@ -219,7 +225,7 @@ class Prediction(Frozen):
     probability: float
 
 
-class Contender(Frozen):
+class Candidate(Frozen):
     """A sweep that a comparison is to run, with its place in the table."""
 
     spec: SweepSpec

@@ -9,7 +9,6 @@ from typing import Self
 from urllib.parse import quote
 
 from cgsweep.core.errors import InputError
-from cgsweep.core.storage import check_url
 
 
 @dataclass(frozen=True)
@@ -144,3 +143,13 @@ def without_passwords(text: str) -> str:
     """For anything that is shown or stored and may hold a URL."""
     text = re.sub(r"([?&]\w*password=)[^&\s]+", r"\1***", text)
     return re.sub(r"(://[^/\s:@]*):\S*@", r"\1:***@", text)
+
+
+def check_url(url: str) -> str:
+    bucket = url.removeprefix("s3://").partition("/")[0]
+    if "://" in url and not (url.startswith("s3://") and bucket and not {"@", "?"} & set(url)):
+        raise InputError(
+            "CGSWEEP_STORAGE must be a folder or s3://BUCKET/PREFIX. Credentials and the server "
+            "go in AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."
+        )
+    return url.rstrip("/")

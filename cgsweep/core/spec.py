@@ -16,6 +16,7 @@ from cgsweep.core.metrics import check_objective
 from cgsweep.core.settings import absolute
 from cgsweep.core.space import parse_dimension
 
+Modality = Literal["image", "text", "vector"]
 MAX_TRIALS = 100_000
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,79}")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}

@@ -9,8 +9,8 @@ from itertools import product
 
 import numpy as np
 
-from cgsweep.core.digests import digest_arrays, digest_json
 from cgsweep.data.inputs import Inputs
+from cgsweep.system.digests import digest_arrays, digest_json
 
 
 class Split(IntEnum):

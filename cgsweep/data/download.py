@@ -8,11 +8,11 @@ from pathlib import Path
 from filelock import FileLock
 
 from cgsweep.core.errors import InputError
-from cgsweep.core.progress import Progress
 from cgsweep.data.release import PublishedSource, Release, Remote
 from cgsweep.data.source import SOURCES
 from cgsweep.data.transfer import TransferError, fetch
 from cgsweep.data.unpack import ARCHIVE_SUFFIXES, ArchiveError, unpack
+from cgsweep.system.progress import Progress
 
 STAGING = ".downloads"
 """In the data root, so that a finished folder moves into place by a rename."""

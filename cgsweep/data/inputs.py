@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 import numpy as np
 from PIL import Image
 
-from cgsweep.core.digests import digest_arrays, digest_json
-from cgsweep.core.modality import Modality
+from cgsweep.core.spec import Modality
 from cgsweep.data.images import open_image
+from cgsweep.system.digests import digest_arrays, digest_json
 
 
 class Inputs(ABC):

@@ -7,17 +7,18 @@ from functools import partial
 import numpy as np
 
 from cgsweep.core.errors import InputError, unknown
+from cgsweep.data.checks.findings import Findings, Problem
 from cgsweep.data.dataset import Attribute, Dataset, Split
-from cgsweep.data.findings import Findings, Problem
-from cgsweep.data.folder import Folder
-from cgsweep.data.grid import Cells, Grid, spell
-from cgsweep.data.holdout import held_out_cells, reachable_fraction, single_holdouts
 from cgsweep.data.inputs import ImageFiles
 from cgsweep.data.names import printable, some
 from cgsweep.data.prompts import prompts_for
-from cgsweep.data.scan import scan_files
+from cgsweep.data.readers.folder import Folder
+from cgsweep.data.readers.scan import scan_files
+from cgsweep.data.readers.table import Table
 from cgsweep.data.source import SOURCES, DataSource, Request, Rows
-from cgsweep.data.splitting import (
+from cgsweep.data.splits.grid import Cells, Grid, spell
+from cgsweep.data.splits.holdout import held_out_cells, reachable_fraction, single_holdouts
+from cgsweep.data.splits.splitting import (
     TEST,
     VALIDATION,
     carve_validation,
@@ -25,7 +26,6 @@ from cgsweep.data.splitting import (
     mark_unseen,
     withhold,
 )
-from cgsweep.data.table import Table
 
 _FALLBACK_OBJECTIVE = "val/balanced_accuracy"
 _MOST_PROBLEMS_SHOWN = 10

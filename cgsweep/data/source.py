@@ -10,10 +10,10 @@ from typing import ClassVar
 import numpy as np
 
 from cgsweep.core.frozen import Frozen
-from cgsweep.core.plugins import Registry
-from cgsweep.core.progress import Progress, silent
 from cgsweep.data.dataset import Attribute, Defaults, Split
 from cgsweep.data.inputs import Inputs
+from cgsweep.system.plugins import Registry
+from cgsweep.system.progress import Progress, silent
 
 ZeroShot = Callable[[Inputs, Sequence[Sequence[str]]], np.ndarray]
 """Given images and some prompts for each name, the pinned CLIP's choice of name for each image."""

@@ -8,8 +8,8 @@ from pathlib import Path
 import requests
 
 from cgsweep.core.errors import InputError
-from cgsweep.core.progress import Progress
 from cgsweep.data.release import Remote
+from cgsweep.system.progress import Progress
 
 ATTEMPTS = 5
 CHUNK_BYTES = 1 << 16

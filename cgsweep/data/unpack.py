@@ -8,7 +8,7 @@ from gzip import BadGzipFile
 from pathlib import Path, PurePosixPath
 
 from cgsweep.core.errors import InputError, describe
-from cgsweep.core.progress import Progress
+from cgsweep.system.progress import Progress
 
 ARCHIVE_SUFFIXES = (".zip", ".tar.gz")
 

@@ -8,12 +8,12 @@ from pydantic import BeforeValidator, Field
 
 from cgsweep.core.errors import InputError
 from cgsweep.core.frozen import Frozen
-from cgsweep.core.plugins import Registry
 from cgsweep.stages.blend import WISE_ALPHAS, Wise
 from cgsweep.stages.domains import DomainLabels
 from cgsweep.stages.model import FreshHead, ModelStage
 from cgsweep.stages.task import Task
 from cgsweep.stages.train import Finetune, Probe
+from cgsweep.system.plugins import Registry
 from cgsweep.training.augment import Augmentation
 from cgsweep.training.batches import Sampling, steps_per_epoch
 from cgsweep.training.finetune import BatchNormMode, Tuning

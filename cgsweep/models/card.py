@@ -1,10 +1,10 @@
 """The model card, which is the README of an exported model."""
 
-from cgsweep.core.markdown import markdown_table, markdown_text
 from cgsweep.core.metrics import METRICS, TEST_SPLITS, VALIDATION_SPLITS
 from cgsweep.core.records import Metrics
 from cgsweep.core.space import show_value
 from cgsweep.models.description import Description
+from cgsweep.system.markdown import markdown_table, markdown_text
 
 _MOST_NAMES = 50
 _KINDS = {

@@ -4,11 +4,11 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from cgsweep.core.durable import replacing
 from cgsweep.core.errors import InputError
 from cgsweep.core.records import Metrics
 from cgsweep.models.card import model_card
 from cgsweep.models.description import DESCRIPTION, Description
+from cgsweep.system.atomic import replacing
 
 
 def write_model(

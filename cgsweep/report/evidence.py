@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from cgsweep.core.records import Look, Metrics, Sweep, Trial, selections_tested
+from cgsweep.core.records import Metrics, Sweep, TestEvaluation, Trial, selections_tested
 from cgsweep.core.space import Range
 from cgsweep.store.arrays import Arrays
 from cgsweep.store.store import TEST_ROWS, Store
@@ -19,7 +19,7 @@ _EDGE = 0.05
 class Tested:
     metrics: Metrics
     """On validation and on test."""
-    look: Look
+    look: TestEvaluation
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Evidence:
         self.selection = store.settled(sweep.id)
         self.trials = store.trials(sweep.id)
         self.searched = [trial for trial in self.trials if trial.phase == "search"]
-        looks = store.looks(sweep.id)
+        looks = store.test_evaluations(sweep.id)
         self.test_looks = selections_tested(looks)
         self.runs: dict[int | None, Tested] = {}
         """By fresh seed. With none, the selected model stands under None."""

@@ -280,6 +280,6 @@ def _workspace_looks(store: Store, reported: Sequence[Evidence]) -> Counter[str]
     splits = {(each.sweep.dataset, each.sweep.spec.holdout) for each in reported}
     for sweep in store.sweeps():
         if sweep.id not in own and (sweep.dataset, sweep.spec.holdout) in splits:
-            tested = selections_tested(store.looks(sweep.id))
+            tested = selections_tested(store.test_evaluations(sweep.id))
             looks[store.plan(sweep.id).digests["test_labels"]] += tested
     return looks

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from cgsweep.core.markdown import markdown_text
 from cgsweep.core.metrics import METRICS, TEST_SPLITS
 from cgsweep.report.summary import Column, Report
 from cgsweep.report.tables import Table, held_out_table, pairs_table, scores_table, search_table
+from cgsweep.system.markdown import markdown_text
 
 # With the marks that reorder the text around them.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

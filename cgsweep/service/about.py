@@ -63,7 +63,7 @@ async def info(service: Service) -> Info:
 def methods() -> list[dict[str, Any]]:
     """The methods, each with its `parameters`."""
     import_libraries()
-    from cgsweep.sweep.catalog import describe_methods
+    from cgsweep.methods._catalog import describe_methods
 
     return [method.model_dump(mode="json") for method in describe_methods()]
 

@@ -11,9 +11,9 @@ from sqlalchemy import Connection, Row, delete, insert, select, update
 from cgsweep.core.errors import CgsweepError, UnavailableError, describe
 from cgsweep.core.records import ACTIVE
 from cgsweep.service.served import ServedWorkspace
-from cgsweep.store.ledger import storable
 from cgsweep.store.store import DRIVER_GONE, driver_of, with_drivers
 from cgsweep.store.tables import relaunches, sweeps
+from cgsweep.store.writer import safe_text
 
 _PAUSE_SECONDS = 2
 _log = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ class Relauncher:
 
 
 def _give_up(connection: Connection, ids: list[str], reason: str) -> None:
-    error = storable(f"{DRIVER_GONE} {reason}")
+    error = safe_text(f"{DRIVER_GONE} {reason}")
     _log.error("%s: %s", ids[0], error)
     change = update(sweeps).where(sweeps.c.id.in_(ids))
     connection.execute(change.values(state="interrupted", driver=None, error=error))

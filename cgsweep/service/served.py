@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cgsweep.core.errors import ConflictError, InputError, NotFoundError
-from cgsweep.core.progress import Progress
-from cgsweep.core.records import Comparison, Contender
+from cgsweep.core.records import Candidate, Comparison
 from cgsweep.core.settings import Settings
 from cgsweep.core.spec import SweepSpec
 from cgsweep.service.config import Limits
 from cgsweep.service.errors import BusyError
 from cgsweep.store.listing import Listing
 from cgsweep.store.store import Store
+from cgsweep.system.progress import Progress
 from cgsweep.workspace import Status, Watch, Workspace
 
 if TYPE_CHECKING:
@@ -127,16 +127,16 @@ class ServedWorkspace(Workspace):
         self,
         name: str,
         table: str | None,
-        contenders: Sequence[Contender],
+        candidates: Sequence[Candidate],
         loader: "Loader",
         detach: bool,
         watch: Watch | None,
     ) -> Comparison:
-        if len(contenders) > self.limits.max_sweeps:
+        if len(candidates) > self.limits.max_sweeps:
             raise InputError(
-                f"This would run {len(contenders):,} sweeps, and the service's limit is "
+                f"This would run {len(candidates):,} sweeps, and the service's limit is "
                 f"{self.limits.max_sweeps:,}. Compare fewer methods, data sets or holdouts."
             )
-        for each in contenders:
+        for each in candidates:
             self.check_trials(each.spec.trials)
-        return super()._run_group(name, table, contenders, loader, detach, watch)
+        return super()._run_group(name, table, candidates, loader, detach, watch)

@@ -11,10 +11,10 @@ from weakref import WeakValueDictionary
 
 from sqlalchemy import delete, insert, select
 
-from cgsweep.core.digests import digest_json
 from cgsweep.core.errors import ConflictError, NotFoundError
 from cgsweep.service.served import ServedWorkspace
 from cgsweep.store.tables import submissions
+from cgsweep.system.digests import digest_json
 from cgsweep.workspace import Status
 
 Body = Mapping[str, Any]

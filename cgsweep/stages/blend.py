@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from cgsweep.core.records import Metrics
 from cgsweep.stages.model import ModelStage
-from cgsweep.stages.stage import Context, Stage
+from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.stages.train import Finetune
 
 Weights = dict[str, Tensor]
@@ -22,7 +22,7 @@ WISE_ALPHAS = (1.0, 0.75, 0.5, 0.25, 0.0)
 class _Blender:
     """Holds one network, and scores other weights in it."""
 
-    def __init__(self, context: Context, tuned: Finetune):
+    def __init__(self, context: BuildContext, tuned: Finetune):
         self.context = context
         self.head, self.encoder = tuned.head(context), tuned.encoder(context)
         self.model = nn.ModuleDict({"encoder": self.encoder, "head": self.head})
@@ -67,7 +67,7 @@ class Wise(ModelStage):
     def parents(self) -> list[Stage]:
         return [*self.anchor.head_sources(), self.tuned]
 
-    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         blender = _Blender(context, self.tuned)
         start, end = blender.weights(self.anchor), blender.weights(self.tuned)
         kept: tuple[float, Metrics, Weights] | None = None
@@ -96,7 +96,7 @@ class Soup(ModelStage):
     def parents(self) -> list[Stage]:
         return list(self.members)
 
-    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         blender = _Blender(context, self.members[0])
         soup, taken = blender.weights(self.members[0]), [0]
         metrics = context.get(self.members[0]).result["metrics"]

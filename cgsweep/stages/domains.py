@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from cgsweep.stages.features import Features, PromptEmbeddings
-from cgsweep.stages.stage import Context, Stage
+from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.training.batches import UNKNOWN
 from cgsweep.training.labels import Labels
 
@@ -17,15 +17,15 @@ class DomainLabels(Stage):
     labels: Labels
 
     @abstractmethod
-    def domains(self, context: Context) -> np.ndarray:
+    def domains(self, context: BuildContext) -> np.ndarray:
         """One for each training row."""
 
-    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         domains = self.domains(context)
         np.save(folder / "domains.npy", domains)
         return {"agreement": float((domains == self.labels.train.domains).mean())}
 
-    def load(self, context: Context) -> np.ndarray:
+    def load(self, context: BuildContext) -> np.ndarray:
         return np.load(context.get(self).folder / "domains.npy")
 
 
@@ -35,7 +35,7 @@ class PartialDomains(DomainLabels):
     share: float
     seed: int
 
-    def domains(self, context: Context) -> np.ndarray:
+    def domains(self, context: BuildContext) -> np.ndarray:
         true = self.labels.train.domains
         order = np.random.default_rng(self.seed).permutation(len(true))
         _, first_of_each = np.unique(true[order], return_index=True)
@@ -51,12 +51,12 @@ class PredictedDomains(DomainLabels):
     features: Features
     prompts: PromptEmbeddings
 
-    def domains(self, context: Context) -> np.ndarray:
+    def domains(self, context: BuildContext) -> np.ndarray:
         return nearest_prompts(context, self.features, self.prompts, self.labels.train.rows)
 
 
 def nearest_prompts(
-    context: Context, features: Features, prompts: PromptEmbeddings, rows: np.ndarray
+    context: BuildContext, features: Features, prompts: PromptEmbeddings, rows: np.ndarray
 ) -> np.ndarray:
     head = prompts.load(context)
     chosen = [(batch @ head.T).argmax(1) for batch in features.stream(context)(rows)]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from cgsweep.stages.model import ModelStage
-from cgsweep.stages.stage import Context, Stage
-from cgsweep.training.labels import Rows
+from cgsweep.stages.stage import BuildContext, Stage
+from cgsweep.training.labels import RowIndices
 from cgsweep.training.validation import predict
 
 PREDICTIONS = "predictions.npz"
@@ -18,7 +18,7 @@ class Scores(Stage):
 
     model: ModelStage
 
-    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         entry = context.get(self.model)
         return entry.result | {"seconds": entry.seconds}
 
@@ -27,9 +27,9 @@ class Predictions(Stage):
     """The likeliest class of some rows. It never sees their labels."""
 
     model: ModelStage
-    rows: Rows
+    rows: RowIndices
 
-    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         features = self.model.stream(context)(self.rows.indices)
         predicted, probability = predict(self.model.head(context), features)
         np.savez(folder / PREDICTIONS, predicted=predicted, probability=probability)

@@ -15,7 +15,7 @@ from cgsweep.backbones.architecture import Backbone, Crop
 from cgsweep.backbones.encoder import Encoder, family_module, save_tensors
 from cgsweep.backbones.resolve import refetch
 from cgsweep.data.inputs import Inputs
-from cgsweep.stages.stage import Context, Stage
+from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.training.reading import Reader, decode
 from cgsweep.training.validation import FeatureStream
 
@@ -32,12 +32,12 @@ class Pretrained(Stage):
     shared = True
     backbone: Backbone
 
-    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         fetched = refetch(self.backbone)
         Encoder(self.backbone.architecture, fetched.network, fetched.tokenizer).save(folder)
         return {"name": self.backbone.name}
 
-    def load(self, context: Context) -> Encoder:
+    def load(self, context: BuildContext) -> Encoder:
         return Encoder.load(context.get(self).folder).to(context.device)
 
 
@@ -48,7 +48,7 @@ class Decoded(Stage):
     inputs: Inputs
     crop: Crop
 
-    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         count, size = len(self.inputs), self.crop.size
         if count * 3 * size * size > min(MAX_DECODED_BYTES, shutil.disk_usage(folder).free / 2):
             return {"stored": False}
@@ -59,7 +59,7 @@ class Decoded(Stage):
                 context.progress("Decoding images", rows.stop, count)
         return {"stored": True}
 
-    def load(self, context: Context) -> np.ndarray | None:
+    def load(self, context: BuildContext) -> np.ndarray | None:
         """Only if it is built: a sweep that reads each image once gains nothing from it."""
         entry = context.cache.find(self.key)
         if entry is None or not entry.result["stored"]:
@@ -79,7 +79,7 @@ class Features(Stage):
         crop = self.pretrained.backbone.architecture.crop
         return None if crop is None else Decoded(inputs=self.inputs, crop=crop)
 
-    def reader(self, context: Context, encoder: Encoder) -> Reader:
+    def reader(self, context: BuildContext, encoder: Encoder) -> Reader:
         pixels = self.decoded.load(context) if self.decoded else None
         return Reader(self.inputs, encoder, context.device, context.threads, pixels)
 
@@ -92,7 +92,7 @@ class Features(Stage):
             stop = min(start + PART_ROWS, len(self.inputs))
             yield FeaturePart(inputs=self.inputs, pretrained=self.pretrained, rows=(start, stop))
 
-    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         count, done = len(self.inputs), 0
         reader = self.reader(context, self.pretrained.load(context))
         shape = (count, self.pretrained.backbone.width)
@@ -108,7 +108,7 @@ class Features(Stage):
                     context.progress("Extracting features", done, count)
         return {}
 
-    def stream(self, context: Context) -> FeatureStream:
+    def stream(self, context: BuildContext) -> FeatureStream:
         features = np.load(context.get(self).folder / "features.npy", mmap_mode="r")
 
         def stream(rows: np.ndarray) -> Iterator[Tensor]:
@@ -126,7 +126,7 @@ class FeaturePart(Stage):
     pretrained: Pretrained
     rows: tuple[int, int]
 
-    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         whole = Features(inputs=self.inputs, pretrained=self.pretrained)
         reader = whole.reader(context, self.pretrained.load(context))
         with (folder / _PART).open("wb") as file:
@@ -143,14 +143,14 @@ class PromptEmbeddings(Stage):
     backbone: Backbone
     prompts: tuple[tuple[str, ...], ...]
 
-    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         context.progress("Embedding prompts", 0, 0)
         name, whole = self.backbone.name.partition(":")[2], refetch(self.backbone).whole
         rows = family_module("open_clip").embed_prompts(name, whole, self.prompts, context.device)
         save_tensors({"rows": rows}, folder / "prompts.safetensors")
         return {}
 
-    def load(self, context: Context) -> Tensor:
+    def load(self, context: BuildContext) -> Tensor:
         return load_file(context.get(self).folder / "prompts.safetensors")["rows"].to(
             context.device
         )

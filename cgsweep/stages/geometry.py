@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from cgsweep.stages.model import ModelStage
-from cgsweep.stages.stage import Context, Stage
+from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.training.labels import Examples
 from cgsweep.training.validation import FeatureStream, predict
 
@@ -24,7 +24,7 @@ class Geometry(Stage):
     version = 2
     model: ModelStage
 
-    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         labels = self.model.labels
         validation, head = labels.validation, self.model.head(context)
         taken, stream = _sample(validation), self.model.stream(context)

@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 
 from cgsweep.backbones.encoder import Encoder
 from cgsweep.stages.features import Features, PromptEmbeddings
-from cgsweep.stages.stage import Context, Stage
+from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.training.heads import Head, HeadShape
 from cgsweep.training.labels import Labels
 from cgsweep.training.validation import FeatureStream, predict
@@ -21,20 +21,20 @@ class ModelStage(Stage):
     features: Features
     labels: Labels
 
-    def head(self, context: Context) -> Head:
+    def head(self, context: BuildContext) -> Head:
         return Head.load(context.get(self).folder).to(context.device)
 
     def head_sources(self) -> list[Stage]:
         """The stages that `head` reads."""
         return [self]
 
-    def encoder_folder(self, context: Context) -> Path:
+    def encoder_folder(self, context: BuildContext) -> Path:
         return context.get(self if self.has_encoder else self.features.pretrained).folder
 
-    def encoder(self, context: Context) -> Encoder:
+    def encoder(self, context: BuildContext) -> Encoder:
         return Encoder.load(self.encoder_folder(context)).to(context.device)
 
-    def stream(self, context: Context) -> FeatureStream:
+    def stream(self, context: BuildContext) -> FeatureStream:
         if self.has_encoder:
             return self.features.reader(context, self.encoder(context)).features
         return self.features.stream(context)
@@ -49,7 +49,7 @@ class FreshHead(ModelStage):
     seed: int | None
     """None starts at zero."""
 
-    def head(self, context: Context) -> Head:
+    def head(self, context: BuildContext) -> Head:
         """Made anew each time, which is cheaper than an entry for every logit scale."""
         head = Head(self.shape, self.scale)
         with torch.no_grad():
@@ -64,7 +64,7 @@ class FreshHead(ModelStage):
     def head_sources(self) -> list[Stage]:
         return [self.prompts] if self.prompts else []
 
-    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         head = self.head(context)
         head.save(folder)
         predicted, _ = predict(head, self.stream(context)(self.labels.validation.rows))

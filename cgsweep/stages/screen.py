@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from cgsweep.stages.model import FreshHead, ModelStage
-from cgsweep.stages.stage import Context, Stage
+from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.stages.train import Probe
 from cgsweep.training.packed_probe import pack_key, probe_pack
 from cgsweep.training.validation import DivergedError
@@ -24,7 +24,7 @@ class Screen(Stage):
 
     probes: tuple[Probe, ...]
 
-    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         errors: dict[str, str] = {}
         levels: dict[int, dict[str, Probe]] = defaultdict(dict)
         for probe in self.probes:
@@ -69,7 +69,7 @@ def _packs(probes: Sequence[Probe]) -> list[list[Probe]]:
     return packs
 
 
-def _train(context: Context, pack: Sequence[Probe]) -> dict[str, str]:
+def _train(context: BuildContext, pack: Sequence[Probe]) -> dict[str, str]:
     """All are trained if any is missing, so that a resumed round gives the very same bits."""
     builds: list[Any] = [None] * len(pack)
     share = 0.0

@@ -11,12 +11,12 @@ from typing import Any, ClassVar
 import torch
 from pydantic import ConfigDict
 
-from cgsweep.cache.cache import Cache, Entry
+from cgsweep.cache.cache import Cache, CacheEntry
 from cgsweep.cache.keys import canonical, qualified_name
-from cgsweep.core.digests import digest_json
 from cgsweep.core.frozen import Frozen
-from cgsweep.core.progress import Progress, silent
 from cgsweep.core.records import Point
+from cgsweep.system.digests import digest_json
+from cgsweep.system.progress import Progress, silent
 
 
 class Stage(Frozen):
@@ -28,7 +28,7 @@ class Stage(Frozen):
     """Whether all trials need the same one, so that it is built before they start."""
 
     @abstractmethod
-    def build(self, context: "Context", folder: Path) -> dict[str, Any]:
+    def build(self, context: "BuildContext", folder: Path) -> dict[str, Any]:
         """Write tensors into `folder`, and return what the manifest should say of them."""
 
     @cached_property
@@ -58,11 +58,11 @@ class Stage(Frozen):
         yield self
 
 
-Build = Callable[["Context", Path], dict[str, Any]]
+Build = Callable[["BuildContext", Path], dict[str, Any]]
 
 
 @dataclass
-class Context:
+class BuildContext:
     """What a build may use without its key changing."""
 
     cache: Cache
@@ -73,7 +73,7 @@ class Context:
     """Gets a fine-tune's validation scores, and raises to prune it."""
     built_seconds: float = 0.0
 
-    def get(self, stage: Stage, build: Build | None = None, spent: float = 0.0) -> Entry:
+    def get(self, stage: Stage, build: Build | None = None, spent: float = 0.0) -> CacheEntry:
         """The stage's entry, built now if no one has built it.
 
         `build` stands in for the stage's own, when `spent` seconds of the work are done already.

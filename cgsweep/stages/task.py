@@ -7,7 +7,7 @@ from cgsweep.backbones.architecture import Backbone
 from cgsweep.core.errors import InputError
 from cgsweep.data.inputs import Inputs
 from cgsweep.stages.features import Features, Pretrained, PromptEmbeddings
-from cgsweep.training.labels import Labels, Rows
+from cgsweep.training.labels import Labels, RowIndices
 
 Prompts = tuple[tuple[str, ...], ...]
 
@@ -18,7 +18,7 @@ class Task:
 
     inputs: Inputs
     labels: Labels
-    test_rows: Rows
+    test_rows: RowIndices
     backbone: Backbone
     objective: str
     frozen: bool

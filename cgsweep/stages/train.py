@@ -10,7 +10,7 @@ from cgsweep.core.records import Metrics, Point
 from cgsweep.stages.domains import DomainLabels
 from cgsweep.stages.features import PromptEmbeddings
 from cgsweep.stages.model import ModelStage
-from cgsweep.stages.stage import Context, Stage
+from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.training.batches import TrainingSet
 from cgsweep.training.checkpoints import Checkpoints
 from cgsweep.training.finetune import FineTuner, Tuning
@@ -28,7 +28,7 @@ class Trained(ModelStage):
     seed: int
     domains: DomainLabels | None = None
 
-    def validator(self, context: Context) -> Validator:
+    def validator(self, context: BuildContext) -> Validator:
         domains = self.domains.load(context) if self.domains else None
         data = TrainingSet(self.labels, context.device, domains)
         return Validator(self.labels, data, self.loss, self.schedule.sampling)
@@ -43,7 +43,7 @@ class Probe(Trained):
         wanted = [self.features, self.domains, self.subspace]
         return [stage for stage in wanted if stage is not None] + self.start.head_sources()
 
-    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         head, curve, metrics = probe(
             self.start.head(context),
             self.stream(context),
@@ -56,13 +56,13 @@ class Probe(Trained):
         head.save(folder)
         return _result(curve, metrics)
 
-    def keep(self, head: Head, context: Context, folder: Path) -> dict[str, Any]:
+    def keep(self, head: Head, context: BuildContext, folder: Path) -> dict[str, Any]:
         """Builds the entry from a head that was trained in a pack."""
         metrics = self.validator(context)(head, self.stream(context))
         head.save(folder)
         return _result([Point(step=self.schedule.steps, fraction=1, metrics=metrics)], metrics)
 
-    def _projector(self, context: Context) -> Tensor | None:
+    def _projector(self, context: BuildContext) -> Tensor | None:
         if self.subspace is None:
             return None
         basis = torch.linalg.svd(self.subspace.load(context), full_matrices=False).Vh[: self.rank]
@@ -78,7 +78,7 @@ class Finetune(Trained):
         wanted = [self.features.decoded, self.features.pretrained, self.domains]
         return [stage for stage in wanted if stage is not None] + self.start.head_sources()
 
-    def build(self, context: Context, folder: Path) -> dict[str, Any]:
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         checkpoints = Checkpoints(context.cache.checkpoints(self.key))
         replayed = checkpoints.curve()
         for point in replayed:

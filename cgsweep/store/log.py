@@ -9,8 +9,8 @@ from sqlalchemy.exc import IntegrityError
 
 from cgsweep.core.errors import UnavailableError
 from cgsweep.store.database import Database
-from cgsweep.store.ledger import storable
 from cgsweep.store.tables import log_lines
+from cgsweep.store.writer import safe_text
 
 
 class _Handler(logging.Handler):
@@ -19,7 +19,7 @@ class _Handler(logging.Handler):
         self._database, self._id = database, sweep_id
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = storable(self.format(record))
+        text = safe_text(self.format(record))
         try:
             with self._database.write() as connection:
                 connection.execute(insert(log_lines).values(sweep=self._id, text=text))

@@ -4,9 +4,9 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from cgsweep.core.durable import replacing
-from cgsweep.core.storage import Storage
 from cgsweep.store.store import Store
+from cgsweep.system.atomic import replacing
+from cgsweep.system.storage import Storage
 
 _WHOLE = "whole"
 """Written last, since S3 cannot rename a folder into place."""

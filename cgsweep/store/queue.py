@@ -13,27 +13,27 @@ from typing import Any, Literal
 from sqlalchemy import Connection, Row, Table, delete, func, insert, select, update
 
 from cgsweep.core.errors import ConflictError, UnavailableError
-from cgsweep.core.processes import Process
 from cgsweep.core.records import ACTIVE, Member, Plan
 from cgsweep.core.spec import SweepSpec
 from cgsweep.store import tables
 from cgsweep.store.database import Database
 from cgsweep.store.store import driver_of, given_up, state_of, sweep_row, with_drivers
 from cgsweep.store.tables import comparisons, drivers, sweeps
+from cgsweep.system.processes import Process
 
 LEASE_SECONDS = 60
 Stop = Literal["cancelled", "interrupted"]
 
 
 @dataclass(frozen=True)
-class Entrant:
+class NewSweep:
     id: str
     spec: SweepSpec
     plan: Plan
 
 
 @dataclass(frozen=True)
-class Group:
+class NewComparison:
     id: str
     table: str | None
     members: tuple[Member, ...]
@@ -44,7 +44,10 @@ class Queue:
     database: Database
 
     def enter(
-        self, entrants: Sequence[Entrant], group: Group | None = None, embedded: bool = True
+        self,
+        entrants: Sequence[NewSweep],
+        group: NewComparison | None = None,
+        embedded: bool = True,
     ) -> str | None:
         """Queue new sweeps, and again those that are here already but unfinished.
 
@@ -205,7 +208,7 @@ def _check_total(connection: Connection, sweep_id: str, total: int, state: str) 
         )
 
 
-def _insert_sweep(connection: Connection, entrant: Entrant) -> None:
+def _insert_sweep(connection: Connection, entrant: NewSweep) -> None:
     if _is_known(connection, entrant.id, entrant.spec, entrant.plan):
         return
     now = time.time()
@@ -226,7 +229,7 @@ def _insert_sweep(connection: Connection, entrant: Entrant) -> None:
     )
 
 
-def _insert_group(connection: Connection, group: Group) -> None:
+def _insert_group(connection: Connection, group: NewComparison) -> None:
     members = [member.model_dump() for member in group.members]
     found = _named(connection, comparisons, group.id)
     if _named(connection, sweeps, group.id) or (found and found.members != members):

@@ -1,4 +1,4 @@
-"""Reading the database. `queue.py` changes a sweep's state, and `ledger.py` records its work."""
+"""Reading the database. `queue.py` changes a sweep's state, and `writer.py` records its work."""
 
 import json
 import statistics
@@ -12,12 +12,10 @@ from typing import Any
 from sqlalchemy import Connection, Row, Select, Table, Text, cast, select
 
 from cgsweep.core.errors import ConflictError, NotFoundError, nearest
-from cgsweep.core.processes import Process
 from cgsweep.core.records import (
     ACTIVE,
     Best,
     Comparison,
-    Look,
     Metrics,
     Objective,
     Plan,
@@ -26,6 +24,7 @@ from cgsweep.core.records import (
     Spread,
     State,
     Sweep,
+    TestEvaluation,
     Trial,
     selections_tested,
 )
@@ -34,6 +33,7 @@ from cgsweep.core.spec import SweepSpec
 from cgsweep.store import tables
 from cgsweep.store.arrays import Arrays, unpack
 from cgsweep.store.database import Database
+from cgsweep.system.processes import Process
 
 TEST_ROWS = "test_rows"
 """The attachment with the test rows' `labels`, `domains` and `ood`."""
@@ -136,19 +136,25 @@ class Store:
         rows = self._rows(tables.trials, sweep_id, tables.trials.c.number >= first)
         return [record_of(Trial, row) for row in rows]
 
-    def curves(self, sweep_id: str, first: int = 0) -> dict[int, list[tuple[Point, float]]]:
-        """Each trial's points, with the time at which each was recorded."""
+    def curves(
+        self, sweep_id: str, first: int = 0, training: bool = False
+    ) -> dict[int, list[tuple[Point, float]]]:
+        """Return each trial's validated points, with the time at which each was recorded.
+
+        With `training`, also return the points that hold only the training loss.
+        """
         curves = defaultdict(list)
         for row in self._rows(tables.points, sweep_id, tables.points.c.trial >= first):
-            curves[row.trial].append((record_of(Point, row), row.at))
+            if (point := record_of(Point, row)).scores or training:
+                curves[row.trial].append((point, row.at))
         return dict(curves)
 
     def selections(self, sweep_id: str) -> list[Selection]:
         return [record_of(Selection, row) for row in self._rows(tables.selections, sweep_id)]
 
-    def looks(self, sweep_id: str) -> list[Look]:
+    def test_evaluations(self, sweep_id: str) -> list[TestEvaluation]:
         return [
-            Look(
+            TestEvaluation(
                 selection=row.selection,
                 trial=None if row.trial == tables.SELECTED_MODEL else row.trial,
                 metrics=row.metrics,
@@ -157,7 +163,7 @@ class Store:
             for row in self._rows(tables.looks, sweep_id, without="predictions")
         ]
 
-    def predictions(self, sweep_id: str, look: Look) -> Arrays:
+    def predictions(self, sweep_id: str, look: TestEvaluation) -> Arrays:
         """`predicted` and `probability`, one for each test row."""
         looks = tables.looks
         trial = tables.SELECTED_MODEL if look.trial is None else look.trial
@@ -170,7 +176,7 @@ class Store:
 
     def settled(self, sweep_id: str) -> Selection | None:
         """The latest selection whose model is exported and tested. Its own look comes last."""
-        tested = {look.selection for look in self.looks(sweep_id) if look.trial is None}
+        tested = {look.selection for look in self.test_evaluations(sweep_id) if look.trial is None}
         return next((s for s in reversed(self.selections(sweep_id)) if s.number in tested), None)
 
     def best(self, sweep_id: str) -> Best:
@@ -183,7 +189,7 @@ class Store:
                 else f"{sweep_id} is {sweep.state} and has not selected a model yet. {fix}, or "
                 f"see `cgsweep trials {sweep_id}`."
             )
-        trials, all_looks = self.trials(sweep_id), self.looks(sweep_id)
+        trials, all_looks = self.trials(sweep_id), self.test_evaluations(sweep_id)
         winner = trials[selection.trial]
         looks = {look.trial: look for look in all_looks if look.selection == selection.number}
         own = looks.pop(None)

@@ -6,11 +6,11 @@ import sys
 import threading
 
 from cgsweep.core.errors import describe
-from cgsweep.core.processes import Process
 from cgsweep.core.settings import Settings, silence_libraries, speed_up_imports
 from cgsweep.store.queue import Queue
 from cgsweep.store.store import Store
-from cgsweep.sweep.lease import Lease
+from cgsweep.sweep.execution.lease import Lease
+from cgsweep.system.processes import Process
 
 
 def main(token: str, attached: bool, on_cluster: bool) -> None:

@@ -14,20 +14,25 @@ from cgsweep.core.errors import CgsweepError, UnavailableError, describe
 from cgsweep.core.records import Activity, State
 from cgsweep.data.dataset import Split
 from cgsweep.methods._base import METHODS
-from cgsweep.store.ledger import LeaseLostError, Ledger
 from cgsweep.store.log import log_of
 from cgsweep.store.store import Store
-from cgsweep.sweep.closing import Closing
-from cgsweep.sweep.inline import InlineExecutor
-from cgsweep.sweep.jobs import Executor, Flow, is_disk_full
-from cgsweep.sweep.lease import Halted, Lease
+from cgsweep.store.writer import LeaseLostError, SweepWriter
+from cgsweep.sweep.execution.inline import InlineExecutor
+from cgsweep.sweep.execution.jobs import Executor, Flow, is_disk_full
+from cgsweep.sweep.execution.lease import Halted, Lease
+from cgsweep.sweep.execution.ray_start import cluster_ray, embedded_ray
+from cgsweep.sweep.execution.resources import (
+    TrialResources,
+    cluster_nodes,
+    this_machine,
+    trial_resources,
+)
 from cgsweep.sweep.loader import Loader, same_task
-from cgsweep.sweep.publishing import Publisher
-from cgsweep.sweep.ray_start import cluster_ray, embedded_ray
-from cgsweep.sweep.resources import Allotment, allot, cluster_nodes, this_machine
+from cgsweep.sweep.mlflow_sync import Publisher
 from cgsweep.sweep.run import DISK_FULL, Run
-from cgsweep.sweep.search import Search
-from cgsweep.sweep.selection import select
+from cgsweep.sweep.search.policy import Search
+from cgsweep.sweep.selection.choice import select
+from cgsweep.sweep.selection.evaluation import Closing
 from cgsweep.training.labels import Examples
 
 DATABASE_PATIENCE_SECONDS = 600
@@ -52,15 +57,15 @@ class Driver:
 
     def _run_to_end(self, sweep_id: str) -> None:
         store = self.store
-        ledger = self.lease.ledger = Ledger(store.database, sweep_id, self.lease.token)
+        writer = self.lease.writer = SweepWriter(store.database, sweep_id, self.lease.token)
         notes = list(store.plan(sweep_id).notes)
         log = log_of(store.database, sweep_id)
         with suppress(LeaseLostError):
             state: State = "finished"
             reason = None
-            with Publisher(store, ledger, log) as publisher:
+            with Publisher(store, writer, log) as publisher:
                 try:
-                    self._run(ledger, log, notes, publisher)
+                    self._run(writer, log, notes, publisher)
                 except LeaseLostError:
                     raise
                 except KeyboardInterrupt:
@@ -68,22 +73,22 @@ class Driver:
                 except Exception as error:
                     state, reason = _verdict(error, log)
                 if state == "finished":
-                    ledger.show(Activity(what="Registering the model"))
+                    writer.show(Activity(what="Registering the model"))
                 notes += publisher.finish(state)
-            ledger.close(state, reason, notes)
+            writer.close(state, reason, notes)
             log.info("The sweep is %s.%s", state, f" {reason}" if reason else "")
 
     def _run(
-        self, ledger: Ledger, log: logging.Logger, notes: list[str], publisher: Publisher
+        self, writer: SweepWriter, log: logging.Logger, notes: list[str], publisher: Publisher
     ) -> None:
-        store, sweep_id = self.store, ledger.sweep_id
+        store, sweep_id = self.store, writer.sweep_id
         sweep, plan = store.sweep(sweep_id), store.plan(sweep_id)
         spec = sweep.spec
         log.info(
             "Running %s on %s: %d of %d trials are done, and %s selects.",
             *(spec.method, spec.dataset, sweep.trials_done, sweep.trials_total, plan.objective),
         )
-        ledger.show(Activity(what="Reading the data"))
+        writer.show(Activity(what="Reading the data"))
         self.loader.progress = lambda *_: self.lease.check()
         dataset = self.loader.same_dataset(spec, plan)
         run = Run(
@@ -94,7 +99,7 @@ class Driver:
             method=METHODS.load(spec.method),
             task=same_task(spec, dataset, plan),
             store=store,
-            ledger=ledger,
+            writer=writer,
             cache=open_cache(store.settings),
             log=log,
             check=self.lease.check,
@@ -110,29 +115,31 @@ class Driver:
 
     def _executor(self, run: Run) -> Executor:
         if run.spec.executor == "inline":
-            allotment = allot(run.spec, this_machine(), run.task.frozen)
-            return InlineExecutor(run.cache, allotment, run.check)
+            resources = trial_resources(run.spec, this_machine(), run.task.frozen)
+            return InlineExecutor(run.cache, resources, run.check)
         if self._scratch is None:
             run.show("Starting Ray")
             ray = cluster_ray() if self.on_cluster else embedded_ray(self.lease.token)
             self._scratch = self._ray.enter_context(ray)
-        from cgsweep.sweep.ray_executor import RayExecutor
+        from cgsweep.sweep.execution.ray_tune import RayExecutor
 
         # The launch has checked the request. If its nodes have left since, they may come back.
-        allotment = allot(run.spec, cluster_nodes(), run.task.frozen, wait=self.on_cluster)
-        slots = self._slots(run, allotment)
-        run.log.info("Each trial gets %g CPUs and %g GPUs.", allotment.cpus, allotment.gpus)
+        resources = trial_resources(
+            run.spec, cluster_nodes(), run.task.frozen, wait=self.on_cluster
+        )
+        slots = self._slots(run, resources)
+        run.log.info("Each trial gets %g CPUs and %g GPUs.", resources.cpus, resources.gpus)
         bulky = (run.task.inputs, run.task.labels, run.task.test_rows)
-        return RayExecutor(run.cache, allotment, run.check, slots, bulky, self._scratch)
+        return RayExecutor(run.cache, resources, run.check, slots, bulky, self._scratch)
 
-    def _slots(self, run: Run, allotment: Allotment) -> Callable[[], int]:
+    def _slots(self, run: Run, resources: TrialResources) -> Callable[[], int]:
         @lru_cache(1)
         def during(second: int) -> int:
             others = self.lease.queue.sharing_cluster(self.lease.token) if self.on_cluster else []
-            slots = allotment.fair_slots(cluster_nodes(), others)
+            slots = resources.fair_slots(cluster_nodes(), others)
             run.hold(None if slots else "Waiting for resources")
             # Trials that wait are what makes an autoscaler add nodes.
-            wanted = allotment.limit or slots + 1 if self.store.settings.autoscaling else slots
+            wanted = resources.limit or slots + 1 if self.store.settings.autoscaling else slots
             return max(1, wanted)
 
         return lambda: during(int(time.monotonic()))

@@ -7,13 +7,13 @@ import threading
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from cgsweep.core.processes import Process
 from cgsweep.core.settings import Settings
 from cgsweep.core.spec import SweepSpec
 from cgsweep.store.queue import Queue
 from cgsweep.store.store import Store
-from cgsweep.sweep.lease import Lease
-from cgsweep.sweep.watchdog import clean_up
+from cgsweep.sweep.execution.lease import Lease
+from cgsweep.sweep.execution.watchdog import clean_up
+from cgsweep.system.processes import Process
 
 if TYPE_CHECKING:
     from cgsweep.sweep.loader import Loader
@@ -40,7 +40,7 @@ def run_driver(
             _drive_here(store, Lease(queue, token), loader)
             return
         if on_cluster(store.settings, [sweep.spec for sweep in store.sweeps(ids)]):
-            from cgsweep.sweep.cluster import submit_driver
+            from cgsweep.sweep.execution.ray_jobs import submit_driver
 
             queue.renew(token, _A_JOB)
             submit_driver(store.settings, token, ids[0])

@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cgsweep.core.digests import digest_json
 from cgsweep.core.errors import InputError
-from cgsweep.core.progress import Progress, silent
 from cgsweep.core.records import Plan
 from cgsweep.core.settings import Settings, absolute
 from cgsweep.core.spec import SweepSpec
@@ -18,7 +16,9 @@ from cgsweep.data.inputs import ImageFiles, Inputs
 from cgsweep.data.loading import each_holdout, load_dataset
 from cgsweep.data.prompts import prompts_for
 from cgsweep.data.source import Request
-from cgsweep.sweep.resources import Node
+from cgsweep.sweep.execution.resources import Node
+from cgsweep.system.digests import digest_json
+from cgsweep.system.progress import Progress, silent
 
 if TYPE_CHECKING:
     from cgsweep.backbones.architecture import Backbone
@@ -44,7 +44,7 @@ class Loader:
 
     def cluster(self, dataset: Dataset) -> list[Node]:
         """The cluster's nodes, checked for all that a sweep on this data needs."""
-        from cgsweep.sweep.doctor import check_cluster
+        from cgsweep.sweep.environment import check_cluster
 
         inputs = dataset.inputs
         # Inputs of other kinds reach the workers through Ray.
@@ -126,7 +126,7 @@ class Loader:
         from cgsweep.cache.shared import open_cache
         from cgsweep.stages.domains import nearest_prompts
         from cgsweep.stages.features import Features, Pretrained, PromptEmbeddings
-        from cgsweep.stages.stage import Context
+        from cgsweep.stages.stage import BuildContext
 
         try:
             backbone, _ = resolve(full_name(_JUDGE, Path.cwd()), None, inputs.read(0))
@@ -137,7 +137,7 @@ class Loader:
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.settings.make_home()
         return nearest_prompts(
-            Context(open_cache(self.settings), device, torch.get_num_threads(), self.progress),
+            BuildContext(open_cache(self.settings), device, torch.get_num_threads(), self.progress),
             Features(inputs=inputs, pretrained=Pretrained(backbone=backbone)),
             PromptEmbeddings(backbone=backbone, prompts=tuple(map(tuple, prompts))),
             np.arange(len(inputs)),
@@ -152,7 +152,7 @@ def same_task(spec: SweepSpec, dataset: Dataset, plan: Plan) -> "Task":
 
 def make_task(spec: SweepSpec, dataset: Dataset, backbone: "Backbone", objective: str) -> "Task":
     from cgsweep.stages.task import Task
-    from cgsweep.training.labels import Labels, Rows
+    from cgsweep.training.labels import Labels, RowIndices
 
     words = {**dataset.defaults.prompt_names, **spec.class_names}
 
@@ -163,7 +163,7 @@ def make_task(spec: SweepSpec, dataset: Dataset, backbone: "Backbone", objective
     return Task(
         inputs=dataset.inputs,
         labels=Labels.of(dataset),
-        test_rows=Rows(dataset.rows(Split.ID_TEST, Split.OOD_TEST)),
+        test_rows=RowIndices(dataset.rows(Split.ID_TEST, Split.OOD_TEST)),
         backbone=backbone,
         objective=objective,
         frozen=spec.frozen or dataset.inputs.modality == "vector",

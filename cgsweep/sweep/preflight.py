@@ -1,42 +1,46 @@
 """Everything that can be checked before a trial starts, cheapest first. The result is a plan."""
 
 import platform
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from cgsweep.cache.shared import open_cache
 from cgsweep.core.errors import InputError, unknown
-from cgsweep.core.records import Plan, Preview
+from cgsweep.core.records import Plan
 from cgsweep.core.settings import absolute
+from cgsweep.core.space import Params
 from cgsweep.core.spec import SweepSpec
 from cgsweep.core.version import __version__
 from cgsweep.data.dataset import Dataset, Split
 from cgsweep.methods._base import METHODS
 from cgsweep.methods._spaces import resolve_space, user_dimensions
-from cgsweep.stages.features import Pretrained
-from cgsweep.stages.stage import Context
 from cgsweep.stages.task import Task
-from cgsweep.sweep.doctor import sqlite_warning
-from cgsweep.sweep.estimate import estimate
+from cgsweep.sweep.environment import sqlite_warning
+from cgsweep.sweep.execution.resources import TrialResources, this_machine, trial_resources
 from cgsweep.sweep.loader import Loader, make_task
-from cgsweep.sweep.resources import allot, this_machine
-from cgsweep.sweep.searcher import Searcher
+from cgsweep.sweep.search.sampler import Searcher
 from cgsweep.training.labels import Examples
 
 _LIBRARIES = ("torch", "timm", "open_clip_torch", "transformers", "ray", "optuna", "mlflow")
 _LARGE_BACKBONE = 20_000_000
 
 
-def preflight(
-    spec: SweepSpec, loader: Loader, base: Path, dry: bool = False, timed: bool = False
-) -> Preview:
-    """Unless `dry`, it also puts the backbone's weights in the cache, for the workers."""
+@dataclass(frozen=True)
+class CheckedSpec:
+    plan: Plan
+    first_trial: Params
+    task: Task
+    resources: TrialResources
+
+
+def preflight(spec: SweepSpec, loader: Loader, base: Path) -> CheckedSpec:
+    """Load the data and the backbone, and resolve the spec. Raise InputError if it cannot run."""
     settings = loader.settings
     method = METHODS.load(spec.method)
     user_dimensions(method, spec)
     remote = settings.ray_address is not None and spec.executor == "ray"
     if not remote:
-        allotment = allot(spec, this_machine(), spec.frozen)
+        resources = trial_resources(spec, this_machine(), spec.frozen)
 
     data_root = absolute(spec.data_root, base) if spec.data_root else settings.data_root
     dataset = loader.dataset(spec, data_root, base)
@@ -49,10 +53,12 @@ def preflight(
     assert first is not None
 
     if remote:
-        allotment = allot(spec, loader.cluster(dataset), task.frozen, settings.autoscaling)
+        resources = trial_resources(
+            spec, loader.cluster(dataset), task.frozen, settings.autoscaling
+        )
 
     notes = [*dataset.notes, *space_notes, *filter(None, [sqlite_warning(settings)])]
-    if not allotment.gpus and task.backbone.parameters > _LARGE_BACKBONE:
+    if not resources.gpus and task.backbone.parameters > _LARGE_BACKBONE:
         tunes = any(
             getattr(stage, "has_encoder", False)
             for stage in method.parse(first).plan(task, spec.seed).lineage()
@@ -62,9 +68,6 @@ def preflight(
             "and will run on CPUs, which is slow."
             + (" With --frozen it reads each input only once." if tunes else "")
         )
-    if not dry:
-        settings.make_home()
-        Context(open_cache(settings)).get(Pretrained(backbone=task.backbone))
     plan = Plan(
         objective=objective,
         space=space,
@@ -82,13 +85,7 @@ def preflight(
         | {name: version(name) for name in _LIBRARIES},
         notes=tuple(notes),
     )
-    cost = None
-    if timed:
-        (here,) = this_machine()
-        loader.progress("Timing a few steps", 0, 0)
-        threads = max(1, int(min(allotment.cpus, here.cpus)))
-        cost = estimate(spec, method, task, space, bool(allotment.gpus and here.gpus), threads)
-    return Preview(spec=spec, plan=plan, first_trial=first, estimate=cost)
+    return CheckedSpec(plan, first, task, resources)
 
 
 def _objective(spec: SweepSpec, dataset: Dataset) -> str:

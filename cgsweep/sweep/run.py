@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from cgsweep.cache.cache import Cache, Entry
+from cgsweep.cache.cache import Cache, CacheEntry
 from cgsweep.core.records import Activity, Phase, Plan, Trial
 from cgsweep.core.space import Params
 from cgsweep.core.spec import SweepSpec
@@ -18,10 +18,10 @@ from cgsweep.stages.model import ModelStage
 from cgsweep.stages.stage import Stage
 from cgsweep.stages.task import Task
 from cgsweep.stages.train import probe_of
-from cgsweep.store.ledger import Ledger
 from cgsweep.store.store import Store
-from cgsweep.sweep.jobs import Flow, Job, Outcome, Update
-from cgsweep.sweep.lease import Halted
+from cgsweep.store.writer import SweepWriter
+from cgsweep.sweep.execution.jobs import Flow, Job, Outcome, Update
+from cgsweep.sweep.execution.lease import Halted
 
 DISK_FULL = (
     "The disk is full. Free some space, if need be with `cgsweep cache prune --all`; resume."
@@ -39,7 +39,7 @@ class Run:
     method: type[Method]
     task: Task
     store: Store
-    ledger: Ledger
+    writer: SweepWriter
     cache: Cache
     log: logging.Logger
     check: Callable[[], None]
@@ -57,7 +57,7 @@ class Run:
     def score(self, trial: Trial) -> float:
         return trial.metrics[self.plan.objective]
 
-    def entry(self, stage: Stage) -> Entry:
+    def entry(self, stage: Stage) -> CacheEntry:
         """Of a stage that a job has just built. The driver itself builds nothing."""
         if found := self.cache.find(stage.key):
             return found
@@ -76,12 +76,12 @@ class Run:
             confirms=confirms,
             started_at=datetime.now(UTC),
         )
-        self.ledger.begin_trial(trial)
+        self.writer.begin_trial(trial)
         self.trials.append(trial)
         return trial
 
     def end(self, trial: Trial) -> None:
-        self.ledger.end_trial(trial, self.score(trial) if trial.state == "complete" else None)
+        self.writer.end_trial(trial, self.score(trial) if trial.state == "complete" else None)
         self.trials[trial.number] = trial
         self.running.pop(trial.number, None)
 
@@ -119,7 +119,7 @@ class Run:
             self._activity = Activity(what=what, done=done, total=total)
         if fresh or time.monotonic() - self._shown_at > _SHOW_SECONDS:
             self._shown_at = time.monotonic()
-            self.ledger.show(self._held or self._activity, list(self.running.values()))
+            self.writer.show(self._held or self._activity, list(self.running.values()))
 
     def hold(self, reason: str | None) -> None:
         """Shows why nothing moves, in place of the activity, until it is called with None."""

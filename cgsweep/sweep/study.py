@@ -6,7 +6,7 @@ import optuna
 from optuna.trial import TrialState
 
 from cgsweep.store.store import Store
-from cgsweep.sweep.searcher import distributions_of
+from cgsweep.sweep.search.sampler import distributions_of
 
 _STATES = {
     "running": TrialState.RUNNING,

@@ -10,10 +10,10 @@ from cgsweep.stages.evaluate import Scores
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.stage import Stage
 from cgsweep.stages.train import probe_of
-from cgsweep.store.ledger import storable
-from cgsweep.sweep.jobs import Flow, Job, Outcome, Update
-from cgsweep.sweep.pruning import Pruner
+from cgsweep.store.writer import safe_text
+from cgsweep.sweep.execution.jobs import Flow, Job, Outcome, Update
 from cgsweep.sweep.run import Run
+from cgsweep.sweep.search.pruner import Pruner
 from cgsweep.training.checkpoints import STATE, Checkpoints
 
 
@@ -49,7 +49,7 @@ class Attempt:
         known = self._known_curve(scores)
         stop = next((i for i, point in enumerate(known) if self._stops(point)), None)
         if stop is not None:
-            run.ledger.add_points(self.trial.number, known[: stop + 1])
+            run.writer.add_points(self.trial.number, known[: stop + 1])
             self._last = known[stop]
             self._finish(Outcome(seconds=0, pruned=True), cached=not self.resumed)
         elif all(run.cache.find(stage.key) for stage in (scores, *self.also)):
@@ -72,7 +72,7 @@ class Attempt:
         run, number = self.run, self.trial.number
         progress = run.running[number].progress
         if point := update.point:
-            run.ledger.add_points(number, [point])
+            run.writer.add_points(number, [point])
             self._last, progress = point, point.fraction
         elif (now := update.activity) and now.total and now.what == self._main_loop():
             progress = now.done / now.total
@@ -94,14 +94,14 @@ class Attempt:
         if state == "complete":
             result = run.result(Scores(model=self.model))
             progress, metrics = 1.0, result["metrics"]
-            run.ledger.add_points(self.trial.number, [Point(**p) for p in result.get("curve", ())])
+            run.writer.add_points(self.trial.number, [Point(**p) for p in result.get("curve", ())])
         probed = (probe := probe_of(self.model)) and run.cache.find(probe.key)
         trial = self.trial.but(
             state=state,
             metrics={} if outcome.error else metrics,
             progress=progress,
             seconds=round(self.trial.seconds + outcome.seconds, 3),
-            error=storable(outcome.error),
+            error=safe_text(outcome.error),
             cached=cached,
             probe_score=probed.result["metrics"][run.plan.objective] if probed else None,
             model_key=self.model.key,

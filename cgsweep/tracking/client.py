@@ -7,8 +7,8 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-from cgsweep.core.durable import replacing
 from cgsweep.core.settings import Settings
+from cgsweep.system.atomic import replacing
 from cgsweep.tracking.relocation import repair_paths
 
 EXPERIMENT = "cgsweep"

@@ -99,7 +99,7 @@ class Mirror:
 
     def _sync_trials(self, client: MlflowClient, parent: str, state: State) -> None:
         trials = self._store.trials(self._id, self._first_open)
-        curves = self._store.curves(self._id, self._first_open)
+        curves = self._store.curves(self._id, self._first_open, training=True)
         for trial in trials:
             key, name = str(trial.number), f"{self._id}/{trial.phase}-{trial.number}"
             run_id = self._run(client, key, name, trial.started_at, {"mlflow.parentRunId": parent})
@@ -165,7 +165,7 @@ def _trial_metrics(trial: Trial, curve: Sequence[tuple[Point, float]]) -> list[M
     ]
     if trial.finished_at is not None:
         # The kept model can differ from the curve's end: an earlier checkpoint, or a blend.
-        differs = not curve or curve[-1][0].metrics != trial.metrics
+        differs = not curve or curve[-1][0].scores != trial.metrics
         step = curve[-1][0].step + 1 if curve else 0
         final = {"seconds": trial.seconds} | (trial.metrics if differs else {})
         metrics += [Metric(k, v, _milliseconds(trial.finished_at), step) for k, v in final.items()]

@@ -45,7 +45,11 @@ def register(
         each.tags.get(_SELECTION_TAG): each.version
         for each in client.search_model_versions(f"name = '{name}'")
     }
-    scores = {look.selection: look.metrics for look in store.looks(sweep_id) if look.trial is None}
+    scores = {
+        look.selection: look.metrics
+        for look in store.test_evaluations(sweep_id)
+        if look.trial is None
+    }
     latest = None
     for selection in store.selections(sweep_id):
         key = f"{identity.sweep_uid}/{selection.number}"

@@ -9,8 +9,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn, tensor
 
 from cgsweep.backbones.encoder import save_tensors
-from cgsweep.core.durable import replacing, write_atomically
 from cgsweep.core.records import Point
+from cgsweep.system.atomic import replacing, write_atomically
 from cgsweep.training.batches import TrainingSet
 from cgsweep.training.schedule import Stepper
 

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from cgsweep.core.frozen import Frozen
-from cgsweep.core.progress import Progress
 from cgsweep.core.records import Metrics, Point
+from cgsweep.system.progress import Progress
 from cgsweep.training.augment import Augmentation, augment
 from cgsweep.training.batches import Batch
 from cgsweep.training.checkpoints import Checkpoints

@@ -7,15 +7,15 @@ from typing import Self
 
 import numpy as np
 
-from cgsweep.core.digests import digest_arrays, digest_json
 from cgsweep.core.records import Metrics
 from cgsweep.data.dataset import Dataset, Split
+from cgsweep.system.digests import digest_arrays, digest_json
 from cgsweep.training.metrics import score_splits
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
-    """Rows of the inputs, with no labels."""
+class RowIndices:
+    """Indices into the inputs, without labels."""
 
     indices: np.ndarray
 

@@ -8,7 +8,7 @@ A is the inverse square root of an estimate of the loss's curvature in W:
 import torch
 from torch import Tensor
 
-from cgsweep.core.progress import Progress, silent
+from cgsweep.system.progress import Progress, silent
 from cgsweep.training.batches import Batch, TrainingSet
 from cgsweep.training.heads import Head
 from cgsweep.training.loss import Loss

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from cgsweep.core.progress import Progress, silent
+from cgsweep.system.progress import Progress, silent
 from cgsweep.training.batches import Batch, TrainingSet
 from cgsweep.training.heads import Head
 from cgsweep.training.loss import Loss

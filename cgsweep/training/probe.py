@@ -5,8 +5,8 @@ import copy
 import torch
 from torch import Tensor
 
-from cgsweep.core.progress import Progress, silent
 from cgsweep.core.records import Metrics, Point
+from cgsweep.system.progress import Progress, silent
 from cgsweep.training.batches import Batch
 from cgsweep.training.heads import Head
 from cgsweep.training.lbfgs import minimize

@@ -10,9 +10,9 @@ import pytest
 
 from cgsweep.cache.cache import MANIFEST
 from cgsweep.cache.keys import canonical
-from cgsweep.core.durable import replacing, write_atomically
 from cgsweep.core.errors import InputError
-from cgsweep.stages.stage import Context, Stage
+from cgsweep.stages.stage import BuildContext, Stage
+from cgsweep.system.atomic import replacing, write_atomically
 
 BUILT = []
 
@@ -41,7 +41,7 @@ def forget_builds():
 
 def test_an_entry_is_built_once_and_describes_itself(context):
     context.get(Note())
-    entry = Context(context.cache).get(Note())
+    entry = BuildContext(context.cache).get(Note())
     assert BUILT == ["hello"]
     assert (entry.stage, entry.result, entry.size) == ("tests.Note", {"length": 5}, 5)
     assert entry.fields == {"text": "hello", "weight": 1.0, "parent": None}
@@ -94,7 +94,7 @@ def test_builders_at_once_build_once(context):
 
     def get(_):
         start.wait()
-        return Context(context.cache).get(Note(text="slow")).result
+        return BuildContext(context.cache).get(Note(text="slow")).result
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(get, range(4))) == [{"length": 4}] * 4

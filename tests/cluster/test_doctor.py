@@ -8,12 +8,12 @@ import pytest
 
 from cgsweep.core.errors import InputError
 from cgsweep.core.settings import Settings
-from cgsweep.core.storage import Storage
 from cgsweep.core.version import __version__
 from cgsweep.store.database import Database
-from cgsweep.sweep import cluster
-from cgsweep.sweep.doctor import check_cluster, sqlite_warning
-from cgsweep.sweep.inspection import look_around
+from cgsweep.sweep import environment
+from cgsweep.sweep.environment import check_cluster, sqlite_warning
+from cgsweep.sweep.execution.node_checks import look_around
+from cgsweep.system.storage import Storage
 from tests.specs import quick
 
 
@@ -88,9 +88,9 @@ def test_another_version_or_database_is_refused(settings, monkeypatch, change, w
     def ask(*_):
         return {"nodes": [], "faults": [], "versions": {}, "workspace": Database(settings).uid()}
 
-    monkeypatch.setattr(cluster, "ask", ask)
+    monkeypatch.setattr(environment, "ask", ask)
     assert check_cluster(settings, []) == []
-    monkeypatch.setattr(cluster, "ask", lambda *_: ask() | change)
+    monkeypatch.setattr(environment, "ask", lambda *_: ask() | change)
     with pytest.raises(InputError, match=words):
         check_cluster(settings, [])
 

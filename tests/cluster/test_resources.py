@@ -2,14 +2,14 @@ import pytest
 
 from cgsweep.core.errors import InputError
 from cgsweep.core.spec import SweepSpec
-from cgsweep.sweep.resources import Allotment, Node, allot
+from cgsweep.sweep.execution.resources import Node, TrialResources, trial_resources
 
 HEAD = Node("head", 0, 0)
 GPUS = [HEAD, Node("small", 16, 2), Node("large", 64, 4)]
 
 
 def allotted(nodes, frozen=False, wait=False, **options):
-    return allot(SweepSpec(method="ft", dataset="digits", **options), nodes, frozen, wait)
+    return trial_resources(SweepSpec(method="ft", dataset="digits", **options), nodes, frozen, wait)
 
 
 @pytest.mark.parametrize(
@@ -58,4 +58,4 @@ def test_what_no_node_can_meet_is_refused_unless_one_may_come(nodes, options, wo
     ],
 )
 def test_sweeps_share_the_slots_equally_within_their_limits(limit, others, share):
-    assert Allotment(1, 1, limit).fair_slots(GPUS, others) == share
+    assert TrialResources(1, 1, limit).fair_slots(GPUS, others) == share

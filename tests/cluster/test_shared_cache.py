@@ -14,8 +14,9 @@ from cgsweep.cache import claims, shared
 from cgsweep.cache.cache import MANIFEST, Cache
 from cgsweep.cache.shared import SharedCache
 from cgsweep.core.errors import InputError, UnavailableError
-from cgsweep.core.storage import Storage, check_url
-from cgsweep.stages.stage import Context, Stage
+from cgsweep.core.settings import check_url
+from cgsweep.stages.stage import BuildContext, Stage
+from cgsweep.system.storage import Storage
 
 MEGABYTE = 2**20
 BUILT = []
@@ -50,7 +51,7 @@ def node(tmp_path, storage):
 
 
 def content(cache, stage):
-    return (Context(cache).get(stage).folder / "deep" / "blob").read_bytes()
+    return (BuildContext(cache).get(stage).folder / "deep" / "blob").read_bytes()
 
 
 def copies(cache):
@@ -62,8 +63,8 @@ def age(path, seconds):
 
 
 def test_one_node_reads_what_another_built_and_downloads_only_on_need(node):
-    Context(node("a")).get(Blob())
-    assert Context(node("b")).get(Blob()).result == {"size": 10}
+    BuildContext(node("a")).get(Blob())
+    assert BuildContext(node("b")).get(Blob()).result == {"size": 10}
     assert copies(node("b")) == set()
     assert content(node("b"), Blob()) == b"a" * 10
     assert copies(node("b")) == {"a"} and BUILT == ["a"]
@@ -141,7 +142,7 @@ def test_a_nodes_copy_is_bounded_and_drops_what_was_used_longest_ago(node, monke
     monkeypatch.setenv("CGSWEEP_NODE_CACHE_GB", str(2.5 * MEGABYTE / 1e9))
     cache, blobs = node("a"), {name: Blob(name=name, size=MEGABYTE) for name in "abcd"}
     for name, seconds in (("a", 3000), ("b", 2000)):
-        age(Context(cache).get(blobs[name]).folder / MANIFEST, seconds)
+        age(BuildContext(cache).get(blobs[name]).folder / MANIFEST, seconds)
     content(cache, blobs["a"])
     content(cache, blobs["c"])
     assert copies(cache) == {"a", "c"}
@@ -169,7 +170,7 @@ def test_a_damaged_entry_in_the_storage_is_built_again(node, storage, damage):
 
 
 def test_a_damaged_copy_is_downloaded_again(node):
-    (Context(node("a")).get(Blob()).folder / "deep" / "blob").write_bytes(b"")
+    (BuildContext(node("a")).get(Blob()).folder / "deep" / "blob").write_bytes(b"")
     assert content(node("a"), Blob()) == b"a" * 10
     shutil.rmtree(node("a").root)
     assert content(node("a"), Blob()) == b"a" * 10 and BUILT == ["a"]

@@ -10,10 +10,10 @@ from cgsweep import Workspace
 from cgsweep.cache.cache import Cache
 from cgsweep.cache.shared import SharedCache
 from cgsweep.core.errors import CgsweepError
-from cgsweep.core.storage import Storage
 from cgsweep.stages import features
 from cgsweep.stages.features import Features, Pretrained
-from cgsweep.stages.stage import Context
+from cgsweep.stages.stage import BuildContext
+from cgsweep.system.storage import Storage
 from cgsweep.training.reading import Reader
 from tests import tiny
 from tests.specs import quick
@@ -53,17 +53,17 @@ def test_features_built_in_parts_equal_those_built_whole(storage, tmp_path, monk
     images = load(tiny.image_folder(tmp_path / "images"), tmp_path)
     backbone = task_of(images, tiny.timm_cnn(tmp_path / "cnn")).backbone
     stage = Features(inputs=images.inputs, pretrained=Pretrained(backbone=backbone))
-    whole = np.load(Context(Cache(tmp_path / "alone")).get(stage).folder / "features.npy")
+    whole = np.load(BuildContext(Cache(tmp_path / "alone")).get(stage).folder / "features.npy")
 
     parts = stage.parts()
     assert [part.rows for part in parts] == [(0, 50), (50, 100), (100, 120)]
     # The middle one failed, or its node left.
     for name, part in (("a", parts[0]), ("b", parts[2])):
-        Context(SharedCache(tmp_path / name, storage)).get(part)
+        BuildContext(SharedCache(tmp_path / name, storage)).get(part)
     read, extract = [], Reader.features
     monkeypatch.setattr(
         Reader, "features", lambda self, rows: read.extend(rows) or extract(self, rows)
     )
-    joined = Context(SharedCache(tmp_path / "c", storage)).get(stage)
+    joined = BuildContext(SharedCache(tmp_path / "c", storage)).get(stage)
     assert read == list(range(50, 100))
     assert whole.std(0).any() and np.array_equal(np.load(joined.folder / "features.npy"), whole)

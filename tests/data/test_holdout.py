@@ -5,10 +5,10 @@ import pytest
 
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Attribute, Split
-from cgsweep.data.grid import Grid
-from cgsweep.data.holdout import reachable_fraction
 from cgsweep.data.loading import check_dataset, each_holdout, load_dataset
 from cgsweep.data.prompts import GENERIC_PROMPTS, prompts_for
+from cgsweep.data.splits.grid import Grid
+from cgsweep.data.splits.holdout import reachable_fraction
 from tests.data.samples import CLASSES, cells_in, load, notes, request_for, reviews, write_csv
 
 OOD = (Split.OOD_VAL, Split.OOD_TEST)

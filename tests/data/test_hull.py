@@ -3,7 +3,7 @@ import pytest
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
-from cgsweep.data.hull import fewest_to_add, in_hull, spanning
+from cgsweep.data.splits.hull import fewest_to_add, in_hull, spanning
 
 
 def all_groups(sizes):

@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cgsweep.data import scan
 from cgsweep.data.loading import load_dataset
+from cgsweep.data.readers import scan
 from tests.data.samples import load, request_for, write_image
 
 

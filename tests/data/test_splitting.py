@@ -7,10 +7,10 @@ import pytest
 
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Defaults, Split
-from cgsweep.data.grid import Grid
 from cgsweep.data.loading import check_dataset
-from cgsweep.data.splitting import draw_splits
-from cgsweep.data.table import Table
+from cgsweep.data.readers.table import Table
+from cgsweep.data.splits.grid import Grid
+from cgsweep.data.splits.splitting import draw_splits
 from tests.data.samples import (
     CLASSES,
     DOMAINS,

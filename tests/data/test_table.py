@@ -9,8 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from cgsweep.core.errors import InputError
-from cgsweep.data import formats, limits
-from cgsweep.data.table import Table
+from cgsweep.data import limits
+from cgsweep.data.readers import formats
+from cgsweep.data.readers.table import Table
 from tests.data.samples import load, notes, request_for, reviews, write_csv
 
 HEADER = "text,label,domain\n"

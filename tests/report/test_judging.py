@@ -85,7 +85,9 @@ def test_dropped_groups_are_averaged_seed_by_seed(workspace, tmp_path):
     assert (column["scenarios"], len(column["held_out"]), len(column["pairs"])) == (4, 4, 1)
     for row in column["rows"]:
         # Trial 0 is the search's, and 1 and 2 are the fresh seeds.
-        looks = [{x.trial: x for x in workspace._store.looks(id)} for id in row["sweeps"]]
+        looks = [
+            {x.trial: x for x in workspace._store.test_evaluations(id)} for id in row["sweeps"]
+        ]
         by_seed = [fmean(each[seed].metrics["test/accuracy"] for each in looks) for seed in (1, 2)]
         wanted = {"mean": fmean(by_seed), "sd": stdev(by_seed), "n": 2}
         assert row["scores"]["test/accuracy"] == pytest.approx(wanted) and wanted["sd"] > 0

@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 
 from cgsweep import InputError
-from cgsweep.core.progress import silent
+from cgsweep.experiments.reproduce import candidates
 from cgsweep.report.definitions import definition, table_names
 from cgsweep.sweep import loader
-from cgsweep.sweep.reproduction import contenders
+from cgsweep.system.progress import silent
 from tests import tiny
 from tests.miniatures import MINIATURES, OPTIONS
 from tests.report.samples import report_of
@@ -25,7 +25,7 @@ TABLES = {
 
 
 def specs_of(workspace, table, **options):
-    return contenders(table, options, workspace._loader(silent), Path.cwd())
+    return candidates(table, options, workspace._loader(silent), Path.cwd())
 
 
 @pytest.mark.parametrize("table", table_names())

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from cgsweep.cache.cache import Cache
-from cgsweep.stages.stage import Context
+from cgsweep.stages.stage import BuildContext
 from tests import tiny
 from tests.stages.tasks import load, task_of
 
@@ -20,7 +20,7 @@ def offline(monkeypatch):
 
 @pytest.fixture
 def context(tmp_path):
-    return Context(Cache(tmp_path / "cache"))
+    return BuildContext(Cache(tmp_path / "cache"))
 
 
 @pytest.fixture(scope="session")

@@ -17,9 +17,9 @@ from cgsweep.data.source import Request
 from cgsweep.methods._base import METHODS
 from cgsweep.methods._spaces import resolve_space
 from cgsweep.stages.model import ModelStage
-from cgsweep.stages.stage import Context
+from cgsweep.stages.stage import BuildContext
 from cgsweep.stages.task import Task
-from cgsweep.training.labels import Examples, Labels, Rows
+from cgsweep.training.labels import Examples, Labels, RowIndices
 
 
 def load(dataset: str | Path, scratch: Path, holdout: tuple[str, ...] = (), **options) -> Dataset:
@@ -38,7 +38,7 @@ def task_of(
     return Task(
         inputs=dataset.inputs,
         labels=Labels.of(dataset),
-        test_rows=Rows(dataset.rows(Split.ID_TEST, Split.OOD_TEST)),
+        test_rows=RowIndices(dataset.rows(Split.ID_TEST, Split.OOD_TEST)),
         backbone=resolved,
         objective=dataset.defaults.objective,
         frozen=frozen or backbone == "none",
@@ -53,11 +53,11 @@ def plan(method: str, task: Task, seed: int = 0, **params) -> ModelStage:
     return METHODS.load(method).parse(params, "parameter").plan(task, seed)
 
 
-def scores(context: Context, model: ModelStage) -> Metrics:
+def scores(context: BuildContext, model: ModelStage) -> Metrics:
     return context.get(model).result["metrics"]
 
 
-def weights(context: Context, model: ModelStage) -> dict[str, Tensor]:
+def weights(context: BuildContext, model: ModelStage) -> dict[str, Tensor]:
     both = nn.ModuleDict({"encoder": model.encoder(context), "head": model.head(context)})
     return both.state_dict()
 
@@ -67,7 +67,7 @@ def same(first: dict[str, Tensor], second: dict[str, Tensor]) -> bool:
     return first.keys() == second.keys() and all(first[k].equal(second[k]) for k in first)
 
 
-def log_probabilities(context: Context, model: ModelStage) -> Tensor:
+def log_probabilities(context: BuildContext, model: ModelStage) -> Tensor:
     """Of the validation rows."""
     features = torch.cat(list(model.stream(context)(model.labels.validation.rows)))
     return model.head(context).log_probabilities(features).detach()

@@ -19,7 +19,7 @@ from cgsweep.backbones.resolve import resolve
 from cgsweep.data.inputs import ImageArrays
 from cgsweep.methods._base import METHODS
 from cgsweep.stages.task import Task
-from cgsweep.training.labels import Rows
+from cgsweep.training.labels import RowIndices
 from tests import tiny
 from tests.stages.tasks import labels_of, log_probabilities, plan
 
@@ -62,7 +62,7 @@ def task(tmp_path_factory):
     return Task(
         inputs=inputs,
         labels=labels_of(groups // 2, groups % 2),
-        test_rows=Rows(np.arange(0)),
+        test_rows=RowIndices(np.arange(0)),
         backbone=resolve(name, None, inputs.read(0))[0],
         objective="val/accuracy",
         frozen=False,

@@ -9,7 +9,7 @@ import pytest
 from cgsweep.cache.cache import Cache
 from cgsweep.data.dataset import Split
 from cgsweep.stages.evaluate import Predictions, Scores
-from cgsweep.stages.stage import Context
+from cgsweep.stages.stage import BuildContext
 from tests import tiny
 from tests.stages.fixtures import HOLDOUT
 from tests.stages.tasks import load, plan, same, task_of, weights
@@ -96,6 +96,6 @@ def test_images_too_many_to_store_train_the_same_model(context, cnn_task, tmp_pa
     stage = plan("ft", cnn_task, **QUICK)
     expected = weights(context, stage)
     monkeypatch.setattr("cgsweep.stages.features.MAX_DECODED_BYTES", 1000)
-    streaming = Context(Cache(tmp_path / "small"), threads=2)
+    streaming = BuildContext(Cache(tmp_path / "small"), threads=2)
     assert same(weights(streaming, stage), expected)
     assert streaming.get(cnn_task.features.decoded).size == 0

@@ -112,7 +112,8 @@ def test_explain_names_the_field_behind_a_miss(cli, workspace):
 
 def test_pruning_spares_a_running_sweep_and_every_model(cli, workspace, tuning, monkeypatch):
     from cgsweep.cache.shared import open_cache
-    from cgsweep.sweep import driver, upkeep
+    from cgsweep.diagnostics import cache_usage as upkeep
+    from cgsweep.sweep import driver
 
     old, select, seen = workspace.launch(quick()), driver.select, {}
 

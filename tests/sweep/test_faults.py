@@ -153,7 +153,7 @@ def small_disk(tmp_path):
 @pytest.mark.parametrize("room", [0, 150_000, 600_000])
 def test_a_full_disk_is_a_clean_stop_that_resumes(small_disk, spec, unbroken, monkeypatch, room):
     from cgsweep.core.errors import CgsweepError
-    from cgsweep.sweep.search import Search
+    from cgsweep.sweep.search.policy import Search
 
     filler, ended = small_disk / "filler", Search._ended
 

@@ -1,7 +1,7 @@
 import pytest
 
 from cgsweep.stages.screen import Screen
-from cgsweep.sweep import screening
+from cgsweep.sweep.search import screening
 from tests.sweep.outcomes import findings, phase
 
 HEAD = ("logit_scale", "lp_iterations", "stage1", "lambda_domain", "lambda_ortho")

@@ -10,7 +10,7 @@ from cgsweep import ConflictError, InputError, Workspace
 from cgsweep.core.records import Point
 from cgsweep.stages.train import Finetune, Probe
 from cgsweep.store.store import Store
-from cgsweep.sweep.pruning import Pruner
+from cgsweep.sweep.search.pruner import Pruner
 from cgsweep.training.loss import ClassLoss
 from tests.specs import quick
 from tests.sweep.outcomes import findings, phase
@@ -219,7 +219,7 @@ def test_every_look_at_test_comes_after_its_selection(workspace):
 
     sweep = workspace.launch(quick(seeds=2))
     store = Store(Settings.from_environment())
-    (selection,), looks = store.selections(sweep.id), store.looks(sweep.id)
+    (selection,), looks = store.selections(sweep.id), store.test_evaluations(sweep.id)
     assert len(looks) == 3
     assert all(look.at >= selection.created_at for look in looks)
     with pytest.raises(InputError, match="never selects"):

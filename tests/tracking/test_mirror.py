@@ -94,14 +94,14 @@ def test_trials_go_on_while_mlflow_is_down(home, monkeypatch):
 
 
 def test_a_driver_that_has_lost_its_lease_mirrors_nothing(workspace, monkeypatch):
-    from cgsweep.store.ledger import LeaseLostError, Ledger
-    from cgsweep.sweep.publishing import Publisher
+    from cgsweep.store.writer import LeaseLostError, SweepWriter
+    from cgsweep.sweep.mlflow_sync import Publisher
 
     monkeypatch.setattr(Publisher, "start", lambda self: None)
     finish = Publisher.finish
 
     def taken_over(self, state):
-        stale = Ledger(self._store.database, "s", "an older token")
+        stale = SweepWriter(self._store.database, "s", "an older token")
         with pytest.raises(LeaseLostError):
             finish(Publisher(self._store, stale, self._log), state)
         return []

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from cgsweep.cache.cache import Cache
-from cgsweep.stages.stage import Context
+from cgsweep.stages.stage import BuildContext
 from cgsweep.training.checkpoints import STATE
 from cgsweep.training.gradients import Backward
 from cgsweep.training.labels import Labels
@@ -24,13 +24,13 @@ def interrupt(cache, stage, after):
             raise Stopped
 
     with pytest.raises(Stopped):
-        Context(cache, progress=progress).get(stage)
+        BuildContext(cache, progress=progress).get(stage)
 
 
 def finish(cache, stage):
     """The context, the steps that it trained and the steps that it reported."""
     trained, reported = [], []
-    context = Context(
+    context = BuildContext(
         cache,
         progress=lambda what, done, total: trained.append(done) if what == "fine-tune" else None,
         report=lambda point: reported.append(point.step),
@@ -149,7 +149,7 @@ def test_running_out_of_memory_shrinks_the_micro_batch_and_changes_no_gradient(
     context, tmp_path, cnn_task, monkeypatch
 ):
     stage = plan("ft", cnn_task, steps=3, batch_size=16, optimizer="sgd", lr=0.01)
-    expected = weights(Context(Cache(tmp_path / "roomy")), stage)
+    expected = weights(BuildContext(Cache(tmp_path / "roomy")), stage)
     encode, passed = Backward._encode, []
 
     def cramped(self, inputs):

@@ -6,7 +6,7 @@ import torch
 from cgsweep.cache.cache import Cache
 from cgsweep.methods._base import METHODS
 from cgsweep.stages.screen import Screen
-from cgsweep.stages.stage import Context
+from cgsweep.stages.stage import BuildContext
 from tests.stages.tasks import log_probabilities, plan, weights
 from tests.training.test_finetune import SHORT, interrupt
 
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 @pytest.fixture
 def gpu(tmp_path):
-    return Context(Cache(tmp_path / "gpu"), torch.device("cuda", 0))
+    return BuildContext(Cache(tmp_path / "gpu"), torch.device("cuda", 0))
 
 
 @pytest.mark.parametrize("method", sorted(set(METHODS.names()) - {"zero-shot"}))
@@ -31,7 +31,7 @@ def test_a_model_from_the_gpu_predicts_alike_on_the_cpu(gpu, request, task, meth
     params = {"micro_batch": 6, "augmentation": "crop", "wise_alpha": "auto"}
     stage = plan(method, request.getfixturevalue(task), **SHORT, **params)
     found = log_probabilities(gpu, stage).exp().cpu()
-    expected = log_probabilities(Context(gpu.cache), stage).exp()
+    expected = log_probabilities(BuildContext(gpu.cache), stage).exp()
     torch.testing.assert_close(found, expected, atol=0.02, rtol=0)
 
 

@@ -7,7 +7,7 @@ from cgsweep.cache.cache import Cache
 from cgsweep.core.errors import InputError
 from cgsweep.stages import screen
 from cgsweep.stages.screen import Screen
-from cgsweep.stages.stage import Context
+from cgsweep.stages.stage import BuildContext
 from cgsweep.training.batches import Batch
 from cgsweep.training.loss import ClassLoss
 from cgsweep.training.packed_probe import pack_key
@@ -47,7 +47,7 @@ def test_a_head_in_a_pack_ends_as_it_would_alone(
     results = context.get(Screen(probes=probes)).result["probes"]
 
     assert set(sizes) == {3}
-    alone = Context(Cache(tmp_path / "alone"))
+    alone = BuildContext(Cache(tmp_path / "alone"))
     for probe, result in zip(probes, results, strict=True):
         expected = probe.head(alone).state_dict()
         torch.testing.assert_close(probe.head(context).state_dict(), expected, atol=2e-4, rtol=0)

@@ -9,10 +9,10 @@ import numpy as np
 
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Defaults, Split
-from cgsweep.data.grid import Cells, Grid
 from cgsweep.data.release import PublishedSource, Remote
 from cgsweep.data.sets._pickles import read_pickle
 from cgsweep.data.source import Request, Rows
+from cgsweep.data.splits.grid import Cells, Grid
 from cgsweep.data.transfer import TransferError, fetch, has_digest
 
 MASKS_URL = (

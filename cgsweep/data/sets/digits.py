@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import Field
 
 from cgsweep.data.dataset import Split
-from cgsweep.data.grid import Grid
-from cgsweep.data.holdout import held_out_cells
 from cgsweep.data.sets._colors import COLOR, SMALL_BACKBONE, colored_rows, deal, two_colors_each
 from cgsweep.data.source import DataSource, Request, Rows
+from cgsweep.data.splits.grid import Grid
+from cgsweep.data.splits.holdout import held_out_cells
 
 CLASSES = tuple("0123456789")
 SHARES = {Split.TRAIN: 900, Split.ID_VAL: 300, Split.ID_TEST: 597}

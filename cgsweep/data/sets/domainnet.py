@@ -8,8 +8,8 @@ import numpy as np
 from cgsweep.core.errors import InputError
 from cgsweep.core.files import read_text
 from cgsweep.data.dataset import Defaults
-from cgsweep.data.folder import list_tree
 from cgsweep.data.inputs import ImageFiles
+from cgsweep.data.readers.folder import list_tree
 from cgsweep.data.release import Release, Remote
 from cgsweep.data.sets._cg_bench import CGBenchSource, PublishedMask
 from cgsweep.data.source import Request, Rows

@@ -17,10 +17,10 @@ from pydantic import Field, field_validator, model_validator
 
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Attribute, Split
-from cgsweep.data.grid import Grid
-from cgsweep.data.holdout import held_out_cells
 from cgsweep.data.inputs import Vectors
 from cgsweep.data.source import DataSource, Request, Rows
+from cgsweep.data.splits.grid import Grid
+from cgsweep.data.splits.holdout import held_out_cells
 
 MAX_GROUPS = 2500
 MAX_NUMBERS = 200_000_000

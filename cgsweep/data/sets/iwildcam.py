@@ -13,11 +13,11 @@ from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Attribute, Defaults, Split
 from cgsweep.data.inputs import ImageFiles
 from cgsweep.data.names import clean
+from cgsweep.data.readers.scan import scan_files
 from cgsweep.data.release import PublishedSource, Release, wilds_bundle
-from cgsweep.data.scan import scan_files
 from cgsweep.data.sets._metadata import Metadata
 from cgsweep.data.source import Request, Rows
-from cgsweep.data.splitting import TEST, VALIDATION
+from cgsweep.data.splits.splitting import TEST, VALIDATION
 
 SPLITS = {
     "train": Split.TRAIN,

@@ -5,7 +5,7 @@ from pydantic import Field
 
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Attribute, Split
-from cgsweep.data.folder import list_tree
+from cgsweep.data.readers.folder import list_tree
 from cgsweep.data.release import PublishedSource, Release, Remote
 from cgsweep.data.sets._groups import RESNET, group_rows
 from cgsweep.data.source import Request, Rows

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from cgsweep.data.dataset import Attribute, Defaults
-from cgsweep.data.folder import list_tree
+from cgsweep.data.readers.folder import list_tree
 from cgsweep.data.release import Release
 from cgsweep.data.sets._cg_bench import CGBenchSource, PublishedMask
 from cgsweep.data.source import Request, Rows

@@ -10,11 +10,11 @@ from dataclasses import replace
 import pytest
 
 from cgsweep.core.errors import InputError
-from cgsweep.core.progress import silent
 from cgsweep.data.download import download, obtain
 from cgsweep.data.release import Release, Remote
 from cgsweep.data.source import SOURCES
 from cgsweep.data.transfer import ATTEMPTS, CHUNK_BYTES, TransferError, fetch
+from cgsweep.system.progress import silent
 from tests.miniatures import MINIATURES
 
 CONTENT = random.Random(0).randbytes(8 * CHUNK_BYTES)

@@ -8,8 +8,8 @@ from PIL import Image
 from scipy.stats import norm
 
 from cgsweep.core.errors import InputError
+from cgsweep.data.checks.findings import Findings
 from cgsweep.data.dataset import Split
-from cgsweep.data.findings import Findings
 from cgsweep.data.release import Remote
 from cgsweep.data.sets import digits
 from cgsweep.data.sets.color_fashion import ColorFashion

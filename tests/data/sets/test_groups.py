@@ -5,7 +5,7 @@ import pytest
 
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Split
-from cgsweep.data.splitting import TEST, VALIDATION
+from cgsweep.data.splits.splitting import TEST, VALIDATION
 from tests.miniatures import HOLDOUTS, MINIATURES
 from tests.miniatures.tables import celeba_as_in_wilds
 

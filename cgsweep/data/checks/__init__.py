@@ -1,0 +1,1 @@
+"""What `cgsweep data check` reports and draws."""

@@ -1,0 +1,226 @@
+"""What a user should know about a data set before spending compute on it."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cgsweep.data.dataset import Dataset, Split
+from cgsweep.data.inputs import ImageFiles
+from cgsweep.data.names import Vocabulary, printable, some
+from cgsweep.data.splits.grid import Cell, Grid, spell
+from cgsweep.data.splits.hull import fewest_to_add, in_hull
+from cgsweep.data.splits.splitting import TEST, VALIDATION
+
+FEWEST_TO_SCORE = 5
+"""With fewer rows than this, one row moves a group's accuracy by more than 20 points."""
+
+_PLACEHOLDERS = {"na", "n/a", "nan", "null", "<na>", "\\n", "-", "?"}
+
+
+class Problem(NamedTuple):
+    path: str
+    reason: str
+
+
+class SmallGroup(NamedTuple):
+    cell: Cell
+    val_rows: int
+    test_rows: int
+
+
+class Use(IntEnum):
+    """What a cell's rows are for."""
+
+    TRAINING = 0
+    HELD_OUT = 1
+    VALIDATION_ONLY = 2
+    TEST_ONLY = 3
+    EMPTY = 4
+
+    @property
+    def words(self) -> str:
+        held_out = ("held out", "held out for validation", "held out for test")
+        return ("in training", *held_out, "no rows")[self]
+
+
+class Matrix(NamedTuple):
+    """The cells as they are shown: the longer axis runs down the page."""
+
+    axes: tuple[str, str]
+    row_names: tuple[str, ...]
+    column_names: tuple[str, ...]
+    counts: np.ndarray
+    uses: np.ndarray
+    unreachable: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    dataset: Dataset
+    """Without its unreadable files."""
+    unreadable: tuple[Problem, ...] = ()
+    ignored: tuple[str, ...] = ()
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid(self.dataset.classes, self.dataset.attributes)
+
+    @cached_property
+    def _cells(self) -> np.ndarray:
+        return self.grid.locate(self.dataset.labels, self.dataset.attribute_codes)
+
+    def counts(self, *splits: Split) -> np.ndarray:
+        """Domains × classes: the rows of these splits, or of all that are used."""
+        rows = self.dataset.rows(*splits or (Split.TRAIN, *VALIDATION, *TEST))
+        return self.grid.count(self._cells[rows]).reshape(self.grid.shape)
+
+    def split_sizes(self) -> dict[str, int]:
+        return {split.name.lower(): len(self.dataset.rows(split)) for split in Split}
+
+    def matrix(self) -> Matrix:
+        train, val, test = (self.counts(*part) > 0 for part in ((Split.TRAIN,), VALIDATION, TEST))
+        uses = np.select(
+            [train, val & test, val, test],
+            [Use.TRAINING, Use.HELD_OUT, Use.VALIDATION_ONLY, Use.TEST_ONLY],
+            Use.EMPTY,
+        )
+        unreachable = self.grid.count(self.unreachable).reshape(self.grid.shape) > 0
+        figures = self.counts(), uses, unreachable
+        domains, classes = self.grid.domains, self.grid.classes
+        if len(domains) > len(classes):
+            return Matrix(("domain", "class"), domains, classes, *figures)
+        return Matrix(("class", "domain"), classes, domains, *(each.T for each in figures))
+
+    @cached_property
+    def unseen(self) -> np.ndarray:
+        """The cells that training lacks, whether held out or empty."""
+        return np.flatnonzero(self.counts(Split.TRAIN) == 0)
+
+    @cached_property
+    def _seen_groups(self) -> np.ndarray:
+        return self.grid.groups(np.flatnonzero(self.counts(Split.TRAIN)))
+
+    @cached_property
+    def unreachable(self) -> np.ndarray:
+        """The unseen cells outside the affine hull of the training cells."""
+        inside = in_hull(self.grid.groups(self.unseen), self._seen_groups, self.grid.sizes)
+        return self.unseen[~inside]
+
+    @cached_property
+    def to_collect(self) -> np.ndarray:
+        """The fewest cells to add to training that bring every cell into the hull.
+
+        Empty cells are preferred, since training on a held-out one gives up its scores."""
+        has_rows = self.counts().ravel()[self.unreachable] > 0
+        cells = self.unreachable[np.argsort(has_rows, kind="stable")]
+        chosen = fewest_to_add(self.grid.groups(cells), self._seen_groups, self.grid.sizes)
+        return np.sort(cells[chosen])
+
+    @cached_property
+    def duplicates(self) -> list[np.ndarray]:
+        """Each set of rows that have one content, and lie in several of train, val and test."""
+        splits = self.dataset.splits
+        parts = [splits == Split.TRAIN, np.isin(splits, VALIDATION), np.isin(splits, TEST)]
+        keys = self.dataset.inputs.content_keys
+        distinct, parts_with = np.unique(
+            np.concatenate([np.unique(keys[part]) for part in parts]), return_counts=True
+        )
+        rows = np.flatnonzero(np.isin(keys, distinct[parts_with > 1]) & (splits != Split.UNUSED))
+        rows = rows[np.argsort(keys[rows], kind="stable")]
+        _, starts = np.unique(keys[rows], return_index=True)
+        return np.split(rows, starts)[1:]
+
+    @cached_property
+    def small_groups(self) -> list[SmallGroup]:
+        val, test = self.counts(*VALIDATION).ravel(), self.counts(*TEST).ravel()
+        trained = self.counts(Split.TRAIN).ravel() > 0
+        # A held-out cell may belong to validation alone, or to test alone.
+        small = (val < FEWEST_TO_SCORE) & (trained | (val > 0))
+        small |= (test < FEWEST_TO_SCORE) & (test > 0)
+        cells = np.flatnonzero(small)
+        figures = self.grid.names(cells), val[cells].tolist(), test[cells].tolist()
+        return [SmallGroup(*group) for group in zip(*figures, strict=True)]
+
+    def describe_row(self, row: int) -> str:
+        inputs = self.dataset.inputs
+        name = printable(inputs.paths[row]) if isinstance(inputs, ImageFiles) else f"row {row + 1}"
+        return f"{name} ({Split(self.dataset.splits[row]).name.lower()})"
+
+    def warnings(self) -> list[str]:
+        """One sentence for each kind of finding."""
+        warnings = []
+        if self.unreadable:
+            paths = some((problem.path for problem in self.unreadable), 3)
+            warnings.append(f"Unreadable files skipped: {len(self.unreadable):,} ({paths}).")
+        if self.ignored:
+            warnings.append(f"Paths ignored: {len(self.ignored):,} ({some(self.ignored, 3)}).")
+        if self.duplicates:
+            example = some(map(self.describe_row, self.duplicates[0]), 2)
+            warnings.append(
+                f"Inputs with copies in more than one of train, val and test: "
+                f"{len(self.duplicates):,}, such as {example}. They can flatter the scores."
+            )
+        if self.small_groups:
+            warnings.append(
+                f"Groups with fewer than {FEWEST_TO_SCORE} validation or test rows: "
+                f"{len(self.small_groups):,}. Their accuracies are noisy, and a group with no rows "
+                "in a split is left out of that split's scores."
+            )
+        if len(self.unreachable):
+            warnings.append(
+                f"Unseen cells outside the affine hull of the training cells: "
+                f"{len(self.unreachable):,}. Nothing in training determines them. Training rows "
+                f"in {some(map(spell, self.grid.names(self.to_collect)))} would reach them all."
+            )
+        return warnings + self.naming_warnings()
+
+    def naming_warnings(self) -> list[str]:
+        warnings = []
+        if absent := self.grid.absent(np.flatnonzero(self.counts(Split.TRAIN))):
+            warnings.append(f"Training has no rows for {some(absent)}.")
+        counts = self.counts()
+        warnings += _odd_names("classes", self.grid.classes, counts.sum(axis=0))
+        return warnings + _odd_names("domains", self.grid.domains, counts.sum(axis=1))
+
+    def to_json(self) -> dict[str, Any]:
+        def named(cell: Cell) -> dict[str, str]:
+            return {"domain": cell[0], "class": cell[1]}
+
+        dataset = self.dataset
+        return {
+            "dataset": printable(dataset.name),
+            "rows": int(self.counts().sum()),
+            "classes": list(dataset.classes),
+            "domains": list(self.grid.domains),
+            "fingerprint": dataset.fingerprint,
+            "objective": dataset.defaults.objective,
+            "splits": self.split_sizes(),
+            "counts": self.counts().tolist(),
+            "unseen": [named(cell) for cell in self.grid.names(self.unseen)],
+            "unreachable": [named(cell) for cell in self.grid.names(self.unreachable)],
+            "collect": [named(cell) for cell in self.grid.names(self.to_collect)],
+            "problems": [problem._asdict() for problem in self.unreadable],
+            "ignored": list(self.ignored),
+            "duplicates": [list(map(self.describe_row, rows)) for rows in self.duplicates],
+            "small_groups": [
+                {**named(cell), "val_rows": val, "test_rows": test}
+                for cell, val, test in self.small_groups
+            ],
+            "notes": [*dataset.notes, *self.naming_warnings()],
+        }
+
+
+def _odd_names(what: str, names: tuple[str, ...], counts: np.ndarray) -> list[str]:
+    """A slip of the hand or a missing value would otherwise pass for a name of its own."""
+    warnings = []
+    if alike := Vocabulary(what, names).lookalikes():
+        pairs = some(" and ".join(map(repr, each)) for each in alike)
+        warnings.append(f"These count as different {what}; rename them if they are not: {pairs}.")
+    if blanks := [repr(name) for name in names if name.casefold() in _PLACEHOLDERS]:
+        warnings.append(f"The {what} include {some(blanks)}. Remove rows whose value is missing.")
+    if lone := [repr(names[code]) for code in np.flatnonzero(counts == 1)]:
+        warnings.append(f"These {what} have one row each; check their spelling: {some(lone)}.")
+    return warnings

@@ -1,0 +1,140 @@
+"""CSV and TSV, as spreadsheets, scripts and people write them."""
+
+import csv
+import re
+from array import array
+from collections.abc import Collection, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from cgsweep.core.errors import InputError
+from cgsweep.data.limits import MAX_TABLE_BYTES, check_rows
+from cgsweep.data.names import clean, loose
+from cgsweep.data.readers.columns import Columns, wanted_among
+
+_DELIMITERS = ",\t;|"
+_LINES_SEARCHED_FOR_HEADER = 50
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_QUOTED = re.compile(r'"((?:[^"]++|"")*+)"')
+
+Records = Iterator[tuple[int, list[str]]]
+"""The line on which each record starts, and its fields."""
+
+
+class _Header(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """Unlike `str.splitlines`, this makes no second copy, and a form feed ends no line."""
+    return (line[0] for line in _LINE.finditer(text))
+
+
+def read_delimited(text: str, path: Path, wanted: Collection[str]) -> Columns:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_TABLE_BYTES))
+    header = _find_header(text, path, wanted)
+    indices = {name: header.names.index(name) for name in wanted_among(header.names, wanted, path)}
+    values: dict[str, list[str]] = {name: [] for name in indices}
+    positions = array("l")
+    width = len(header.names)
+    for line, fields in _records(text, header, path):
+        if not "".join(fields).strip() or _repeats(fields, header):
+            continue
+        if len(fields) < width or "".join(fields[width:]).strip():
+            if len(fields) == 1 and fields[0].startswith("#"):
+                continue
+            _check_ragged(fields, header, max(indices.values(), default=-1), f"{path}, line {line}")
+        for name, index in indices.items():
+            values[name].append(fields[index])
+        positions.append(line)
+        check_rows(len(positions), path)
+    return Columns(path, [name for name in header.names if name], values, positions)
+
+
+def _find_header(text: str, path: Path, wanted: Collection[str]) -> _Header:
+    """The line and the delimiter that give the most of the wanted names; titles come before it."""
+    looked_for = {loose(name) for name in wanted}
+    candidates = [
+        _Header(number, delimiter, _names(line, delimiter))
+        for number, line in enumerate(islice(lines_of(text), _LINES_SEARCHED_FOR_HEADER), 1)
+        for delimiter in _DELIMITERS
+    ]
+    candidates = [header for header in candidates if header.names]
+    if not candidates:
+        raise InputError(f"{path} is empty. A table has a header line and then one line a row.")
+
+    def merit(header: _Header) -> tuple[int, bool, int, int]:
+        known = len(looked_for.intersection(map(loose, header.names)))
+        return known, len(header.names) > 1, -header.line, len(header.names)
+
+    return max(candidates, key=merit)
+
+
+def _names(line: str, delimiter: str) -> list[str]:
+    # NumPy writes its header as a comment.
+    fields = next(csv.reader([line.removeprefix("# ")], delimiter=delimiter, skipinitialspace=True))
+    names = [clean(field) for field in fields]
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def _repeats(fields: list[str], header: _Header) -> bool:
+    """Files that were joined end to end have their header again."""
+    last = len(header.names) - 1
+    return (
+        len(fields) > last
+        and fields[last].strip() == header.names[last]
+        and [clean(field) for field in fields[: last + 1]] == header.names
+    )
+
+
+def _records(text: str, header: _Header, path: Path) -> Records:
+    def body() -> Iterator[str]:
+        return islice(lines_of(text), header.line, None)
+
+    tabs = len(header.names) - 1
+    if header.delimiter == "\t" and all(_is_plain(line, tabs) for line in body()):
+        # Many TSV writers never quote, and then a text may start with a quote that never closes.
+        for number, line in enumerate(body(), header.line + 1):
+            yield number, [_unquoted(field) for field in line.rstrip("\r\n").split("\t")]
+        return
+    reader = csv.reader(body(), delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    start = header.line + 1
+    try:
+        for fields in reader:
+            yield start, fields
+            start = header.line + reader.line_num + 1
+    except csv.Error:
+        raise InputError(
+            f"{path}, line {start}: a quoted value does not end where its field does. Close the "
+            'quote right before the delimiter, and write a quote inside a value as "".'
+        ) from None
+
+
+def _is_plain(line: str, tabs: int) -> bool:
+    return line.count("\t") == tabs or line.isspace()
+
+
+def _unquoted(field: str) -> str:
+    quoted = _QUOTED.fullmatch(field.strip())
+    return quoted[1].replace('""', '"') if quoted else field
+
+
+def _check_ragged(fields: list[str], header: _Header, last_wanted: int, place: str) -> None:
+    """Some writers leave off a row's empty last fields, which is harmless if none is needed."""
+    if last_wanted < len(fields) < len(header.names):
+        return
+    shown = header.delimiter.join(fields)[:80]
+    fix = (
+        f"Put quotes around a value that holds {header.delimiter!r}."
+        if len(fields) > len(header.names)
+        else "Complete the row, or remove the line if it is not one."
+    )
+    raise InputError(
+        f"{place}: the header has {len(header.names)} fields, "
+        f"but {shown!r} has {len(fields)}. {fix}"
+    )

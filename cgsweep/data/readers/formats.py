@@ -1,0 +1,146 @@
+"""Reads a user's table from CSV, TSV, JSON Lines or Parquet."""
+
+import json
+from array import array
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cgsweep.core.errors import InputError, describe
+from cgsweep.core.files import read_text
+from cgsweep.data.limits import MAX_PARQUET_BYTES, MAX_TABLE_BYTES, check_rows
+from cgsweep.data.names import clean
+from cgsweep.data.readers.columns import Columns, wanted_among
+from cgsweep.data.readers.delimited import lines_of, read_delimited
+
+_DELIMITED = (".csv", ".tsv", ".txt")
+_JSON_LINES = (".jsonl", ".ndjson", ".json")
+_PARQUET = (".parquet", ".pq")
+TABLE_SUFFIXES = (*_DELIMITED, *_JSON_LINES, *_PARQUET)
+
+
+def read_columns(path: Path, wanted: Collection[str], max_bytes: int = MAX_TABLE_BYTES) -> Columns:
+    """Those of the wanted columns that the table has, whatever their case."""
+    suffix = path.suffix.lower()
+    if suffix in _PARQUET:
+        columns = _read_parquet(path, wanted)
+    elif suffix in _JSON_LINES:
+        columns = _read_json_lines(_text(path, max_bytes), path, wanted)
+    elif suffix in _DELIMITED:
+        columns = read_delimited(_text(path, max_bytes), path, wanted)
+    else:
+        raise InputError(
+            f"{path} is not a table that cgsweep reads. Unpack it or save it as CSV, TSV, "
+            "JSON Lines or Parquet, with a name that ends in .csv, .tsv, .jsonl or .parquet."
+        )
+    if not len(columns):
+        raise InputError(f"{path} has no rows. A table has column names and then one row an item.")
+    return columns
+
+
+def _text(path: Path, max_bytes: int) -> str:
+    if path.stat().st_size > max_bytes:
+        raise InputError(
+            f"{path} is larger than {max_bytes:,} bytes, the limit for text. Save it as Parquet."
+        )
+    text = read_text(path, max_bytes)
+    if (at := text.find("\0")) >= 0:
+        line = text.count("\n", 0, at) + 1
+        raise InputError(
+            f"{path}, line {line} holds a NUL byte, which no text does. Remove it; or, if the file "
+            "is really a spreadsheet or an archive, save or unpack it as CSV."
+        )
+    return text
+
+
+def _read_json_lines(text: str, path: Path, wanted: Collection[str]) -> Columns:
+    column_by_key: dict[str, str | None] = {}
+    values: dict[str, list[Any]] = {}
+    positions = array("l")
+    for number, line in enumerate(lines_of(text), 1):
+        line = line.lstrip("\ufeff").strip()  # Files joined end to end keep their marks.
+        if not line:
+            continue
+        record = _parse_record(line, path, number)
+        for key in record:
+            if key not in column_by_key:
+                column_by_key[key] = next(iter(wanted_among([clean(key)], wanted, path)), None)
+        row = {column_by_key[key]: value for key, value in record.items()}
+        for column in row.keys() - values.keys():
+            if column is not None:
+                values[column] = [None] * len(positions)
+        for column, so_far in values.items():
+            so_far.append(row.get(column))
+        positions.append(number)
+        check_rows(len(positions), path)
+    return Columns(path, list(dict.fromkeys(map(clean, column_by_key))), values, positions)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        raise ValueError("a key stands twice")
+    return record
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
+
+
+def _parse_record(line: str, path: Path, number: int) -> dict[str, Any]:
+    try:
+        record = _DECODER.decode(line)
+    except (ValueError, RecursionError) as error:
+        problem = f"is not valid JSON ({getattr(error, 'msg', str(error)[:80])})"
+    else:
+        if isinstance(record, dict):
+            return record
+        problem = "is not an object"
+    raise InputError(
+        f"{path}, line {number}: {line[:60]!r} {problem}. JSON Lines has one whole object on each "
+        'line, such as {"text": "Lovely.", "label": "good", "domain": "books"}.'
+    )
+
+
+def _read_parquet(path: Path, wanted: Collection[str]) -> Columns:
+    try:
+        with path.open("rb") as stream:
+            file = pq.ParquetFile(stream)
+            check_rows(file.metadata.num_rows, path)
+            header = file.schema_arrow.names
+            names = wanted_among(header, wanted, path)
+            _check_unpacked_size(file.metadata, names, path)
+            table = file.read(names)
+        values = {
+            clean(name): column if _holds_lists(column.type) else column.to_pylist()
+            for name, column in zip(table.column_names, table.columns, strict=True)
+        }
+    except InputError:
+        raise
+    except (OSError, ValueError, OverflowError, pa.ArrowException) as error:
+        raise InputError(
+            f"Cannot read {path} as Parquet ({describe(error)}). Write or copy it again."
+        ) from None
+    positions = range(1, table.num_rows + 1)
+    return Columns(path, [clean(name) for name in header], values, positions, unit="row")
+
+
+def _check_unpacked_size(metadata: pq.FileMetaData, names: list[str], path: Path) -> None:
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = (group.column(index) for group in groups for index in range(group.num_columns))
+    read = (each for each in chunks if {each.path_in_schema, _top(each)} & set(names))
+    if sum(each.total_uncompressed_size for each in read) > MAX_PARQUET_BYTES:
+        raise InputError(
+            f"The columns of {path} unpack to more than {MAX_PARQUET_BYTES:,} bytes, the limit. "
+            "Use a sample of it."
+        )
+
+
+def _top(chunk: pq.ColumnChunkMetaData) -> str:
+    return str(chunk.path_in_schema).partition(".")[0]
+
+
+def _holds_lists(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)

@@ -1,0 +1,179 @@
+"""A table of images, texts or embeddings, with a label and a domain for each."""
+
+import os
+import unicodedata
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from cgsweep.core.errors import InputError
+from cgsweep.data.dataset import Attribute, Split
+from cgsweep.data.inputs import ImageFiles, Inputs, Texts
+from cgsweep.data.names import encode, loose, some
+from cgsweep.data.readers import embeddings
+from cgsweep.data.readers.columns import BadValue, Columns, as_sentence, as_text
+from cgsweep.data.readers.formats import read_columns
+from cgsweep.data.source import DataSource, Request, Rows
+
+# Whether a row is ID or OOD follows from its cell, whatever the table calls it.
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), Split.TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "id val", "ood val"), Split.ID_VAL),
+    **dict.fromkeys(("test", "testing", "id test", "ood test"), Split.ID_TEST),
+}
+_INPUT_COLUMNS = ("path", "text", "embedding")
+
+
+def _listed(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+ColumnNames = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+
+
+class Table(DataSource):
+    """Your own CSV, TSV, JSON Lines or Parquet table."""
+
+    path: str | None = None
+    """The column of image paths."""
+    text: ColumnNames = Field((), max_length=2)
+    """The column of texts, or the two columns of sentence pairs."""
+    embedding: str | None = None
+    """The column of lists of numbers."""
+    embedding_file: str | None = None
+    """A .npy or .npz file with one embedding for each row of the table."""
+    label: str = "label"
+    """The column of classes."""
+    domain: ColumnNames = Field(("domain",), min_length=1, max_length=20)
+    """The column of domains, or one column for each attribute."""
+    split: str | None = None
+    """The column of train, val and test. `none` has the splits drawn."""
+    image_root: str | None = None
+    """The folder at which image paths start, if it is not the table's."""
+
+    def read(self, request: Request) -> Rows:
+        path = request.path(request.dataset)
+        named = (self.path, *self.text, self.embedding, self.label, *self.domain, self.split)
+        columns = read_columns(path, {*filter(None, named), *_INPUT_COLUMNS, "split"})
+        label = columns.require(self.label, "Name the column of classes with --data label=COLUMN.")
+        domains = [
+            columns.require(name, "Name the column of domains with --data domain=COLUMN.")
+            for name in self.domain
+        ]
+        if len({label, *domains}) <= len(domains):
+            raise InputError("The label and each domain attribute must be different columns.")
+        split = self._split_column(columns)
+        inputs, input_columns = self._inputs(columns, request)
+
+        splits = None if split is None else _read_splits(columns, split)
+        classes, labels = _read_codes(columns, label, splits, (Split.TRAIN,))
+        coded = [
+            _read_codes(columns, name, splits, (Split.TRAIN, Split.ID_VAL)) for name in domains
+        ]
+        attributes = tuple(
+            Attribute(name, values) for name, (values, _) in zip(self.domain, coded, strict=True)
+        )
+        used = {label, *domains, split, *input_columns}
+        unread = [name for name in columns.header if name not in used]
+        return Rows(
+            inputs=inputs,
+            classes=classes,
+            attributes=attributes,
+            labels=labels,
+            attribute_codes=np.stack([codes for _, codes in coded], axis=1),
+            splits=splits,
+            notes=(f"Columns not used: {some(unread, 10)}.",) if unread else (),
+        )
+
+    def _split_column(self, columns: Columns) -> str | None:
+        if self.split is None:
+            return columns.find("split")
+        if self.split == "none":
+            return None
+        return columns.require(self.split, "Check --data split=COLUMN.")
+
+    def _inputs(self, columns: Columns, request: Request) -> tuple[Inputs, list[str]]:
+        """The inputs, and the columns that they came from."""
+        kind, given = self._input_option(columns)
+        if kind == "embedding_file":
+            # A bare name means the file beside the table, as the paths inside the table do.
+            beside = columns.path.parent / given[0]
+            file = request.path(beside if os.path.exists(beside) else given[0])  # noqa: PTH110
+            return embeddings.from_file(file, columns), []
+        names = [columns.require(name, f"Check --data {kind}=COLUMN.") for name in given]
+        if kind == "embedding":
+            return embeddings.from_column(columns, names[0]), names
+        if kind == "text":
+            return Texts(*(columns.read(name, as_sentence) for name in names)), names
+        root = columns.path.parent if self.image_root is None else request.path(self.image_root)
+        return ImageFiles(root, columns.read(names[0], lambda value: _on_disk(value, root))), names
+
+    def _input_option(self, columns: Columns) -> tuple[str, tuple[str, ...]]:
+        """The option that names the input and its value, as given or as the table implies."""
+        options = {kind: getattr(self, kind) for kind in (*_INPUT_COLUMNS, "embedding_file")}
+        given = {kind: value for kind, value in options.items() if value}
+        if len(given) > 1:
+            raise InputError(f"The data options {' and '.join(given)} exclude each other.")
+        given = given or {kind: kind for kind in _INPUT_COLUMNS if columns.find(kind)}
+        if len(given) > 1:
+            raise InputError(
+                f"{columns.path} has the columns {' and '.join(given)}, and a model reads one "
+                f"input. Choose with {' or '.join(f'--data {kind}={kind}' for kind in given)}."
+            )
+        for kind, value in given.items():
+            return kind, (value,) if isinstance(value, str) else value
+        for file in map(columns.path.with_suffix, embeddings.ARRAY_SUFFIXES):
+            if file.exists():
+                return "embedding_file", (file.name,)
+        raise InputError(
+            f"{columns.lacking('column path, text or embedding')} Name the input with --data "
+            "path=COLUMN, text=COLUMN, embedding=COLUMN or embedding_file=FILE."
+        )
+
+
+def _on_disk(value: Any, root: Path) -> str:
+    """Windows writes backslashes, and macOS decomposes accents."""
+    path = as_text(value)
+    if path.isascii() and "\\" not in path:
+        return path
+    try:
+        os.fsencode(path)
+    except UnicodeEncodeError:
+        raise BadValue(f"is {path[:60]!r}, which no file can be named. Correct it.") from None
+    slashed = path.replace("\\", "/")
+    spellings = (path, slashed, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD")))
+    return next((each for each in spellings if os.path.exists(root / each)), path)  # noqa: PTH110
+
+
+def _read_splits(columns: Columns, column: str) -> np.ndarray:
+    words, codes = encode(columns.names(column))
+    meanings = [_SPLITS.get(loose(word), Split.UNUSED) for word in words]
+    splits = np.array(meanings, np.int8)[codes]
+    for row in np.flatnonzero(splits == Split.UNUSED)[:1]:
+        raise InputError(
+            f"{columns.place(row)}: {column!r} is {words[codes[row]][:60]!r}. Write train, val or "
+            "test, or pass --data split=none to have the splits drawn."
+        )
+    if Split.TRAIN not in meanings:
+        raise InputError(
+            f"No row of {columns.path} has the {column!r} train. Add the training rows, or pass "
+            "--data split=none to have the splits drawn."
+        )
+    return splits
+
+
+def _read_codes(
+    columns: Columns, column: str, splits: np.ndarray | None, defining: tuple[Split, ...]
+) -> tuple[tuple[str, ...], np.ndarray]:
+    """Every name must occur in the `defining` splits, so that no test row shapes the model."""
+    names, codes = encode(columns.names(column))
+    if splits is not None:
+        for row in np.flatnonzero(~np.isin(codes, codes[np.isin(splits, defining)]))[:1]:
+            where = "training or validation" if Split.ID_VAL in defining else "training"
+            raise InputError(
+                f"{columns.place(row)}: {column!r} is {names[codes[row]][:60]!r}, which no {where} "
+                f"row has. Correct it, remove its rows, or move some of them to {where}."
+            )
+    return names, codes

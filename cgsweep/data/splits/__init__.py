@@ -1,0 +1,1 @@
+"""Which cells are held out, and which split each row belongs to."""

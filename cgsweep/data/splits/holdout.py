@@ -1,0 +1,199 @@
+"""Turns --holdout into the cells that training does not see."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from cgsweep.core.errors import InputError
+from cgsweep.data.dataset import Attribute, Split
+from cgsweep.data.names import Vocabulary, some
+from cgsweep.data.readers.formats import TABLE_SUFFIXES
+from cgsweep.data.source import Request
+from cgsweep.data.splits.cell_list import read_cell_list
+from cgsweep.data.splits.grid import Cell, Cells, Grid, spell
+from cgsweep.data.splits.hull import spanning
+
+DEFAULT_FRACTION = 0.2
+_ZERO_SHOT = "zero-shot:"
+_FRACTION = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?) ?(%?)")
+_FORMS = "DOMAIN:CLASS, a fraction such as 0.2, zero-shot:FRACTION, a CSV file of cells, or none"
+
+
+def held_out_cells(
+    request: Request,
+    classes: tuple[str, ...],
+    attributes: tuple[Attribute, ...],
+    counts: np.ndarray | None = None,
+    zero_shot_accuracy: Callable[[], np.ndarray] | None = None,
+) -> Cells | None:
+    """The cells that the user holds out: None without --holdout, and empty for `none`.
+
+    `counts` gives the rows that each cell of the `Grid` could train on; without it, every cell
+    has enough. `zero_shot_accuracy` gives a figure for each cell, and is called only if needed.
+    """
+    if not request.holdout:
+        return None
+    grid = Grid(classes, attributes)
+    counts = np.full(grid.size, 2) if counts is None else counts.ravel()
+    entries = [entry.strip() for entry in request.holdout]
+    if len(entries) == 1:
+        (entry,) = entries
+        if entry.casefold() == "none":
+            return {}
+        if _FRACTION.fullmatch(entry):
+            return dict.fromkeys(_take(_spread(grid, counts), entry, grid, counts))
+        if entry.startswith(_ZERO_SHOT) and _FRACTION.fullmatch(entry.removeprefix(_ZERO_SHOT)):
+            return _hardest(entry.removeprefix(_ZERO_SHOT), grid, counts, zero_shot_accuracy)
+    cells = _named(entries, request, grid)
+    _check_training(cells, grid, counts)
+    return cells
+
+
+def reachable_fraction(
+    grid: Grid, counts: np.ndarray | None = None, fraction: float = DEFAULT_FRACTION
+) -> Cells:
+    """That share of the cells, or as many of them as the other cells still reach."""
+    counts = np.full(grid.size, 2) if counts is None else counts.ravel()
+    spare = _spare(_spread(grid, counts), grid)
+    return dict.fromkeys(grid.names(np.sort(spare[: _how_many(fraction, counts)])))
+
+
+def single_holdouts(grid: Grid, counts: np.ndarray) -> list[str]:
+    """Each cell that can be held out alone, without its class or domain leaving training."""
+    cells = np.flatnonzero(counts)
+    shared = [np.bincount(codes)[codes] > 1 for codes in grid.groups(cells).T]
+    return [spell(cell) for cell in grid.names(cells[np.all(shared, axis=0)])]
+
+
+def _how_many(fraction: float, counts: np.ndarray) -> int:
+    return max(1, round(fraction * np.count_nonzero(counts))) if fraction else 0
+
+
+def _parse_fraction(text: str) -> float:
+    fraction = float(text.rstrip("%")) / (100 if text.endswith("%") else 1)
+    if not 0 <= fraction < 1:
+        raise InputError(f"Cannot hold out {text} of the cells. Give a fraction, such as 0.2.")
+    return fraction
+
+
+def _shuffled_ranks(names: Sequence[str]) -> np.ndarray:
+    """A shuffle that depends on the names alone."""
+    digests = np.array([hashlib.sha256(name.encode()).hexdigest()[:16] for name in names])
+    return digests.argsort().argsort()
+
+
+def _spread(grid: Grid, counts: np.ndarray) -> np.ndarray:
+    """The cells that have rows, diagonal by diagonal, so that the first few fall evenly on the
+    classes and the domains. A single row cannot serve both validation and test, and comes last."""
+    cells = np.flatnonzero(counts)
+    domains, labels = np.unravel_index(cells, grid.shape)
+    ranks = _shuffled_ranks(grid.domains)[domains], _shuffled_ranks(grid.classes)[labels]
+    short, long = ranks if len(grid.domains) <= len(grid.classes) else ranks[::-1]
+    return cells[np.lexsort((long, (long - short) % min(grid.shape), counts[cells] < 2))]
+
+
+def _spare(cells: np.ndarray, grid: Grid) -> np.ndarray:
+    """Those of `cells` that can all go while the rest keep the same hull, favouring the first."""
+    return cells[~spanning(grid.groups(cells[::-1]), grid.sizes)[::-1]]
+
+
+def _take(cells: np.ndarray, fraction: str, grid: Grid, counts: np.ndarray) -> list[Cell]:
+    wanted = _how_many(_parse_fraction(fraction), counts)
+    spare = _spare(cells, grid)
+    if wanted > len(spare):
+        raise InputError(
+            f"Holding out {fraction} means {wanted:,} of the {len(cells):,} cells, but at most "
+            f"{len(spare):,} can go while training still links every class to every domain. "
+            "Give a smaller fraction, or name the cells as DOMAIN:CLASS."
+        )
+    return grid.names(np.sort(spare[:wanted]))
+
+
+def _hardest(
+    fraction: str, grid: Grid, counts: np.ndarray, accuracy: Callable[[], np.ndarray] | None
+) -> Cells:
+    """The CFA paper's rule: the cells of lowest zero-shot accuracy, half of them for validation."""
+    if accuracy is None:
+        raise InputError(
+            "--holdout zero-shot:FRACTION needs images whose domains are fixed beforehand. For "
+            "this data set, give a plain fraction or name the cells as DOMAIN:CLASS."
+        )
+    cells = _spread(grid, counts)
+    # How many can go does not depend on their order, so a bad fraction is refused before CLIP runs.
+    if len(_take(cells, fraction, grid, counts)) < 2:
+        raise InputError(
+            f"zero-shot:{fraction} holds out fewer than 2 of the {len(cells):,} cells, and "
+            "validation and test each need their own. Give a larger fraction."
+        )
+    by_accuracy = cells[np.argsort(accuracy().ravel()[cells], kind="stable")]
+    chosen = _take(by_accuracy, fraction, grid, counts)
+    ranks = _shuffled_ranks([spell(cell) for cell in chosen])
+    return {
+        cell: Split.OOD_VAL if rank % 2 else Split.OOD_TEST
+        for cell, rank in zip(chosen, ranks, strict=True)
+    }
+
+
+def _named(entries: list[str], request: Request, grid: Grid) -> Cells:
+    domains, classes = Vocabulary("domain", grid.domains), Vocabulary("class", grid.classes)
+    cells: dict[Cell, Split | None] = {}
+    for entry in entries:
+        readings = _readings(entry, domains, classes)
+        if len(readings) > 1:
+            raise InputError(
+                f"--holdout {entry!r} can mean the domain {readings[0][0]!r} or "
+                f"{readings[1][0]!r}. List the cell in a CSV file with columns domain and class."
+            )
+        if readings:
+            cells[readings[0]] = None
+        elif os.path.isfile(request.path(entry)):  # noqa: PTH113
+            cells.update(read_cell_list(request.path(entry), domains, classes))
+        elif entry.lower().endswith(TABLE_SUFFIXES):
+            raise InputError(f"There is no list of cells at {request.path(entry)}. Check the path.")
+        else:
+            raise InputError(_not_a_cell(entry, domains, classes))
+    return cells
+
+
+def _readings(entry: str, domains: Vocabulary, classes: Vocabulary) -> list[Cell]:
+    """Names may hold colons themselves, so each colon is tried."""
+    found = (
+        (domains.find(entry[: colon.start()]), classes.find(entry[colon.end() :]))
+        for colon in re.finditer(":", entry)
+    )
+    return [(domain, name) for domain, name in found if domain is not None and name is not None]
+
+
+def _not_a_cell(entry: str, domains: Vocabulary, classes: Vocabulary) -> str:
+    where = f"--holdout {entry[:200]!r}"
+    if entry == "each":
+        return f"{where} makes many sweeps, so only `cgsweep compare` takes it, and alone."
+    if entry.casefold() == "none" or _FRACTION.fullmatch(entry.removeprefix(_ZERO_SHOT)):
+        return f"{where} cannot be combined with another --holdout. Keep one."
+    if ":" not in entry or entry.startswith(_ZERO_SHOT):
+        return f"{where} is not understood. Give {_FORMS}."
+    if swapped := _readings(entry, classes, domains):
+        return f"{where} has the class first. Write {spell(swapped[0][::-1])!r}."
+    if all(_readings(part, domains, classes) for part in entry.split(",")):
+        return f"{where} names several cells. Repeat --holdout for each."
+    domain, _, name = entry.partition(":")
+    return f"{where}: {classes.unknown(name) if domains.find(domain) else domains.unknown(domain)}"
+
+
+def _check_training(cells: Cells, grid: Grid, counts: np.ndarray) -> None:
+    held = grid.mask(cells)
+    if not counts[held].any():
+        raise InputError(
+            f"--holdout changes nothing: {some(map(spell, cells))} has no rows to train on. Name a "
+            "cell that has some, or leave --holdout out. `cgsweep data check` shows the counts."
+        )
+    never_there = set(grid.absent(np.flatnonzero(counts)))
+    lost = [name for name in grid.absent(np.flatnonzero(counts * ~held)) if name not in never_there]
+    if lost:
+        raise InputError(
+            f"--holdout leaves no training rows for {some(lost)}. Keep at least one cell of every "
+            "class and every domain."
+        )

@@ -1,0 +1,1 @@
+"""Commands that inspect a workspace: doctor, the dry run, and cache usage."""

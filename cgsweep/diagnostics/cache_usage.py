@@ -1,0 +1,70 @@
+"""What the cache holds, and what can go. Models are not in it: the model store has its own copy."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from cgsweep.cache.cache import Cache, CacheEntry
+from cgsweep.core.frozen import Frozen
+from cgsweep.core.records import ACTIVE
+from cgsweep.store.store import Store
+
+_CHECKPOINTS = "Checkpoints"
+
+
+class StageUsage(Frozen):
+    stage: str
+    entries: int
+    bytes: int
+    seconds: float
+    """What building them took."""
+
+
+def cache_usage(cache: Cache) -> list[StageUsage]:
+    return _by_stage(cache.entries(), cache.unfinished().values())
+
+
+def prune(
+    cache: Cache, store: Store, stopped_too: bool, older_than: float | None, dry: bool
+) -> list[StageUsage]:
+    """Removes what no running sweep needs, nor an interrupted one unless `stopped_too`."""
+    states = ACTIVE if stopped_too else (*ACTIVE, "interrupted")
+    plans = [store.plan(sweep.id) for sweep in store.sweeps() if sweep.state in states]
+    digests = {digest for plan in plans for digest in plan.digests.values()}
+    now = datetime.now(UTC)
+
+    def stays(entry: CacheEntry) -> bool:
+        fields = json.dumps(entry.fields)
+        # Scores and predictions name only their model, which may be gone. They are tiny.
+        needed = any(digest in fields for digest in digests) or (plans and "model" in entry.fields)
+        young = older_than is not None and (now - entry.created_at).total_seconds() < older_than
+        return bool(needed or young)
+
+    unfinished, removed = cache.unfinished(), []
+    for key in cache.keys():  # noqa: SIM118
+        entry = cache.find(key)
+        if entry is None and key not in unfinished and not dry:
+            cache.remove(key)  # Damaged, or left by a killed build.
+        elif entry is not None and not stays(entry) and (dry or cache.remove(key)):
+            removed.append(entry)
+    idle = {} if plans or older_than is not None else unfinished
+    return _by_stage(removed, [size for key, size in idle.items() if dry or cache.remove(key)])
+
+
+def _by_stage(entries: Iterable[CacheEntry], checkpoints: Iterable[int]) -> list[StageUsage]:
+    found: dict[str, list[tuple[int, float]]] = defaultdict(list)
+    for entry in entries:
+        found[entry.stage].append((entry.size, entry.seconds))
+    for size in checkpoints:
+        found[_CHECKPOINTS].append((size, 0.0))
+    summed = (
+        StageUsage(
+            stage=stage,
+            entries=len(each),
+            bytes=sum(size for size, _ in each),
+            seconds=round(sum(seconds for _, seconds in each), 3),
+        )
+        for stage, each in found.items()
+    )
+    return sorted(summed, key=lambda holding: -holding.bytes)

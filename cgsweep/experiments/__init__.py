@@ -1,0 +1,1 @@
+"""Groups of sweeps: comparisons of methods, and reproductions of the papers' tables."""

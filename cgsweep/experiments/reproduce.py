@@ -1,0 +1,203 @@
+"""From a paper's table to the sweeps that fill it. The tables are YAML, in report/papers/."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cgsweep.core.errors import InputError, unknown
+from cgsweep.core.frozen import Frozen
+from cgsweep.core.records import Candidate
+from cgsweep.core.settings import absolute
+from cgsweep.core.spec import SweepSpec, with_underscores
+from cgsweep.data.loading import find_source
+from cgsweep.data.release import PublishedSource
+from cgsweep.report.definitions import Definition, definition, merged
+from cgsweep.sweep.loader import Loader
+
+_EACH = ("each",)
+_NARROWING = {"datasets": "data set", "backbones": "backbone", "methods": "method"}
+
+
+class Missing(Frozen):
+    dataset: str
+    problem: str
+    """With how to get it."""
+
+
+class OutlineColumn(Frozen):
+    title: str
+    dataset: str
+    rows: tuple[str, ...]
+    scenarios: int
+    sweeps: int
+    runs: int
+
+
+class Outline(Frozen):
+    """What a dry run of `reproduce` shows."""
+
+    table: str
+    title: str
+    columns: tuple[OutlineColumn, ...]
+    sweeps: int
+    runs: int
+    """Search trials and fresh seeds, at most."""
+    missing: tuple[Missing, ...]
+    departures: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Column:
+    title: str
+    rows: dict[str, SweepSpec]
+
+    @property
+    def spec(self) -> SweepSpec:
+        """Of any row, for what they share."""
+        return next(iter(self.rows.values()))
+
+
+def candidates(
+    table: str, options: Mapping[str, Any], loader: Loader, base: Path
+) -> list[Candidate]:
+    """Sweeps on the same split follow one another, so that it is loaded once."""
+    columns = _columns(definition(table), options, base)
+    if missing := _missing(columns, loader, base):
+        others = ", ".join(each.dataset for each in missing[1:])
+        raise InputError(
+            missing[0].problem
+            + (f"\nAlso missing: {others}." if others else "")
+            + "\nTo run the table on some data sets only, name them with --dataset."
+        )
+    return [
+        Candidate(spec=spec.but(holdout=holdout), row=row, column=column.title, scenario=scenario)
+        for column in columns
+        for scenario, holdout in _scenarios(column.spec, loader, base).items()
+        for row, spec in column.rows.items()
+    ]
+
+
+def outline(table: str, options: Mapping[str, Any], loader: Loader, base: Path) -> Outline:
+    """It needs no data and fetches no weights."""
+    paper = definition(table)
+    columns = _columns(paper, options, base)
+    missing = _missing(columns, loader, base)
+    counted = []
+    for column in columns:
+        if any(each.dataset == column.spec.dataset for each in missing):
+            scenarios = paper.columns[column.title].scenarios if column.spec.holdout == _EACH else 1
+        else:
+            scenarios = len(_scenarios(column.spec, loader, base))
+        counted.append(
+            OutlineColumn(
+                title=column.title,
+                dataset=column.spec.dataset,
+                rows=tuple(column.rows),
+                scenarios=scenarios,
+                sweeps=scenarios * len(column.rows),
+                runs=scenarios * sum(spec.trials + spec.seeds for spec in column.rows.values()),
+            )
+        )
+    own = (each for column in columns for each in paper.columns[column.title].departures)
+    return Outline(
+        table=table,
+        title=paper.title,
+        columns=tuple(counted),
+        sweeps=sum(column.sweeps for column in counted),
+        runs=sum(column.runs for column in counted),
+        missing=tuple(missing),
+        departures=tuple(dict.fromkeys([*paper.departures, *own])),
+    )
+
+
+def _columns(paper: Definition, options: Mapping[str, Any], base: Path) -> list[_Column]:
+    given = with_underscores(options)
+    cells = _narrowed(paper, {key: given.pop(key, None) for key in _NARROWING})
+    for key in {"method", "dataset"} & given.keys():
+        raise InputError(f"A table has its own {key}s. To run only some, list them as `{key}s`.")
+    backbones = dict.fromkeys(paper.options(*cell)["backbone"] for cell in cells)
+    if given.get("backbone") and len(backbones) > 1:
+        raise InputError(
+            f"This table uses {' and '.join(backbones)}. Say which one to replace, as in "
+            f"--backbone {next(iter(backbones))}."
+        )
+
+    # Validated alone, so that a fault in it is not taken for one in the table.
+    own = SweepSpec.parse(given | {"method": "any", "dataset": "any"})
+    given = {key: getattr(own, key) for key, value in given.items() if value is not None}
+
+    from cgsweep.backbones.resolve import full_name
+    from cgsweep.methods._base import METHODS
+    from cgsweep.methods._spaces import user_dimensions
+
+    if own.backbone:
+        full_name(own.backbone, base)
+    methods = {row: METHODS.load(paper.rows[row]["method"]) for _, row in cells}
+    known = {name for method in methods.values() for name in method.model_fields}
+    columns: dict[str, _Column] = {}
+    for title, row in cells:
+        theirs, changes = paper.options(title, row), dict(given)
+        for name in theirs.get("set", {}).keys() & {*own.set, *own.space}:
+            raise InputError(f"The table's row {row!r} has its own {name}. Leave {name} out.")
+        for key in ("set", "space"):
+            # A name that no method has stays, to be refused with a suggestion.
+            others = known - methods[row].model_fields.keys()
+            changes[key] = {k: v for k, v in getattr(own, key).items() if k not in others}
+        if theirs.get("holdout") == "none":
+            changes.pop("holdout", None)
+        spec = SweepSpec.parse(merged(theirs, changes))
+        user_dimensions(methods[row], spec)
+        columns.setdefault(title, _Column(title, {})).rows[row] = spec
+    return list(columns.values())
+
+
+def _narrowed(paper: Definition, wanted: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Columns and rows. A method is named as `launch` names it, or by its row."""
+
+    def names(key: str, cell: tuple[str, str]) -> set[str]:
+        return {paper.options(*cell)[key[:-1]], *([cell[1]] if key == "methods" else [])}
+
+    cells = [
+        (title, row)
+        for title, column in paper.columns.items()
+        for row in paper.rows
+        if row not in column.without
+    ]
+    for key, given in wanted.items():
+        if not given:
+            continue
+        chosen = {str(each) for each in (given if isinstance(given, list | tuple) else [given])}
+        offered = {name for cell in cells for name in names(key, cell)}
+        for name in sorted(chosen - offered):
+            hint = " To replace the paper's with another, use --use-backbone."
+            raise InputError(
+                f"In this part of the table: {unknown(_NARROWING[key], name, offered)}"
+                + hint * (key == "backbones")
+            )
+        cells = [cell for cell in cells if names(key, cell) & chosen]
+    return cells
+
+
+def _data_root(spec: SweepSpec, loader: Loader, base: Path) -> Path:
+    return absolute(spec.data_root, base) if spec.data_root else loader.settings.data_root
+
+
+def _missing(columns: Sequence[_Column], loader: Loader, base: Path) -> list[Missing]:
+    def problems() -> Iterator[Missing]:
+        for name, spec in {column.spec.dataset: column.spec for column in columns}.items():
+            root = _data_root(spec, loader, base)
+            source = find_source(loader.request(spec, root, base))
+            try:
+                if isinstance(source, PublishedSource):
+                    source.release.locate(root)
+            except InputError as error:
+                yield Missing(dataset=name, problem=str(error))
+
+    return list(problems())
+
+
+def _scenarios(spec: SweepSpec, loader: Loader, base: Path) -> dict[str, tuple[str, ...]]:
+    if spec.holdout != _EACH:
+        return {"": spec.holdout}
+    return {cell: (cell,) for cell in loader.holdouts(spec, _data_root(spec, loader, base), base)}

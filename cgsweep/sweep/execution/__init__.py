@@ -1,0 +1,1 @@
+"""Runs jobs, with Ray Tune or in the driver's own process."""

@@ -1,0 +1,84 @@
+"""Hands work to the cluster at RAY_ADDRESS, as Ray jobs."""
+
+import json
+import os
+import shlex
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from cgsweep.core.errors import CgsweepError, InputError, UnavailableError, describe
+from cgsweep.core.settings import Settings, without_passwords
+from cgsweep.sweep.execution.ray_start import TUNE_ENVIRONMENT
+
+ANSWER = "cgsweep-answer: "
+_ANSWER_SECONDS = 120
+
+
+def submit_driver(settings: Settings, token: str, sweep_id: str) -> None:
+    with _jobs(settings) as jobs:
+        _submit(jobs, settings, ["cgsweep.sweep", token, "--cluster"], f"{sweep_id}-{token[:8]}")
+
+
+def ask(settings: Settings, module: str, question: Any) -> Any:
+    """Runs a module as a job, and returns the JSON that it prints after ANSWER."""
+    with _jobs(settings) as jobs:
+        # The job stays listed. If it is deleted at once, Ray lists it again, as failed.
+        command = [module, json.dumps(question)]
+        name = _submit(jobs, settings, command, f"check-{uuid.uuid4().hex[:12]}")
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        while not jobs.get_job_status(name).is_terminal():
+            if time.monotonic() > deadline:
+                jobs.stop_job(name)
+                raise UnavailableError(
+                    f"The cluster ran no job within {_ANSWER_SECONDS} s. Check its head node."
+                )
+            time.sleep(0.2)
+        lines = jobs.get_job_logs(name).splitlines()
+    for line in lines:
+        if line.startswith(ANSWER):
+            return json.loads(line.removeprefix(ANSWER))
+    raise InputError(
+        f"The cluster's head node cannot run cgsweep ({' '.join(lines[-1:])[:300]}). Install "
+        "this version of it there, for the `python` on the PATH that Ray was started with."
+    )
+
+
+def job_environment(settings: Settings) -> dict[str, str]:
+    """Ray shows and logs these, so a URL with a password must be set on the head node itself."""
+    values = settings.environment()
+    del values["RAY_ADDRESS"]
+    if not settings.needs_shared_home:
+        del values["CGSWEEP_HOME"]
+    safe = {name: value for name, value in values.items() if without_passwords(value) == value}
+    return TUNE_ENVIRONMENT | safe
+
+
+def _submit(jobs: Any, settings: Settings, command: list[str], name: str) -> str:
+    return str(
+        jobs.submit_job(
+            entrypoint=shlex.join(["python", "-P", "-m", *command]),
+            submission_id=f"cgsweep-{name}",
+            runtime_env={"env_vars": job_environment(settings)},
+        )
+    )
+
+
+@contextmanager
+def _jobs(settings: Settings) -> Iterator[Any]:
+    os.environ.update(TUNE_ENVIRONMENT)
+    if {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+        os.environ.setdefault("RAY_AUTH_MODE", "token")
+    try:
+        from ray.job_submission import JobSubmissionClient
+
+        yield JobSubmissionClient(settings.ray_address)
+    except CgsweepError:
+        raise
+    except Exception as error:
+        raise UnavailableError(
+            f"The Ray cluster at {settings.ray_address} takes no job ({describe(error)[:200]}). "
+            "RAY_ADDRESS should read http://HEAD:8265, and RAY_AUTH_TOKEN hold the cluster's token."
+        ) from error

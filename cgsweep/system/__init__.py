@@ -1,0 +1,1 @@
+"""Files, processes, threads, shared storage and plug-in discovery. Nothing here imports torch."""
