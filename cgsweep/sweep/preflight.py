@@ -1,8 +1,9 @@
 """Everything that can be checked before a trial starts, cheapest first. The result is a plan."""
 
 import platform
+from contextlib import suppress
 from dataclasses import dataclass
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from cgsweep.core.errors import InputError, unknown
@@ -81,8 +82,7 @@ def preflight(spec: SweepSpec, loader: Loader, base: Path) -> CheckedSpec:
         data_root=str(data_root),
         base=str(base),
         home=str(settings.home),
-        versions={"cgsweep": __version__, "python": platform.python_version()}
-        | {name: version(name) for name in _LIBRARIES},
+        versions=_versions(),
         notes=tuple(notes),
     )
     return CheckedSpec(plan, first, task, resources)
@@ -107,3 +107,12 @@ def _digests(dataset: Dataset, task: Task) -> dict[str, str]:
         "test_labels": Examples.of(dataset, Split.ID_TEST, Split.OOD_TEST).digest,
         "weights": task.backbone.weights,
     }
+
+
+def _versions() -> dict[str, str]:
+    versions = {"cgsweep": __version__, "python": platform.python_version()}
+    for name in _LIBRARIES:
+        # An inline sweep runs without Ray and MLflow, and needs only its own backbone's library.
+        with suppress(PackageNotFoundError):
+            versions[name] = version(name)
+    return versions

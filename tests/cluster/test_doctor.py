@@ -12,6 +12,7 @@ from cgsweep.core.version import __version__
 from cgsweep.store.database import Database
 from cgsweep.sweep import environment
 from cgsweep.sweep.environment import check_cluster, sqlite_warning
+from cgsweep.sweep.execution import ray_jobs
 from cgsweep.sweep.execution.node_checks import look_around
 from cgsweep.system.storage import Storage
 from tests.specs import quick
@@ -104,5 +105,5 @@ def test_another_version_or_database_is_refused(settings, monkeypatch, change, w
     ],
 )
 def test_a_url_with_a_password_is_not_sent_to_the_cluster(settings, url, sent):
-    variables = cluster.job_environment(replace(settings, database_url=url))
+    variables = ray_jobs.job_environment(replace(settings, database_url=url))
     assert variables.get("CGSWEEP_DATABASE_URL") == (url if sent else None)
