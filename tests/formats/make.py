@@ -1,6 +1,7 @@
 """Stores what this release writes, for every later one to open: python -m tests.formats.make
 
-Run it when a stored format gets a new version. Never change or remove an older folder.
+Run it when a stored format gets a new version, and then `tests.formats.freeze`. Never change or
+remove an older folder.
 """
 
 import json

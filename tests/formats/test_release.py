@@ -1,0 +1,215 @@
+"""What a release stored still opens, and programs written for it still work."""
+
+import json
+import runpy
+import shutil
+from importlib.metadata import entry_points
+from pathlib import Path
+
+import jsonschema
+import numpy as np
+import pytest
+
+from tests.formats import interface
+from tests.formats import lab as stored
+from tests.formats.test_formats import known_part
+from tests.specs import quick
+
+# These serve only the packed probes. They take a type that is not public, and were not documented.
+INTERNAL_MEMBERS = ("Loss.packed", "Loss.varying")
+
+
+@pytest.fixture
+def promised(release):
+    return json.loads((release / "interface.json").read_text())
+
+
+def assert_close(found, expected):
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_the_workspace_answers_as_recorded(lab, expected):
+    assert known_part(stored.records(lab), expected["records"]) == expected["records"]
+    for id, probabilities in expected["probabilities"].items():
+        assert_close(lab.model(id).probabilities(stored.SAMPLES), probabilities)
+    assert "cfa" in lab.report("finished", format="html")
+
+
+def test_the_interrupted_sweep_goes_on_from_its_checkpoint(lab, expected):
+    *ended, stopped = lab.trials("interrupted")
+    entries = stored.cache_entries(lab.home)
+    with stored.fine_tune_steps() as steps:
+        assert lab.resume("interrupted").state == "finished"
+
+    trials = lab.trials("interrupted")
+    assert trials[: len(ended)] == ended
+    assert [trial.phase for trial in trials].count("search") == 4
+    # The stopped trial runs its last 6 steps. At most one other trial trains after it.
+    assert next(iter(steps.values())) == 6 and len(steps) <= 2
+    resumed = trials[stopped.number]
+    assert (resumed.state, resumed.params) == ("complete", stopped.params)
+    assert resumed.model_key == expected["resumed"]["key"]
+    assert_close(stored.cached_head(lab.home, resumed.model_key), expected["resumed"]["head"])
+
+    now = stored.cache_entries(lab.home)
+    assert {key: now.get(key) for key in entries} == entries, "A stored entry was built again."
+    added = {now[key]["stage"] for key in now.keys() - entries.keys()}
+    assert not added & {"Pretrained", "Decoded", "Features", "Screen"}
+
+    # Only the first trial and the first round of screening do not depend on Optuna's TPE model.
+    lab.launch(stored.INTERRUPTED | {"name": "again"})
+    again = lab.trials("again")[:17]
+    assert [(t.model_key, t.cached) for t in again] == [(t.model_key, True) for t in ended[:17]]
+
+
+def test_the_same_spec_is_served_from_the_stored_cache(lab, expected):
+    with stored.fine_tune_steps() as steps:
+        lab.launch(stored.FINISHED | {"name": "again"})
+    assert not steps and all(trial.cached for trial in lab.trials("again"))
+    entries = stored.cache_entries(lab.home)
+    assert {key: entry["stage"] for key, entry in entries.items()} == expected["stages"]
+    before, after = lab.best("finished"), lab.best("again")
+    assert (after.test, after.model, after.blends) == (before.test, before.model, before.blends)
+
+
+def test_feature_parts_keep_their_keys(lab, expected):
+    method = entry_points(group="cgsweep.methods")["even"].load()
+    assert stored.feature_part_keys(lab, method) == expected["feature_parts"]
+
+
+def test_the_comparison_and_the_plugins_sweep_can_be_extended(lab):
+    shutil.rmtree("data/cnn")  # The cache has the pretrained weights.
+    before = lab.trials("plugged-in")
+    assert lab.resume("pair", 3).state == lab.resume("plugged-in", 3).state == "finished"
+    *kept, added = lab.trials("plugged-in")
+    assert kept == before and added.state == "complete"
+    assert len(lab.model("plugged-in").predict(stored.SAMPLES)) == len(stored.SAMPLES)
+
+
+def test_the_registered_model_loads_from_the_moved_workspace(
+    lab, mlflow_kept, expected, monkeypatch
+):
+    if not mlflow_kept:
+        pytest.skip(f"The store needs MLflow {expected['mlflow']} or later.")
+    import mlflow.pyfunc
+    import pandas as pd
+
+    best = lab.best("finished")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", lab.tracking_uri)
+    monkeypatch.setenv("MLFLOW_ALLOW_PICKLE_DESERIALIZATION", "false")
+    model = mlflow.pyfunc.load_model(best.model_uri)
+    answers = model.predict(pd.DataFrame({"image": [Path(p).read_bytes() for p in stored.SAMPLES]}))
+    assert_close(list(answers["probabilities"]), expected["probabilities"]["finished"])
+    with pytest.raises(mlflow.MlflowException) as refusal:
+        model.predict(pd.DataFrame({"image": [b"not an image"]}))
+    assert refusal.value.error_code == "INVALID_PARAMETER_VALUE"
+
+    client = mlflow.MlflowClient(lab.tracking_uri, lab.tracking_uri)
+    experiment = client.get_experiment_by_name("cgsweep").experiment_id
+    runs = {run.info.run_id for run in client.search_runs([experiment])}
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    lab.sync("finished")
+    assert {run.info.run_id for run in client.search_runs([experiment])} == runs
+    assert len(client.search_model_versions("name = 'finished'")) == 1
+
+
+def test_the_plugin_computes_the_same(lab, expected, cli):
+    for kind, recorded in expected["plugin_data"].items():
+        assert stored.plugin_data(kind, lambda *words: cli(*words).json) == recorded, kind
+    for run, recorded in expected["plugin_runs"].items():
+        found = stored.plugin_probabilities(lab, run)
+        np.testing.assert_allclose(found, recorded, atol=1e-3, err_msg=run)
+
+
+def test_the_script_runs(release, lab, mlflow_kept, http, tmp_path):
+    runpy.run_path(str(release / "script.py"))["main"](http.server.url, tmp_path)
+
+
+def accepts_old_calls(new: list | None, old: list | None) -> bool:
+    """Return whether each parameter kept its place and default, and each added one is optional."""
+    if old is None or new is None:
+        return old is None
+    by_name = {name: (place, kind, default) for place, (name, kind, default) in enumerate(new)}
+    for place, (name, kind, default) in enumerate(old):
+        if name not in by_name:
+            return False
+        new_place, new_kind, new_default = by_name.pop(name)
+        if kind != "KEYWORD_ONLY" and (new_place, new_kind) != (place, kind):
+            return False
+        if default not in (new_default, interface.REQUIRED):
+            return False
+    added = by_name.values()
+    return all(default != interface.REQUIRED or "VAR" in kind for _, kind, default in added)
+
+
+def test_python_names_and_signatures_are_kept(promised):
+    today = interface.python_api()
+    broken = {
+        name: today.get(name, "missing")
+        for name, old in promised["python"].items()
+        if not name.endswith(INTERNAL_MEMBERS)
+        and (name not in today or not accepts_old_calls(today[name], old))
+    }
+    assert broken == {}
+
+
+def incompatibilities(new: dict[str, list[str]], old: dict[str, list[str]]) -> list[str]:
+    """Return what is gone from each command or route, and what it newly requires."""
+    found = [f"{name} is gone" for name in old.keys() - new.keys()]
+    required = f" ({interface.REQUIRED})"
+    for name in old.keys() & new.keys():
+        accepted = {*new[name], *(part + required for part in new[name])}
+        found += [f"{name} lost {part}" for part in set(old[name]) - accepted]
+        added = set(new[name]) - set(old[name])
+        found += [f"{name} gained {part}" for part in added if part.endswith(required)]
+    return sorted(found)
+
+
+def test_commands_flags_and_json_fields_are_kept(lab, promised, cli):
+    assert incompatibilities(interface.commands(), promised["commands"]) == []
+    old = promised["command_fields"]
+    new = {command: interface.json_fields(cli(*command.split()).json) for command in old}
+    assert incompatibilities(new, old) == []
+
+
+def test_routes_parameters_and_response_fields_are_kept(promised, http):
+    today = interface.routes(http.get("/openapi.json").json())
+    assert incompatibilities(today, promised["routes"]) == []
+
+
+def test_the_released_client_accepts_todays_responses(lab, promised, http):
+    """That client refuses a field or a state that it does not know."""
+
+    def get(route):
+        return http.get(route).raise_for_status().json()
+
+    def post(route, body=None):
+        return http.post(route, json=body).raise_for_status().json()
+
+    spec = quick(name="new", trials=1, seeds=1)
+    options = {name: value for name, value in spec.items() if name != "method"}
+    launched = post("/sweeps", spec)
+    lab.wait("new")
+    ids = ("finished", "new")
+    points = [point for id in ids for point in get(f"/sweeps/{id}/curves")]
+    for point in points:  # The client takes these two off before it parses the rest.
+        del point["trial"], point["at"]
+    responses = {
+        "Sweep": [launched, *get("/sweeps"), get("/sweeps/new"), post("/sweeps/new/cancel")],
+        "Comparison": [*get("/comparisons"), get("/comparisons/pair")],
+        "Trial": [trial for id in ids for trial in get(f"/sweeps/{id}/trials")],
+        "Best": [get(f"/sweeps/{id}/best") for id in ids],
+        "Plan": [get(f"/sweeps/{id}/plan") for id in ids],
+        "Point": points,
+        "Preview": [
+            post("/previews/sweep", spec | {"name": "other"}),
+            *post("/previews/comparison", options | {"name": "other", "methods": ["crm", "lp"]}),
+        ],
+        "Outline": [post("/previews/comparison", {"table": "cfa-lambda"})],
+    }
+    for record, schema in promised["client_schemas"].items():
+        assert responses[record], record
+        validator = jsonschema.Draft202012Validator(schema)
+        for response in responses[record]:
+            validator.validate(response)
+    assert "Cgsweep-Version" in http.get("/info").headers
