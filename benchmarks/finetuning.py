@@ -96,7 +96,7 @@ def throughput(
     turns: dict[int, tuple[float, float]] = {}
 
     def progress(what: str, done: int, total: int) -> None:
-        if what == "fine-tune" and done % turn == 0:
+        if what == "Fine-tuning" and done % turn == 0:
             started = now(device)
             for _ in range(turn):
                 step()

@@ -30,7 +30,7 @@ from cgsweep.stages.stage import BuildContext
 from cgsweep.stages.task import Task
 from cgsweep.sweep.execution.ray_start import embedded_ray
 from cgsweep.sweep.loader import Loader, make_task
-from cgsweep.training.finetune import RUNGS
+from cgsweep.training.curve import RUNGS
 
 OBJECTIVE = "ood_val/accuracy"
 AT_ONCE = 2

@@ -17,10 +17,12 @@ from cgsweep.methods.cfa import AlignmentLoss
 from cgsweep.training.batches import Batch, TrainingSet
 from cgsweep.training.heads import Head, HeadShape
 from cgsweep.training.labels import Examples, Labels
-from cgsweep.training.lbfgs import minimize
-from cgsweep.training.packed_probe import probe_pack
-from cgsweep.training.probe import probe
+from cgsweep.training.loss import with_total
 from cgsweep.training.schedule import Schedule
+from cgsweep.training.solvers.lbfgs import minimize
+from cgsweep.training.solvers.packed import train_pack
+from cgsweep.training.trainables import TrainableHead
+from cgsweep.training.trainer import Trainer
 from cgsweep.training.validation import Validator
 
 # Rows, classes, domains, and how far a class moves its features.
@@ -38,7 +40,7 @@ class Problem:
 
     def objective(self, head: Head) -> float:
         with torch.no_grad():
-            return float(LOSS(head, self.z, Batch(self.data, slice(None))))
+            return float(with_total(LOSS(head, self.z, Batch(self.data, slice(None))))["loss"])
 
 
 def problem(shape: str, device: torch.device) -> Problem:
@@ -75,11 +77,13 @@ def packs(device: torch.device, steps: int) -> dict[str, float]:
     rows = len(next(given.data.order(BATCH, "shuffle", 0)))
 
     def alone() -> None:
-        probe(copy.deepcopy(given.head), lambda r: iter([given.z[r]]), schedule, validator, 0)
+        head, train = copy.deepcopy(given.head), given.labels.train.rows
+        model = TrainableHead(head, LOSS, lambda r: iter([given.z[r]]), train)
+        Trainer(model, schedule, validator, 0).fit()
 
     def packed() -> None:
         heads = [copy.deepcopy(given.head) for _ in losses]
-        probe_pack(heads, losses, [schedule] * PACK, given.z, given.data, 0)
+        train_pack(heads, losses, [schedule] * PACK, given.z, given.data, 0)
 
     def products() -> None:
         weights, z = given.head.class_weight.detach().repeat(PACK, 1), given.z[:rows]

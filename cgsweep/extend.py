@@ -5,8 +5,11 @@ from cgsweep.data.inputs import ImageArrays, ImageFiles, Texts, Vectors
 from cgsweep.data.source import DataSource, Request, Rows
 from cgsweep.methods._base import FinetuneMethod, HeadMethod
 from cgsweep.stages.model import ModelStage
+from cgsweep.stages.row_weights import RowWeights
+from cgsweep.stages.stage import BuildContext
 from cgsweep.stages.task import Task
 from cgsweep.training.batches import Batch, TrainingSet
+from cgsweep.training.callbacks import Callback
 from cgsweep.training.heads import Head, HeadShape
 from cgsweep.training.labels import Labels
 from cgsweep.training.loss import ClassLoss, Loss
@@ -14,6 +17,8 @@ from cgsweep.training.loss import ClassLoss, Loss
 __all__ = [
     "Attribute",
     "Batch",
+    "BuildContext",
+    "Callback",
     "ClassLoss",
     "DataSource",
     "Defaults",
@@ -27,6 +32,7 @@ __all__ = [
     "Loss",
     "ModelStage",
     "Request",
+    "RowWeights",
     "Rows",
     "Split",
     "Task",

@@ -70,16 +70,18 @@ def test_the_method_learns_the_data_set_and_its_model_needs_neither(
     assert load_model(tmp_path / "model").predict(inputs) == expected
 
 
-def test_an_edited_loss_trains_again_once_its_version_is_raised(workspace, site, traps):
-    def probabilities():
+def test_an_edited_loss_trains_again(workspace, site, traps):
+    def run():
         id = sweep(workspace, "even", frozen=True, trials=1, **traps)
-        return workspace.model(id).probabilities(inputs_of(workspace.rows(id))).tolist()
+        probabilities = workspace.model(id).probabilities(inputs_of(workspace.rows(id)))
+        return workspace.trials(id)[0].cached, probabilities.tolist()
 
-    first = probabilities()
+    _, first = run()
+    forget()
+    assert run() == (True, first)
     rewrite(site / "mylab/even.py", "return by_domain.mean()", "return -by_domain.mean()")
-    assert probabilities() == first
-    rewrite(site / "mylab/even.py", "(Loss):\n", "(Loss):\n    version = 2\n")
-    assert probabilities() != first
+    cached, edited = run()
+    assert not cached and edited != first
 
 
 def test_the_command_line_knows_both(cli, traps):

@@ -59,7 +59,7 @@ class Range(_Conditional):
     high: float
     log: bool = False
     integer: bool = False
-    """Follows from the parameter's type."""
+    """Whether values are whole numbers. It follows from the parameter's type."""
     points: int = Field(3, ge=2, le=1000)
     """How many values grid search takes from the range."""
 
@@ -77,10 +77,15 @@ class Range(_Conditional):
         return list(dict.fromkeys(self.at(i / (self.points - 1)) for i in range(self.points)))
 
     def draw(self, rng: random.Random) -> Any:
-        return self.at(rng.random())
+        if not self.integer:
+            return self.at(rng.random())
+        # Each integer gets the interval that rounds to it, so the two ends get a whole share too.
+        low, high, position = self.low - 0.5, self.high + 0.5, rng.random()
+        value = low * (high / low) ** position if self.log else low + position * (high - low)
+        return int(min(max(round(value), self.low), self.high))
 
     def at(self, position: float) -> float:
-        """The value at a position from 0 (low) to 1 (high)."""
+        """Return the value at a position from 0 (low) to 1 (high)."""
         if self.log:
             value = self.low ** (1 - position) * self.high**position
         else:
@@ -122,7 +127,7 @@ class Space(Frozen):
     """Values for the first trial. The sampler draws the others."""
 
     def ordered(self) -> list[tuple[str, Dimension]]:
-        """Conditional parameters come after those that they depend on."""
+        """Return the dimensions, with conditional ones after those that they depend on."""
         return sorted(self.dimensions.items(), key=lambda item: (bool(item[1].when), item[0]))
 
     @property
@@ -137,7 +142,7 @@ class Space(Frozen):
         return params
 
     def grid(self, every_integer: bool = False) -> Iterator[Params]:
-        """Every setting of the grid, lazily."""
+        """Yield every setting of the grid."""
         ordered = self.ordered()
 
         def extend(params: Params, index: int) -> Iterator[Params]:

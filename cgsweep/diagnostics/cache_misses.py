@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import JsonValue
 
-from cgsweep.cache.keys import canonical, qualified_name
+from cgsweep.cache.keys import keyed_fields
 from cgsweep.cache.shared import open_cache
 from cgsweep.core.errors import InputError
 from cgsweep.core.frozen import Frozen
@@ -28,7 +28,7 @@ class Explanation(Frozen):
     """Whether the entry is older than the sweep."""
     now: Literal["present", "absent"]
     differences: tuple[Difference, ...]
-    """Of a miss, from the most similar entry that is older than the sweep."""
+    """For a miss, how the stage differs from the most similar entry older than the sweep."""
 
 
 def explain(store: Store, loader: Loader, sweep_id: str, number: int) -> list[Explanation]:
@@ -42,9 +42,9 @@ def explain(store: Store, loader: Loader, sweep_id: str, number: int) -> list[Ex
     found = {}
     model = method.plan(task, trials[number].seed)
     for stage in model.lineage():
-        name, fields = qualified_name(type(stage)), canonical(stage.fields())
-        rivals = (list(_differences(e.fields, fields)) for e in older if e.stage == name)
-        # A fine-tune's scores answer for it once its weights are gone.
+        name, fields = stage.key_name, keyed_fields(stage)
+        candidates = (list(_differences(e.fields, fields)) for e in older if e.stage == name)
+        # A fine-tune whose weights were deleted still counts as a hit if its scores remain.
         keys = {stage.key, Scores(model=model).key} if stage is model else {stage.key}
         hit = any(entry.key in keys for entry in older)
         found[stage.key] = Explanation(
@@ -52,7 +52,7 @@ def explain(store: Store, loader: Loader, sweep_id: str, number: int) -> list[Ex
             key=stage.key,
             hit=hit,
             now="present" if stage.key in entries else "absent",
-            differences=() if hit else min(rivals, key=len, default=()),
+            differences=() if hit else min(candidates, key=len, default=()),
         )
     return list(found.values())
 

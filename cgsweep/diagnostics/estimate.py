@@ -15,15 +15,16 @@ from cgsweep.core.space import Space
 from cgsweep.core.spec import SweepSpec
 from cgsweep.methods._base import Method
 from cgsweep.stages.features import MAX_DECODED_BYTES
+from cgsweep.stages.model import FinetunedFeatures, FreshHead
 from cgsweep.stages.task import Task
 from cgsweep.stages.train import Finetune, Probe
 from cgsweep.training.batches import Batch, TrainingSet
-from cgsweep.training.finetune import RUNGS
-from cgsweep.training.gradients import Backward
+from cgsweep.training.curve import RUNGS
+from cgsweep.training.gradients import GradientAccumulator
 from cgsweep.training.heads import Head, HeadShape
 from cgsweep.training.loss import ClassLoss
 from cgsweep.training.reading import Reader
-from cgsweep.training.schedule import Schedule, Stepper
+from cgsweep.training.schedule import Schedule, ScheduledOptimizer
 
 _SETTINGS = 40
 
@@ -31,10 +32,10 @@ _SETTINGS = 40
 def estimate(
     spec: SweepSpec, method: type[Method], task: Task, space: Space, on_gpu: bool, threads: int
 ) -> Estimate:
-    """With an empty cache and no trial pruned, for settings drawn evenly from the space."""
+    """Estimate a sweep with an empty cache and no pruning, from random settings of its space."""
     rng = random.Random(0)
     plans = [method.parse(space.draw(rng)).plan(task, 0) for _ in range(_SETTINGS)]
-    stages = [list({stage.key: stage for stage in plan.lineage()}.values()) for plan in plans]
+    stages = [list(plan.lineage()) for plan in plans]
     tunes = any(isinstance(stage, Finetune) for each in stages for stage in each)
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
@@ -43,7 +44,7 @@ def estimate(
     finally:
         torch.set_num_threads(before)
 
-    trial = statistics.fmean(sum(map(speeds.of, each)) for each in stages)
+    trial = statistics.fmean(sum(map(speeds.seconds, each)) for each in stages)
     rows, backbone = len(task.inputs), task.backbone
     # The pretrained weights and the exported model; a running fine-tune also saves two moments.
     copies = 2 + (min(spec.keep, spec.trials) + 4) * tunes
@@ -59,7 +60,7 @@ def estimate(
 
 
 class _Speeds:
-    """Seconds a row, and for the probe a step."""
+    """Measures the seconds that a row takes to read, score and fine-tune, and a probe's step."""
 
     def __init__(self, task: Task, device: torch.device, threads: int, tunes: bool):
         self._device, self._validation = device, len(task.labels.validation)
@@ -67,7 +68,9 @@ class _Speeds:
         encoder = Encoder(task.backbone.architecture, fetched.network, fetched.tokenizer).to(device)
         head = Head(HeadShape(width=task.backbone.width, classes=labels.classes)).to(device)
         data, loss = TrainingSet(labels, device), ClassLoss()
-        stepper = Stepper(Schedule(steps=9, batch_size=1, lr=1e-9), [(encoder, 1), (head, 1)])
+        stepper = ScheduledOptimizer(
+            Schedule(steps=9, batch_size=1, lr=1e-9), [(encoder, 1), (head, 1)]
+        )
         small = device.type == "cpu" and task.backbone.parameters > 5e6
         index = np.arange(min(4 if small else 32, len(data)))
         reader, rows = Reader(task.inputs, encoder, device, threads), labels.train.rows[index]
@@ -83,24 +86,27 @@ class _Speeds:
             stepper.step(0)
 
         def tune() -> None:
-            Backward(encoder, head, loss, len(rows))(inputs, batch)
+            GradientAccumulator(encoder, head, loss, len(rows))(inputs, batch)
             stepper.step(0)
 
         self._probing = self._time(probe)
         self._tuning = self._time(tune) / len(rows) if tunes else 0.0
 
-    def of(self, stage: object) -> float:
+    def seconds(self, stage: object) -> float:
+        if isinstance(stage, FinetunedFeatures):
+            return len(stage.inputs) * self._scoring
         if isinstance(stage, Probe):
             return stage.schedule.steps * self._probing
         if not isinstance(stage, Finetune):
             return 0.0
         schedule = stage.schedule
-        looks = len(RUNGS) + schedule.steps // (schedule.validate_every or schedule.steps)
+        validations = len(RUNGS) + schedule.steps // (schedule.validate_every or schedule.steps)
+        validations += isinstance(stage.start, FreshHead)  # At step 0.
         training = schedule.steps * schedule.batch_size * self._tuning
-        return training + looks * self._validation * self._scoring
+        return training + validations * self._validation * self._scoring
 
     def _time(self, action: Callable[[], object]) -> float:
-        """The best of three; the first also warms up."""
+        """Return the shortest of three runs, since the first also warms up."""
         seconds = []
         for _ in range(3):
             started = time.perf_counter()

@@ -1,25 +1,27 @@
 """What methods share: their base class, and the fields that make up a recipe."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
 from cgsweep.core.errors import InputError
 from cgsweep.core.frozen import Frozen
-from cgsweep.stages.blend import WISE_ALPHAS, Wise
+from cgsweep.stages.blend import WISE_ALPHAS, WiseFT
 from cgsweep.stages.domains import DomainLabels
 from cgsweep.stages.model import FreshHead, ModelStage
+from cgsweep.stages.row_weights import RowWeights
 from cgsweep.stages.task import Task
 from cgsweep.stages.train import Finetune, Probe
 from cgsweep.system.plugins import Registry
 from cgsweep.training.augment import Augmentation
 from cgsweep.training.batches import Sampling, steps_per_epoch
-from cgsweep.training.finetune import BatchNormMode, Tuning
+from cgsweep.training.callbacks import Callback
 from cgsweep.training.heads import HeadShape
 from cgsweep.training.loss import Loss
 from cgsweep.training.schedule import Decay, OptimizerName, ProbeOptimizer, Schedule
+from cgsweep.training.trainables import BatchNormMode, FinetuneOptions
 
 MAX_STEPS = 10**8
 
@@ -36,15 +38,27 @@ Count = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 
 
 class Method(Frozen):
-    """Its fields are its hyperparameters, and its docstring's first line describes it."""
+    """A way to train. Its fields are its hyperparameters; `cgsweep methods` shows its docstring."""
 
     search_space: ClassVar[Mapping[str, Any] | None] = None
     """The default space of a method from another package, in the form of the shipped files."""
     never_searched: ClassVar[frozenset[str]] = frozenset()
+    """The parameters that describe the test data, which validation must not choose."""
 
     @abstractmethod
     def plan(self, task: Task, seed: int) -> ModelStage:
-        """The last stage of a trial. Raises InputError if the method cannot run on the task."""
+        """Describe one trial as stages. This is called often, so it must not compute anything.
+
+        Args:
+            task: The data and the backbone.
+            seed: The trial's seed.
+
+        Returns:
+            The trial's last stage.
+
+        Raises:
+            InputError: The method cannot run on this task.
+        """
 
 
 class HeadMethod(Method):
@@ -79,6 +93,7 @@ class HeadMethod(Method):
     """The probe's weight decay."""
 
     def fresh_head(self, task: Task, seed: int, loss: Loss) -> FreshHead:
+        """Return an untrained head on the pretrained encoder, in the shape that `loss` needs."""
         if self.head_init == "zero" and self.head == "normalized":
             raise InputError("Rows of zeros cannot be normalised: head_init=zero needs head=free.")
         plain = HeadShape(
@@ -106,8 +121,30 @@ class HeadMethod(Method):
         last: bool = True,
         rank: int | None = None,
         domains: DomainLabels | None = None,
+        *,
+        weights: RowWeights | None = None,
+        callbacks: Sequence[Callback] = (),
     ) -> Probe:
-        """`last` says whether this probe is the trial's result, or only the start of more."""
+        """Describe the training of a head on fixed features, with the `lp_` parameters.
+
+        Args:
+            task: The data and the backbone.
+            seed: The trial's seed.
+            loss: What to minimise.
+            start: The model whose head is trained further, on the features of its encoder, which
+                may be a fine-tuned one. By default, a fresh head on the pretrained encoder.
+            last: False if later stages follow. `checkpoint` and `validate_every` then do not apply.
+            rank: Train within this many top directions of CLIP's zero-shot head.
+            domains: Replaces the domain labels.
+            weights: How often each row is drawn.
+            callbacks: Hooks into the trainer.
+
+        Returns:
+            The probe's stage.
+
+        Raises:
+            InputError: The rank is too high, or L-BFGS is chosen and cannot minimise this loss.
+        """
         best = last and self.checkpoint == "best"
         tenth = max(1, self.lp_iterations // 10) if best else None
         most = min(task.labels.classes, task.backbone.width)
@@ -125,20 +162,23 @@ class HeadMethod(Method):
             keep_best=task.objective if best else None,
         )
         if self.lp_optimizer == "lbfgs":
-            if self.sampling != "shuffle" or not loss.row_wise:
+            if self.sampling != "shuffle" or weights or callbacks or not loss.row_wise:
                 raise InputError(
                     "L-BFGS needs a fixed mean over all rows, which this method or its `sampling` "
                     "does not give. Use lp_optimizer=adamw."
                 )
             schedule = Schedule(steps=self.lp_iterations, batch_size=1, lr=1, optimizer="lbfgs")
+        start = start or self.fresh_head(task, seed, loss)
         return Probe(
-            features=task.features,
+            features=start.output_features,
             labels=task.labels,
-            start=start or self.fresh_head(task, seed, loss),
+            start=start,
             loss=loss,
             schedule=schedule,
             seed=seed,
             domains=domains,
+            weights=weights,
+            callbacks=tuple(callbacks),
             subspace=None if rank is None else task.zero_shot("projection_rank"),
             rank=rank,
         )
@@ -188,11 +228,36 @@ class FinetuneMethod(HeadMethod):
     wise_start: Literal["start", "zero_shot"] = "start"
     """WiSE-FT's other end: the head that fine-tuning began from, or the zero-shot head."""
 
-    def train(self, task: Task, seed: int, loss: Loss) -> ModelStage:
-        """The plan of a method that has one loss, fine-tuned or frozen."""
+    def train(
+        self,
+        task: Task,
+        seed: int,
+        loss: Loss,
+        *,
+        weights: RowWeights | None = None,
+        callbacks: Sequence[Callback] = (),
+    ) -> ModelStage:
+        """Describe training with one loss: a probe if the sweep is frozen, else a fine-tune.
+
+        Args:
+            task: The data and the backbone.
+            seed: The trial's seed.
+            loss: What to minimise.
+            weights: How often each row is drawn.
+            callbacks: Hooks into the trainer. With `probed_start`, the probe gets them too.
+
+        Returns:
+            The last stage.
+        """
+        probe = self.probe(task, seed, loss, last=task.frozen, weights=weights, callbacks=callbacks)
         if task.frozen:
-            return self.probe(task, seed, loss)
-        return self.finetune(task, seed, loss, self.probe(task, seed, loss, last=False))
+            return probe
+        return self.finetune(task, seed, loss, probe, weights=weights, callbacks=callbacks)
+
+    def finetune_steps(self, task: Task) -> int:
+        """Return the length of a fine-tune on this task, from `steps` or `epochs`."""
+        rows = len(task.labels.train)
+        return self.steps or self.epochs * steps_per_epoch(rows, self._batch_size(rows))
 
     def finetune(
         self,
@@ -201,19 +266,35 @@ class FinetuneMethod(HeadMethod):
         loss: Loss,
         probed: ModelStage,
         domains: DomainLabels | None = None,
+        *,
+        weights: RowWeights | None = None,
+        callbacks: Sequence[Callback] = (),
     ) -> ModelStage:
-        """`probed` is built only if `probed_start` or WiSE-FT calls for it."""
+        """Describe the training of the encoder and the head.
+
+        Args:
+            task: The data and the backbone.
+            seed: The trial's seed.
+            loss: What to minimise.
+            probed: The model to start from. If it is a head on the pretrained encoder, it is
+                used only with `probed_start` or WiSE-FT. A fine-tuned model is always used.
+            domains: Replaces the domain labels.
+            weights: How often each row is drawn.
+            callbacks: Hooks into the trainer.
+
+        Returns:
+            The fine-tune's stage, or its WiSE-FT blend if `wise_alpha` is set.
+        """
         rows = len(task.labels.train)
-        batch_size = self.batch_size or _batch_size_for(rows)
-        epoch = steps_per_epoch(rows, batch_size)
-        fresh = self.fresh_head(task, seed, loss)
+        batch_size, fresh = self._batch_size(rows), self.fresh_head(task, seed, loss)
+        start = probed if self.probed_start or probed.is_finetuned else fresh
         tuned = Finetune(
             features=task.features,
             labels=task.labels,
-            start=probed if self.probed_start else fresh,
+            start=start,
             loss=loss,
             schedule=Schedule(
-                steps=self.steps or self.epochs * epoch,
+                steps=self.finetune_steps(task),
                 batch_size=batch_size,
                 lr=self.lr,
                 optimizer=self.optimizer,
@@ -224,10 +305,10 @@ class FinetuneMethod(HeadMethod):
                 warmup=self.warmup,
                 clip=self.clip,
                 sampling=self.sampling,
-                validate_every=self.validate_every or epoch,
+                validate_every=self.validate_every or steps_per_epoch(rows, batch_size),
                 keep_best=task.objective if self.checkpoint == "best" else None,
             ),
-            tuning=Tuning(
+            tuning=FinetuneOptions(
                 train_head=self.train_head,
                 learn_scale=self.learn_scale and self.train_head,
                 head_lr_factor=self.head_lr_factor if self.train_head else 1.0,
@@ -237,6 +318,8 @@ class FinetuneMethod(HeadMethod):
             ),
             seed=seed,
             domains=domains,
+            weights=weights,
+            callbacks=tuple(callbacks),
         )
         if self.wise_alpha is None:
             return tuned
@@ -244,8 +327,8 @@ class FinetuneMethod(HeadMethod):
             anchor: ModelStage = fresh.but(prompts=task.zero_shot("wise_start=zero_shot"))
         else:
             # Blending towards a random head would only add noise.
-            anchor = fresh if fresh.prompts and not self.probed_start else probed
-        return Wise(
+            anchor = start if fresh.prompts else probed
+        return WiseFT(
             features=task.features,
             labels=task.labels,
             anchor=anchor,
@@ -254,12 +337,11 @@ class FinetuneMethod(HeadMethod):
             objective=task.objective if self.wise_alpha == "auto" else None,
         )
 
-
-def _batch_size_for(rows: int) -> int:
-    size = 32
-    while size < 256 and rows > 8000 * (size // 32) ** 2:
-        size *= 2
-    return size
+    def _batch_size(self, rows: int) -> int:
+        size = 32
+        while size < 256 and rows > 8000 * (size // 32) ** 2:
+            size *= 2
+        return self.batch_size or size
 
 
 METHODS = Registry("method", Method, "cgsweep.methods", "cgsweep.methods")  # type: ignore[type-abstract]

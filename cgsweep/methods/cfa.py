@@ -5,28 +5,27 @@ a class head W₁ and a domain head W₂ that are orthogonal. Stage 2 freezes bo
 encoder, whose features then line up with them.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from cgsweep.core.errors import InputError
 from cgsweep.methods._base import Count, FinetuneMethod, OrNone, Weight
 from cgsweep.stages.domains import DomainLabels, PartialDomains, PredictedDomains
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.task import Task
-from cgsweep.training.batches import UNKNOWN, Batch
+from cgsweep.training.batches import Batch
 from cgsweep.training.heads import Head, HeadShape
 from cgsweep.training.labels import Labels
-from cgsweep.training.loss import ClassLoss, Loss
-from cgsweep.training.pack import Pack, cross_entropies
+from cgsweep.training.loss import ClassLoss, Loss, Terms, mean_cross_entropy
 
 
 class AlignmentLoss(Loss):
     """CE(βW₁z, y) + λ·CE(βW₂z, e) + λ_ortho·‖W₁W₂ᵀ‖²_F. A head with no CE term stays fixed."""
 
-    varying = ("lambda_domain", "lambda_ortho")
+    packable = True
+    varying: ClassVar = {"lambda_domain": "domain", "lambda_ortho": "orthogonality"}
 
     classes: bool = True
     lambda_domain: float = 0.0
@@ -40,28 +39,16 @@ class AlignmentLoss(Loss):
     def head_shape(self, plain: HeadShape, labels: Labels) -> HeadShape:
         return plain.but(attributes=(labels.domains,))
 
-    def __call__(self, head: Head, z: Tensor, batch: Batch) -> Tensor:
-        terms = [ClassLoss(balanced=self.balanced)(head, z, batch)] if self.classes else []
-        if self.lambda_domain:
-            logits = head.attribute_logits(z)
-            losses = cross_entropy(logits, batch.domains, reduction="none", ignore_index=UNKNOWN)
-            weights = batch.data.domain_weights if self.balanced else batch.data.known_weights
-            terms.append(self.lambda_domain * (losses * batch.of(weights)).mean())
-        if self.lambda_ortho:
-            w2 = head.attribute_rows() if self.lambda_domain else head.attribute_rows().detach()
-            terms.append(self.lambda_ortho * (head.class_rows() @ w2.T).square().sum())
-        return sum(terms[1:], terms[0])
-
-    def packed(self, pack: Pack, z: Tensor, batch: Batch) -> Tensor:
-        terms = [ClassLoss(balanced=self.balanced).packed(pack, z, batch)] if self.classes else []
+    def __call__(self, head: Head, z: Tensor, batch: Batch) -> Terms:
+        terms = {"class": ClassLoss(balanced=self.balanced)(head, z, batch)} if self.classes else {}
         if self.lambda_domain:
             weights = batch.data.domain_weights if self.balanced else batch.data.known_weights
-            losses = cross_entropies(pack.logits("attribute", z), batch.domains, batch.of(weights))
-            terms.append(pack["lambda_domain"] * losses)
+            loss = mean_cross_entropy(head.attribute_logits(z), batch.domains, batch.of(weights))
+            terms["domain"] = self.lambda_domain * loss
         if self.lambda_ortho:
-            overlaps = pack.overlaps(train_attributes=bool(self.lambda_domain))
-            terms.append(pack["lambda_ortho"] * overlaps.square().sum((1, 2)))
-        return sum(terms[1:], terms[0])
+            products = head.row_products(train_attributes=bool(self.lambda_domain))
+            terms["orthogonality"] = self.lambda_ortho * products.square().sum((-2, -1))
+        return terms
 
     def curvature(self, head: Head) -> Tensor:
         return 2 * self.lambda_ortho * head.attribute_rows().T @ head.attribute_rows()
@@ -101,8 +88,8 @@ class CFA(FinetuneMethod):
             start, loss = None, loss.but(lambda_domain=self.lambda_domain)
         else:
             domain_loss = AlignmentLoss(classes=False, lambda_domain=1.0, balanced=True)
-            start = self.probe(task, seed, domain_loss, None, False, rank, domains)
-        heads = self.probe(task, seed, loss, start, task.frozen, rank, domains)
+            start = self.probe(task, seed, domain_loss, last=False, rank=rank, domains=domains)
+        heads = self.probe(task, seed, loss, start, last=task.frozen, rank=rank, domains=domains)
         if task.frozen:
             return heads
 

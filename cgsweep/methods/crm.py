@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import BeforeValidator
 from torch import Tensor
-from torch.nn.functional import cross_entropy, embedding_bag
+from torch.nn.functional import embedding_bag
 
 from cgsweep.core.errors import InputError, unknown
 from cgsweep.methods._base import FinetuneMethod, Weight
@@ -23,14 +23,15 @@ from cgsweep.stages.task import Task
 from cgsweep.training.batches import Batch, Sampling, TrainingSet
 from cgsweep.training.heads import Head, HeadShape
 from cgsweep.training.labels import Labels
-from cgsweep.training.loss import Loss
-from cgsweep.training.pack import Pack, cross_entropies
+from cgsweep.training.loss import Loss, mean_cross_entropy
 
 MAX_GROUPS = 1_000_000
 
 
 class EnergyLoss(Loss):
     """CE over the seen groups, with logits ℓ_g = −E(x, g) − B̂_g + log p(g)."""
+
+    packable = True
 
     sampling: Sampling = "shuffle"
     """p(g) is the frequency at which training draws g."""
@@ -48,14 +49,7 @@ class EnergyLoss(Loss):
 
     def __call__(self, head: Head, z: Tensor, batch: Batch) -> Tensor:
         _, target = batch.data.seen
-        return cross_entropy(self._seen_logits(head, z, batch.data), batch.of(target))
-
-    def packed(self, pack: Pack, z: Tensor, batch: Batch) -> Tensor:
-        memory = self._memory(batch.data)
-        terms = torch.cat([pack.logits("class", z), pack.logits("attribute", z)], dim=1)
-        sums_PSN = sum(terms.index_select(1, column) for column in memory["terms"].T)
-        logits_PSN = sums_PSN + (memory["log_prior"] - pack["learned_bias"])[:, :, None]
-        return cross_entropies(logits_PSN, batch.of(batch.data.seen[1]), None)
+        return mean_cross_entropy(self._seen_logits(head, z, batch.data), batch.of(target))
 
     def finish(
         self, head: Head, data: TrainingSet, features: Iterable[tuple[Tensor, Tensor]]
@@ -83,12 +77,14 @@ class EnergyLoss(Loss):
         return (total_KE - math.log(weight)).float()
 
     def _seen_logits(self, head: Head, z: Tensor, data: TrainingSet) -> Tensor:
-        """An unseen group's logit is −∞, so it is simply left out."""
+        """Return the logits of the seen groups. Those of unseen groups are −∞ and are left out."""
         memory = self._memory(data)
-        terms = torch.cat([head.class_logits(z).T, head.attribute_logits(z).T])
+        logits = (head.class_logits(z), head.attribute_logits(z))
+        terms = torch.cat([each.movedim(-1, 0) for each in logits])
         # A product with one-hot vectors would need a table of all values × all seen groups.
-        sums_SN = embedding_bag(memory["terms"], terms, mode="sum")
-        return sums_SN.T + (memory["log_prior"] - head.learned_bias)
+        sums = embedding_bag(memory["terms"], terms.flatten(1), mode="sum")
+        sums_NS = sums.unflatten(1, terms.shape[1:]).movedim(0, -1)
+        return sums_NS + (memory["log_prior"] - head.learned_bias).unsqueeze(-2)
 
     def _memory(self, data: TrainingSet) -> dict[str, Tensor]:
         if "log_prior" not in data.memory:
@@ -96,7 +92,7 @@ class EnergyLoss(Loss):
         return data.memory
 
     def _describe_seen(self, data: TrainingSet) -> dict[str, Tensor]:
-        """Which of the attributes' terms add up to each seen group's energy, and log p(g)."""
+        """Return which logits add up to each seen group's energy, and its log p(g)."""
         seen, index = data.seen
         sizes = (data.classes, *data.attribute_sizes)
         codes_SM = torch.stack(torch.unravel_index(seen, sizes), dim=1)
@@ -147,8 +143,8 @@ class CRM(FinetuneMethod):
             return self.test_prior
         cells = [f"{domain}:{name}" for name in task.classes for domain in task.domains]
         groups = {cell: group for group, cell in enumerate(cells)}
-        for cell in self.test_prior.keys() - groups.keys():
-            raise InputError(unknown("DOMAIN:CLASS in test_prior", cell, groups))
+        if unknown_cells := self.test_prior.keys() - groups.keys():
+            raise InputError(unknown("DOMAIN:CLASS in test_prior", min(unknown_cells), groups))
         if len(self.test_prior) == len(groups) and not any(self.test_prior.values()):
             raise InputError("test_prior gives every group a weight of 0. Raise one.")
         return tuple(sorted((groups[cell], weight) for cell, weight in self.test_prior.items()))

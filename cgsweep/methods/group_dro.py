@@ -12,8 +12,10 @@ from cgsweep.training.heads import Head
 from cgsweep.training.loss import Loss
 
 
-class RobustLoss(Loss):
+class GroupDROLoss(Loss):
     """Σ q_g·L_g, after q_g ← q_g·exp(η·L_g), with L_g the mean loss of group g in the batch."""
+
+    key_name = "RobustLoss"
 
     eta: float
 
@@ -38,4 +40,4 @@ class GroupDRO(FinetuneMethod):
     """η, the step size of the groups' weights."""
 
     def plan(self, task: Task, seed: int) -> ModelStage:
-        return self.train(task, seed, RobustLoss(eta=self.eta))
+        return self.train(task, seed, GroupDROLoss(eta=self.eta))

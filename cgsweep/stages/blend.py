@@ -13,6 +13,7 @@ from cgsweep.core.records import Metrics
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.stages.train import Finetune
+from cgsweep.training.trainer import copy_weights
 
 Weights = dict[str, Tensor]
 # α = 1 is the fine-tune itself, so choosing among these can also choose no blend.
@@ -20,7 +21,7 @@ WISE_ALPHAS = (1.0, 0.75, 0.5, 0.25, 0.0)
 
 
 class _Blender:
-    """Holds one network, and scores other weights in it."""
+    """Loads blended weights into one network, and validates them."""
 
     def __init__(self, context: BuildContext, tuned: Finetune):
         self.context = context
@@ -40,7 +41,7 @@ class _Blender:
         return self.validator(self.head, self.reader.features)
 
     def snapshot(self) -> Weights:
-        return {name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()}
+        return copy_weights(self.model)
 
     def save(self, weights: Weights, folder: Path) -> None:
         self.model.load_state_dict(weights)
@@ -49,23 +50,31 @@ class _Blender:
 
 
 def interpolate(start: Weights, end: Weights, alpha: float) -> Weights:
-    """(1 − α)·start + α·end. Integer buffers, such as BatchNorm's counter, are the end's."""
+    """Return (1 − α)·start + α·end. Integer buffers, like BatchNorm's count, are the end's."""
     return {
         name: torch.lerp(start[name], value, alpha) if value.is_floating_point() else value
         for name, value in end.items()
     }
 
 
-class Wise(ModelStage):
+class WiseFT(ModelStage):
+    """(1 − α)·anchor + α·tuned, at the best of the given α."""
+
+    key_name = "Wise"
     has_encoder = True
+    large = True
     anchor: ModelStage
     tuned: Finetune
     alphas: tuple[float, ...]
     objective: str | None = None
-    """Picks among several alphas. The first wins a tie."""
+    """The metric that chooses among several alphas. The first wins a tie."""
+
+    @property
+    def curve_stage(self) -> ModelStage:
+        return self.tuned
 
     def parents(self) -> list[Stage]:
-        return [*self.anchor.head_sources(), self.tuned]
+        return [self.anchor.encoder_stage, *self.anchor.head_sources(), self.tuned]
 
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         blender = _Blender(context, self.tuned)
@@ -83,13 +92,15 @@ class Wise(ModelStage):
         return {"metrics": kept[1], "alpha": kept[0], "curve": curve}
 
 
-class Soup(ModelStage):
-    """Takes the fine-tunes best first, and keeps each that raises the average's score.
+class ModelSoup(ModelStage):
+    """A greedy average: each fine-tune, best first, is added if it raises the average's score.
 
-    One whose head is of another kind than the first's is passed over.
+    A member whose head has another shape than the first one's is skipped.
     """
 
+    key_name = "Soup"
     has_encoder = True
+    large = True
     members: tuple[Finetune, ...]
     objective: str
 

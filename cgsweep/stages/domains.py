@@ -1,4 +1,4 @@
-"""Domain labels for training other than the data set's own."""
+"""Domain labels that replace the data set's own during training."""
 
 from abc import abstractmethod
 from pathlib import Path
@@ -18,7 +18,7 @@ class DomainLabels(Stage):
 
     @abstractmethod
     def domains(self, context: BuildContext) -> np.ndarray:
-        """One for each training row."""
+        """Return the domain of each training row, or UNKNOWN."""
 
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         domains = self.domains(context)

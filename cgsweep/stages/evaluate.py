@@ -8,7 +8,6 @@ import numpy as np
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.training.labels import RowIndices
-from cgsweep.training.validation import predict
 
 PREDICTIONS = "predictions.npz"
 
@@ -30,7 +29,6 @@ class Predictions(Stage):
     rows: RowIndices
 
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
-        features = self.model.stream(context)(self.rows.indices)
-        predicted, probability = predict(self.model.head(context), features)
+        predicted, probability = self.model.predict(context, self.rows.indices)
         np.savez(folder / PREDICTIONS, predicted=predicted, probability=probability)
         return {}

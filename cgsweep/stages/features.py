@@ -52,7 +52,7 @@ class Decoded(Stage):
         count, size = len(self.inputs), self.crop.size
         if count * 3 * size * size > min(MAX_DECODED_BYTES, shutil.disk_usage(folder).free / 2):
             return {"stored": False}
-        with _array_file(folder / "pixels.npy", "|u1", (count, 3, size, size)) as file:
+        with open_array_file(folder / "pixels.npy", "|u1", (count, 3, size, size)) as file:
             for start in range(0, count, _DECODE_ROWS):
                 rows = range(start, min(start + _DECODE_ROWS, count))
                 file.write(decode(self.inputs, rows, self.crop, context.threads).tobytes())
@@ -60,7 +60,7 @@ class Decoded(Stage):
         return {"stored": True}
 
     def load(self, context: BuildContext) -> np.ndarray | None:
-        """Only if it is built: a sweep that reads each image once gains nothing from it."""
+        """Return the pixels if they are built. A sweep that reads each image once needs none."""
         entry = context.cache.find(self.key)
         if entry is None or not entry.result["stored"]:
             return None
@@ -79,6 +79,11 @@ class Features(Stage):
         crop = self.pretrained.backbone.architecture.crop
         return None if crop is None else Decoded(inputs=self.inputs, crop=crop)
 
+    @property
+    def encoder_stage(self) -> Stage:
+        """The stage whose entry holds the encoder behind these features."""
+        return self.pretrained
+
     def reader(self, context: BuildContext, encoder: Encoder) -> Reader:
         pixels = self.decoded.load(context) if self.decoded else None
         return Reader(self.inputs, encoder, context.device, context.threads, pixels)
@@ -96,7 +101,7 @@ class Features(Stage):
         count, done = len(self.inputs), 0
         reader = self.reader(context, self.pretrained.load(context))
         shape = (count, self.pretrained.backbone.width)
-        with _array_file(folder / "features.npy", "<f4", shape) as file:
+        with open_array_file(folder / "features.npy", "<f4", shape) as file:
             # Part by part either way, so that the batches, and so the bits, are the same.
             for part in self._parts():
                 if built := context.cache.find(part.key):
@@ -120,7 +125,7 @@ class Features(Stage):
 
 
 class FeaturePart(Stage):
-    """A run of the rows of `Features`, for one worker."""
+    """A range of the rows of `Features`, which one worker extracts."""
 
     inputs: Inputs
     pretrained: Pretrained
@@ -156,7 +161,7 @@ class PromptEmbeddings(Stage):
         )
 
 
-def _array_file(path: Path, dtype: str, shape: tuple[int, ...]) -> Any:
+def open_array_file(path: Path, dtype: str, shape: tuple[int, ...]) -> Any:
     # Plain writes, not a writable map: on a full disk they raise, where a map kills the process.
     file = path.open("wb")
     write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})

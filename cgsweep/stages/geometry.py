@@ -1,4 +1,4 @@
-"""What the report draws of the selected model's validation rows."""
+"""The sample of validation features that the report plots for the selected model."""
 
 from pathlib import Path
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from cgsweep.stages.features import Features
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.training.labels import Examples
@@ -18,8 +19,10 @@ _ROWS_PER_CELL = 30
 
 
 class Geometry(Stage):
-    """A sample of the features that the head reads, `before` and `after` fine-tuning, and each
-    cell's validation accuracy: CG-Bench has no test rows in the cells that it trains on."""
+    """A sample of features `before` and `after` fine-tuning, and each cell's validation accuracy.
+
+    The report needs the latter, since CG-Bench has no test rows in the cells that it trains on.
+    """
 
     version = 2
     model: ModelStage
@@ -32,12 +35,14 @@ class Geometry(Stage):
         @torch.no_grad()
         def embedded(source: FeatureStream) -> np.ndarray:
             features = head.embed(torch.cat(list(source(validation.rows[taken])))).cpu()
-            # Every distance and angle is kept, in no more numbers a row than there are rows.
+            # The SVD keeps every distance and angle, with at most as many columns as rows.
             left, lengths, _ = torch.linalg.svd(features - features.mean(0), full_matrices=False)
             return (left * lengths).numpy()
 
-        arrays: dict[str, Any] = {"before": embedded(self.model.features.stream(context))}
-        if self.model.has_encoder:
+        features = self.model.features
+        pretrained = Features(inputs=features.inputs, pretrained=features.pretrained)
+        arrays: dict[str, Any] = {"before": embedded(pretrained.stream(context))}
+        if self.model.is_finetuned:
             arrays["after"] = embedded(stream)
         right = predict(head, stream(validation.rows))[0] == validation.labels
         cells = validation.domains * labels.classes + validation.labels
@@ -51,7 +56,7 @@ class Geometry(Stage):
 
 
 def _sample(rows: Examples) -> np.ndarray:
-    """A small grid around the largest OOD cell, as full of rows as can be."""
+    """Choose rows from a small grid of well-filled cells around the largest OOD cell."""
     counts = np.zeros((rows.domains.max() + 1, rows.labels.max() + 1), np.int64)
     ood = np.zeros_like(counts)
     np.add.at(counts, (rows.domains, rows.labels), 1)

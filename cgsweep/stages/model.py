@@ -1,13 +1,14 @@
-"""Stages whose output is a classifier: a head, and an encoder if that was trained too."""
+"""Stages whose output is a classifier, and the features of a fine-tuned one."""
 
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch.nn.functional import normalize
 
 from cgsweep.backbones.encoder import Encoder
-from cgsweep.stages.features import Features, PromptEmbeddings
+from cgsweep.stages.features import Features, PromptEmbeddings, open_array_file
 from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.training.heads import Head, HeadShape
 from cgsweep.training.labels import Labels
@@ -15,29 +16,96 @@ from cgsweep.training.validation import FeatureStream, predict
 
 
 class ModelStage(Stage):
-    """Its result holds `metrics`, the validation scores, and may hold a `curve`."""
+    """A stage that gives a classifier. Its result holds `metrics`, and may hold a `curve`."""
 
     has_encoder: ClassVar[bool] = False
+    """Whether the stage's own entry holds an encoder's weights."""
     features: Features
+    """The features that the head reads, unless the stage has an encoder of its own."""
     labels: Labels
+    """The training and validation labels."""
+
+    @property
+    def encoder_stage(self) -> Stage:
+        """The stage whose entry holds this model's encoder."""
+        return self if self.has_encoder else self.features.encoder_stage
+
+    @property
+    def is_finetuned(self) -> bool:
+        """Whether the model's encoder was trained, by this stage or by an earlier one."""
+        return isinstance(self.encoder_stage, ModelStage)
+
+    @property
+    def output_features(self) -> Features:
+        """The features of this model's encoder, on which later stages can train heads."""
+        if not self.has_encoder:
+            return self.features
+        inputs, pretrained = self.features.inputs, self.features.pretrained
+        return FinetunedFeatures(inputs=inputs, pretrained=pretrained, model=self)
+
+    @property
+    def curve_stage(self) -> "ModelStage":
+        """The stage whose training curve is this model's."""
+        return self
 
     def head(self, context: BuildContext) -> Head:
+        """Return the model's head, on the context's device."""
         return Head.load(context.get(self).folder).to(context.device)
 
     def head_sources(self) -> list[Stage]:
-        """The stages that `head` reads."""
+        """Return the stages that `head` reads."""
         return [self]
 
     def encoder_folder(self, context: BuildContext) -> Path:
-        return context.get(self if self.has_encoder else self.features.pretrained).folder
+        """Return the folder that holds the model's encoder."""
+        return context.get(self.encoder_stage).folder
 
     def encoder(self, context: BuildContext) -> Encoder:
+        """Return the model's encoder, on the context's device."""
         return Encoder.load(self.encoder_folder(context)).to(context.device)
 
     def stream(self, context: BuildContext) -> FeatureStream:
+        """Return a function that yields the features of some rows, in batches."""
         if self.has_encoder:
             return self.features.reader(context, self.encoder(context)).features
         return self.features.stream(context)
+
+    def predict(self, context: BuildContext, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Classify some rows, training the model first if it is not cached.
+
+        Args:
+            context: The build's context.
+            rows: Indices into the inputs, such as `labels.train.rows`.
+
+        Returns:
+            Each row's likeliest class, and its probability.
+        """
+        return predict(self.head(context), self.stream(context)(rows))
+
+
+class FinetunedFeatures(Features):
+    """A fine-tuned encoder's output for every row."""
+
+    shared = False
+    large = True
+    model: ModelStage
+
+    @property
+    def encoder_stage(self) -> Stage:
+        return self.model.encoder_stage
+
+    def parts(self) -> list[Stage]:
+        return []
+
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
+        count, done = len(self.inputs), 0
+        shape = (count, self.pretrained.backbone.width)
+        with open_array_file(folder / "features.npy", "<f4", shape) as file:
+            for features in self.model.stream(context)(np.arange(count)):
+                file.write(features.cpu().numpy().tobytes())
+                done += len(features)
+                context.progress("Extracting features", done, count)
+        return {}
 
 
 class FreshHead(ModelStage):
@@ -47,10 +115,10 @@ class FreshHead(ModelStage):
     scale: float
     prompts: PromptEmbeddings | None
     seed: int | None
-    """None starts at zero."""
+    """The seed of the random rows. With None, the rows start at zero."""
 
     def head(self, context: BuildContext) -> Head:
-        """Made anew each time, which is cheaper than an entry for every logit scale."""
+        """Create the head again, which is cheaper than an entry for every logit scale."""
         head = Head(self.shape, self.scale)
         with torch.no_grad():
             if self.seed is not None:
@@ -65,7 +133,6 @@ class FreshHead(ModelStage):
         return [self.prompts] if self.prompts else []
 
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
-        head = self.head(context)
-        head.save(folder)
-        predicted, _ = predict(head, self.stream(context)(self.labels.validation.rows))
+        self.head(context).save(folder)
+        predicted, _ = self.predict(context, self.labels.validation.rows)
         return {"metrics": self.labels.score(predicted)}

@@ -12,15 +12,15 @@ import torch
 from cgsweep.stages.model import FreshHead, ModelStage
 from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.stages.train import Probe
-from cgsweep.training.packed_probe import pack_key, probe_pack
+from cgsweep.training.solvers.packed import pack_key, train_pack
 from cgsweep.training.validation import DivergedError
 
 # The most logits in one step of a pack. Beyond it, stacking only costs memory.
-_MOST_LOGITS = 2**24
+_MAX_LOGITS = 2**24
 
 
 class Screen(Stage):
-    """Its result has, for each probe, its `metrics` or its `error`."""
+    """Trains many probes. Its result holds each one's `metrics` or `error`."""
 
     probes: tuple[Probe, ...]
 
@@ -47,7 +47,7 @@ class Screen(Stage):
 
 
 def _chain(stage: ModelStage) -> list[Probe]:
-    """The probes that lead to a stage, the first one first."""
+    """Return the probes that lead to a stage, in the order in which they train."""
     return [*_chain(stage.start), stage] if isinstance(stage, Probe) else []
 
 
@@ -55,22 +55,27 @@ def _packs(probes: Sequence[Probe]) -> list[list[Probe]]:
     groups: dict[Hashable, list[Probe]] = defaultdict(list)
     for probe in probes:
         key, origin = pack_key(probe.loss, probe.schedule), _chain(probe)[0].start
-        if key is None or probe.subspace is not None or not isinstance(origin, FreshHead):
+        alone = key is None or probe.subspace or probe.callbacks
+        if alone or not isinstance(origin, FreshHead):
             groups[probe.key].append(probe)
             continue
-        shared = (probe.features.key, probe.labels.digest, probe.domains and probe.domains.key)
+        inputs = (probe.features, probe.labels, probe.domains, probe.weights)
+        shared = tuple(None if each is None else each.digest for each in inputs)
         groups[key, origin.shape, probe.seed, shared].append(probe)
     packs = []
     for group in groups.values():
         labels = group[0].labels
         rows = min(group[0].schedule.batch_size, len(labels.train))
-        size = max(1, _MOST_LOGITS // (rows * (labels.seen_groups + labels.domains)))
+        size = max(1, _MAX_LOGITS // (rows * (labels.seen_groups + labels.domains)))
         packs += [group[start : start + size] for start in range(0, len(group), size)]
     return packs
 
 
 def _train(context: BuildContext, pack: Sequence[Probe]) -> dict[str, str]:
-    """All are trained if any is missing, so that a resumed round gives the very same bits."""
+    """Train a pack, and return the errors by key.
+
+    If any probe is missing, all are trained, so that a resumed round gives the same bits.
+    """
     builds: list[Any] = [None] * len(pack)
     share = 0.0
     if len(pack) > 1 and not all(context.cache.find(probe.key) for probe in pack):
@@ -79,8 +84,8 @@ def _train(context: BuildContext, pack: Sequence[Probe]) -> dict[str, str]:
         z = torch.cat([heads[0].embed(each) for each in stream(first.labels.train.rows)])
         losses, schedules = [each.loss for each in pack], [each.schedule for each in pack]
         data = first.validator(context).data
-        probe_pack(heads, losses, schedules, z, data, first.seed, context.progress)
-        builds = [partial(probe.keep, head) for probe, head in zip(pack, heads, strict=True)]
+        last = train_pack(heads, losses, schedules, z, data, first.seed, context.progress)
+        builds = [partial(each.save_solved, heads[n], last[n]) for n, each in enumerate(pack)]
         share = (time.monotonic() - started) / len(pack)
     errors = {}
     for probe, build in zip(pack, builds, strict=True):

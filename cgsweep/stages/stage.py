@@ -12,49 +12,52 @@ import torch
 from pydantic import ConfigDict
 
 from cgsweep.cache.cache import Cache, CacheEntry
-from cgsweep.cache.keys import canonical, qualified_name
-from cgsweep.core.frozen import Frozen
+from cgsweep.cache.keys import Keyed, keyed_fields
+from cgsweep.core.errors import UnavailableError
 from cgsweep.core.records import Point
 from cgsweep.system.digests import digest_json
 from cgsweep.system.progress import Progress, silent
 
 
-class Stage(Frozen):
+class Stage(Keyed):
+    """A cached step. Its fields are settings or parent stages."""
+
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
-    version: ClassVar[int] = 1
-    """Raise it when the same fields come to give other output. The golden tests notice."""
     shared: ClassVar[bool] = False
     """Whether all trials need the same one, so that it is built before they start."""
+    large: ClassVar[bool] = False
+    """Whether its entry is so large that only the best trials keep theirs."""
 
     @abstractmethod
     def build(self, context: "BuildContext", folder: Path) -> dict[str, Any]:
-        """Write tensors into `folder`, and return what the manifest should say of them."""
+        """Write the stage's tensors into `folder`, and return its result as JSON values."""
 
     @cached_property
     def key(self) -> str:
-        return digest_json([qualified_name(type(self)), self.version, canonical(self.fields())])
+        """The address of the stage's entry in the cache."""
+        return _key(self, keyed_fields(self))
 
     @property
     def digest(self) -> str:
-        """In a child's key, a parent stands as its own key."""
+        """What stands for this stage in the keys of its children."""
         return self.key
 
     def parents(self) -> list["Stage"]:
-        """The stages that building this one reads."""
+        """Return the stages that building this one reads. By default, those among its fields."""
         values = [
             v for each in self.fields().values() for v in (each if type(each) is tuple else [each])
         ]
         return [value for value in values if isinstance(value, Stage)]
 
     def parts(self) -> list["Stage"]:
-        """Pieces that several workers can build at once. `build` uses those that exist."""
+        """Return pieces that several workers can build at once. `build` uses those that exist."""
         return []
 
     def lineage(self) -> Iterator["Stage"]:
-        """Every ancestor, each before its children, and then this stage."""
-        for parent in self.parents():
-            yield from parent.lineage()
+        """Yield every ancestor once, each before its children, and then this stage."""
+        ancestors = {each.key: each for parent in self.parents() for each in parent.lineage()}
+        yield from ancestors.values()
         yield self
 
 
@@ -63,30 +66,57 @@ Build = Callable[["BuildContext", Path], dict[str, Any]]
 
 @dataclass
 class BuildContext:
-    """What a build may use without its key changing."""
+    """What a stage may use while it builds. None of it is part of the stage's key."""
 
     cache: Cache
+    """Where entries are stored."""
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    """The device to compute on."""
     threads: int = 1
+    """The number of CPU threads to use."""
     progress: Progress = silent
+    """Takes a description, the units done and the units in all."""
     report: Callable[[Point], None] = lambda point: None
-    """Gets a fine-tune's validation scores, and raises to prune it."""
+    """Takes the points of a fine-tune's curve, and raises to prune it."""
+    building: list[str] = field(default_factory=list)
+    """The keys of the stages that are being built, the innermost last."""
     built_seconds: float = 0.0
+    """The time spent building so far."""
 
     def get(self, stage: Stage, build: Build | None = None, spent: float = 0.0) -> CacheEntry:
-        """The stage's entry, built now if no one has built it.
+        """Return a stage's cache entry, building it first if it is missing.
 
-        `build` stands in for the stage's own, when `spent` seconds of the work are done already.
+        Args:
+            stage: The stage.
+            build: Replaces the stage's own `build`, when most of the work is done already.
+            spent: The seconds that this earlier work took.
+
+        Returns:
+            The entry, with the stage's `result` and its `folder`.
         """
         if entry := self.cache.find(stage.key):
             return entry
+        fields = keyed_fields(stage)
+        if _key(stage, fields) != stage.key:
+            raise UnavailableError(
+                "A worker has other source for the method's plug-in than the driver. Install the "
+                "same code everywhere, and resume the sweep."
+            )
         with self.cache.locked(stage.key):
             if entry := self.cache.find(stage.key):
                 return entry
             started, before = time.monotonic(), self.built_seconds
             with self.cache.building(stage.key) as folder:
-                result = (build or stage.build)(self, folder)
+                self.building.append(stage.key)
+                try:
+                    result = (build or stage.build)(self, folder)
+                finally:
+                    self.building.pop()
+                # An entry's time leaves out that of the parents which it had to build.
                 seconds = spent + time.monotonic() - started - (self.built_seconds - before)
                 self.built_seconds += seconds
-                name, fields = qualified_name(type(stage)), canonical(stage.fields())
-                return self.cache.publish(stage.key, name, fields, result, seconds)
+                return self.cache.publish(stage.key, stage.key_name, fields, result, seconds)
+
+
+def _key(stage: Stage, fields: dict[str, Any]) -> str:
+    return digest_json([stage.key_name, stage.version, fields])

@@ -17,7 +17,7 @@ from cgsweep.stages.features import Pretrained
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.stage import Stage
 from cgsweep.stages.task import Task
-from cgsweep.stages.train import probe_of
+from cgsweep.stages.train import starting_probe
 from cgsweep.store.store import Store
 from cgsweep.store.writer import SweepWriter
 from cgsweep.sweep.execution.jobs import Flow, Job, Outcome, Update
@@ -95,7 +95,7 @@ class Run:
         began, seen, saved = self.store.sweep(self.id).created_at, set(), 0.0
         for trial in self.trials:
             model = self.model(trial.params, trial.seed)
-            screened = probe_of(model) if trial.phase == "screen" else None
+            screened = starting_probe(model) if trial.phase == "screen" else None
             for stage in (screened or model).lineage():
                 # The launch itself copies the pretrained weights, before the sweep exists.
                 if stage.key not in seen and not isinstance(stage, Pretrained):

@@ -9,7 +9,7 @@ from cgsweep.core.space import show_value
 from cgsweep.stages.evaluate import Scores
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.stage import Stage
-from cgsweep.stages.train import probe_of
+from cgsweep.stages.train import starting_probe
 from cgsweep.store.writer import safe_text
 from cgsweep.sweep.execution.jobs import Flow, Job, Outcome, Update
 from cgsweep.sweep.run import Run
@@ -73,7 +73,7 @@ class Attempt:
         progress = run.running[number].progress
         if point := update.point:
             run.writer.add_points(number, [point])
-            self._last, progress = point, point.fraction
+            self._last, progress = point if point.scores else self._last, point.fraction
         elif (now := update.activity) and now.total and now.what == self._main_loop():
             progress = now.done / now.total
         seconds = self.trial.seconds + update.seconds
@@ -82,7 +82,7 @@ class Attempt:
         return point is not None and self._stops(point)
 
     def _main_loop(self) -> str:
-        return "fine-tune" if self.model.has_encoder else "probe"
+        return "Fine-tuning" if self.model.has_encoder else "Training a head"
 
     def _finish(self, outcome: Outcome, cached: bool = False) -> None:
         run = self.run
@@ -90,12 +90,12 @@ class Attempt:
         state: TrialState = (
             "failed" if outcome.error else "pruned" if outcome.pruned else "complete"
         )
-        progress, metrics = (self._last.fraction, self._last.metrics) if self._last else (0.0, {})
+        progress, metrics = (self._last.fraction, self._last.scores) if self._last else (0.0, {})
         if state == "complete":
             result = run.result(Scores(model=self.model))
             progress, metrics = 1.0, result["metrics"]
             run.writer.add_points(self.trial.number, [Point(**p) for p in result.get("curve", ())])
-        probed = (probe := probe_of(self.model)) and run.cache.find(probe.key)
+        probed = (probe := starting_probe(self.model)) and run.cache.find(probe.key)
         trial = self.trial.but(
             state=state,
             metrics={} if outcome.error else metrics,

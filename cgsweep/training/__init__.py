@@ -1,1 +1,1 @@
-"""Heads, losses, metrics, and the two training loops that every method shares."""
+"""The trainer that every method shares, with its heads, losses, callbacks and metrics."""

@@ -1,10 +1,10 @@
 """The training rows on a device, their counts, and the order in which they are drawn."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -17,40 +17,55 @@ UNKNOWN = -1
 
 
 class TrainingSet:
-    """Labels of the training rows. A domain, and so a group, may be UNKNOWN."""
+    """The labels of all training rows, on the training device.
 
-    def __init__(self, labels: Labels, device: torch.device, domains: np.ndarray | None = None):
+    Attributes:
+        classes: The number of classes.
+        domain_count: The number of domains.
+        labels: Each row's class.
+        domains: Each row's domain, or -1 if it is unknown.
+        groups: Each row's `label × domain_count + domain`, or -1 if its domain is unknown.
+        memory: Tensors that a loss carries from step to step. They are checkpointed.
+    """
+
+    def __init__(
+        self,
+        labels: Labels,
+        device: torch.device,
+        domains: np.ndarray | None = None,
+        row_weights: np.ndarray | None = None,
+    ):
         self.classes, self.domain_count = labels.classes, labels.domains
         self.attribute_sizes = labels.attribute_sizes
         self.labels = torch.tensor(labels.train.labels, device=device)
         self.domains = torch.tensor(labels.train.domains if domains is None else domains).to(device)
         self.known = self.domains != UNKNOWN
         self.groups = torch.where(self.known, self.labels * labels.domains + self.domains, UNKNOWN)
+        self.row_weights = None if row_weights is None else torch.tensor(row_weights).to(device)
         self.memory: dict[str, Tensor] = {}
-        """What a loss carries from step to step. It is checkpointed."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @cached_property
     def group_counts(self) -> Tensor:
-        """Classes × domains."""
+        """The number of rows in each group, as classes × domains."""
         size = self.classes * self.domain_count
         return self.groups[self.known].bincount(minlength=size).view(self.classes, -1).float()
 
     @cached_property
     def class_weights(self) -> Tensor:
-        """N / (K·N_y) for each row."""
+        """Each row's weight N / (K·N_y), which balances the classes."""
         return _balancing(self.labels)
 
     @cached_property
     def domain_weights(self) -> Tensor:
-        """N / (E·N_e) for each row with a domain, else 0."""
+        """Each row's weight N / (E·N_e), which balances the domains. 0 without a domain."""
         return _balancing(self.domains)
 
     @cached_property
     def known_weights(self) -> Tensor:
-        """Turns a mean over all rows into the mean over those with a domain."""
+        """Weights that turn a mean over all rows into the mean over those with a domain."""
         return self.known / self.known.float().mean()
 
     @cached_property
@@ -60,54 +75,95 @@ class TrainingSet:
         return groups, index
 
     def sampling_weights(self, sampling: Sampling) -> Tensor | None:
-        """With a mean of 1; None when each row is drawn once an epoch."""
-        keys = {"class": self.labels, "domain": self.domains, "group": self.groups}
-        if sampling == "shuffle":
-            return None
-        # A row whose domain is unknown keeps its share of the draws.
-        known = keys[sampling] != UNKNOWN
-        return torch.where(known, _balancing(keys[sampling]) * known.float().mean(), 1.0)
+        """Return how often each row is drawn in an epoch, or None if each is drawn once."""
+        weights = None
+        if sampling != "shuffle":
+            keys = {"class": self.labels, "domain": self.domains, "group": self.groups}[sampling]
+            # A row whose domain is unknown keeps its share of the draws.
+            known = keys != UNKNOWN
+            weights = torch.where(known, _balancing(keys) * known.float().mean(), 1.0)
+        if self.row_weights is None:
+            return weights
+        weights = self.row_weights if weights is None else weights * self.row_weights
+        return weights / weights.mean()
 
     def order(
         self, batch_size: int, sampling: Sampling, seed: int, first_step: int = 0
     ) -> Iterator[np.ndarray]:
-        """Batches without end. Each is a function of the seed and its step, so none is stored."""
-        weights = self.sampling_weights(sampling)
+        """Yield batches of row numbers without end. Each depends only on the seed and its step."""
+        weights, count = self.sampling_weights(sampling), len(self)
         chances = None if weights is None else weights.double().cpu().numpy()
-        steps = steps_per_epoch(len(self), batch_size)
+        steps = steps_per_epoch(count, batch_size)
         epoch, skipped = divmod(first_step, steps)
         while True:
             rng = np.random.default_rng([seed, epoch])
             if chances is None:
-                drawn = rng.permutation(len(self))
+                drawn = rng.permutation(count)
+            elif self.row_weights is None:
+                drawn = rng.choice(count, count, p=chances / chances.sum())
             else:
-                drawn = rng.choice(len(self), len(self), p=chances / chances.sum())
+                # Systematic sampling repeats each row as often as its weight says, to within one.
+                edges = chances.cumsum()
+                marks = (np.arange(count) + rng.random()) / count
+                drawn = rng.permutation((edges / edges[-1]).searchsorted(marks, side="right"))
             # Batches of near-equal size: a last batch of one row would break BatchNorm.
             yield from np.array_split(drawn, steps)[skipped:]
             epoch, skipped = epoch + 1, 0
 
+    def is_one_batch(self, batch_size: int, sampling: Sampling) -> bool:
+        """Return whether every batch holds each row exactly once."""
+        return batch_size >= len(self) and self.sampling_weights(sampling) is None
+
 
 @dataclass(frozen=True)
 class Batch:
+    """The labels of the rows in one training step."""
+
     data: TrainingSet
+    """The whole training set."""
     index: Tensor | slice
+    """The batch's rows within `data`."""
+    progress: float = 0.0
+    """The share of the training steps that were done before this one."""
+    extras: Mapping[str, Tensor] = field(default_factory=dict)
+    """Tensors that a callback has attached, each with one entry a row."""
 
     @property
     def labels(self) -> Tensor:
+        """Each row's class."""
         return self.data.labels[self.index]
 
     @property
     def domains(self) -> Tensor:
+        """Each row's domain."""
         return self.data.domains[self.index]
 
     @property
     def groups(self) -> Tensor:
-        """label × domains + domain."""
+        """Each row's group, which is `label × domains + domain`."""
         return self.data.groups[self.index]
 
     def of(self, per_row: Tensor) -> Tensor:
-        """This batch's part of a tensor over all training rows."""
+        """Return this batch's part of a tensor that has one entry for each training row."""
         return per_row[self.index]
+
+    def by_domain(self, values: Tensor) -> list[Tensor]:
+        """Split a tensor with one entry a row into a part for each domain in the batch."""
+        domains = self.domains
+        return [values[domains == domain] for domain in domains.unique()]
+
+    def with_extras(self, **extras: Tensor) -> Self:
+        """Return a copy that also holds the given tensors, each with one entry a row."""
+        return replace(self, extras={**self.extras, **extras})
+
+    def split(self, count: int) -> list[Self]:
+        """Split the batch into `count` micro-batches, as `Tensor.tensor_split` does."""
+        assert isinstance(self.index, Tensor)
+        extras = {name: values.tensor_split(count) for name, values in self.extras.items()}
+        return [
+            replace(self, index=index, extras={name: parts[n] for name, parts in extras.items()})
+            for n, index in enumerate(self.index.tensor_split(count))
+        ]
 
 
 def steps_per_epoch(rows: int, batch_size: int) -> int:

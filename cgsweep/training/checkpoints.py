@@ -1,28 +1,33 @@
-"""What an unfinished fine-tune keeps, so that it goes on exactly where it stopped."""
+"""What an unfinished fine-tune saves, so that it continues exactly where it stopped."""
 
 import json
-from dataclasses import dataclass
+import time
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from torch import Tensor, nn, tensor
+from torch import Tensor, tensor
 
 from cgsweep.backbones.encoder import save_tensors
 from cgsweep.core.records import Point
 from cgsweep.system.atomic import replacing, write_atomically
-from cgsweep.training.batches import TrainingSet
-from cgsweep.training.schedule import Stepper
 
 STATE = "state.safetensors"
 CURVE = "curve.json"
+CHECKPOINT_SECONDS = 300
+# A large model that validates every 50 steps would otherwise spend most of its time saving.
+_CHEAP_SAVE_SECONDS = 1.0
+_TRAINING_PER_SAVE = 10
 
 
-@dataclass(frozen=True)
 class Checkpoints:
     """Batch order and dropout follow from the step, so no random state is stored."""
 
-    folder: Path
+    def __init__(self, folder: Path):
+        self.folder = folder
+        self._saved_at, self._pause = time.monotonic(), 0.0
 
     def curve(self) -> list[Point]:
         try:
@@ -33,48 +38,28 @@ class Checkpoints:
     def save_curve(self, curve: list[Point]) -> None:
         write_atomically(self.folder / CURVE, json.dumps([point.model_dump() for point in curve]))
 
-    def save(
-        self,
-        step: int,
-        model: nn.Module,
-        stepper: Stepper,
-        data: TrainingSet,
-        best: dict[str, Tensor],
-    ) -> None:
-        optimizer = {
-            f"{number}.{name}": value
-            for number, state in stepper.optimizer.state_dict()["state"].items()
-            for name, value in state.items()
-        }
-        parts = {
-            "model": model.state_dict(),
-            "optimizer": optimizer,
-            "memory": data.memory,
-            "best": best,
-        }
+    def is_due(self, validated: bool) -> bool:
+        """Return whether to save now: after a validation or five minutes, if saving is cheap."""
+        elapsed = time.monotonic() - self._saved_at
+        return (validated or elapsed > CHECKPOINT_SECONDS) and elapsed >= self._pause
+
+    def save(self, step: int, parts: Mapping[str, Mapping[str, Tensor]]) -> None:
+        started = time.monotonic()
         flat = {f"{part}/{k}": v for part, tensors in parts.items() for k, v in tensors.items()}
         with replacing(self.folder / STATE) as draft:
             save_tensors(flat | {"step": tensor(step)}, draft)
+        self._saved_at = time.monotonic()
+        cost = self._saved_at - started
+        self._pause = _TRAINING_PER_SAVE * cost if cost > _CHEAP_SAVE_SECONDS else 0.0
 
-    def restore(
-        self, model: nn.Module, stepper: Stepper, data: TrainingSet
-    ) -> tuple[int, dict[str, Tensor]]:
-        """The finished steps and the best weights so far; 0 and none without a checkpoint."""
+    def load(self) -> tuple[int, dict[str, dict[str, Tensor]]]:
+        """Return the finished steps and the saved parts. Without a checkpoint, 0 and none."""
         try:
             flat = load_file(self.folder / STATE)
         except (FileNotFoundError, SafetensorError):
             return 0, {}
-
-        def part(name: str) -> dict[str, Tensor]:
-            return {k.partition("/")[2]: v for k, v in flat.items() if k.startswith(f"{name}/")}
-
-        model.load_state_dict(part("model"))
-        for key, value in part("optimizer").items():
-            number, _, name = key.partition(".")
-            parameter = stepper.parameters[int(number)]
-            # Fused AdamW needs its moments in the parameter's own memory layout.
-            like = parameter.detach().clone() if value.shape == parameter.shape else None
-            restored = value.to(parameter.device, copy=True) if like is None else like.copy_(value)
-            stepper.optimizer.state[parameter][name] = restored
-        data.memory.update({k: v.to(data.labels.device) for k, v in part("memory").items()})
-        return int(flat["step"]), part("best")
+        step, parts = int(flat.pop("step")), defaultdict[str, dict[str, Tensor]](dict)
+        for key, value in flat.items():
+            part, _, name = key.partition("/")
+            parts[part][name] = value
+        return step, parts

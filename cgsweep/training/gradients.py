@@ -1,6 +1,7 @@
-"""The gradient of one batch, in micro-batches, equal to that of the whole batch."""
+"""The gradient of one batch, accumulated in micro-batches that fit in memory."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -9,50 +10,74 @@ from torch import Tensor
 from cgsweep.backbones.encoder import Encoder
 from cgsweep.training.batches import Batch
 from cgsweep.training.heads import Head
-from cgsweep.training.loss import Loss
+from cgsweep.training.loss import Loss, Terms, with_total
+
+
+def backward_share(terms: Terms, share: float, totals: Terms) -> None:
+    """Backpropagate the loss of a share of the rows, and add that share of it to `totals`."""
+    (terms["loss"] * share).backward()
+    for name, value in terms.items():
+        totals[name] = totals.get(name, 0) + value.detach() * share
 
 
 @dataclass
-class Backward:
+class GradientAccumulator:
     encoder: Encoder
     head: Head
     loss: Loss
     micro_batch: int
 
-    def __call__(self, inputs: Tensor, batch: Batch) -> None:
-        """After running out of memory, it goes on with micro-batches of half the size."""
+    def __call__(self, inputs: Tensor, batch: Batch) -> Terms:
+        """Compute the gradients and return the loss. Out of memory, halve the micro-batches."""
         while True:
+            restore_buffers = self._remember_buffers()
+            memory = {name: value.clone() for name, value in batch.data.memory.items()}
             try:
-                return self._accumulate(inputs, batch)
+                return self._accumulate(inputs, batch, restore_buffers)
             except torch.OutOfMemoryError:
                 self.micro_batch = min(self.micro_batch, len(inputs)) // 2
                 if self.micro_batch < 2:
                     raise
-            # Out here, where the exception no longer holds the failed pass's tensors.
+            # Undo the failed pass here, where the exception no longer holds its tensors.
             self.encoder.zero_grad()
             self.head.zero_grad()
+            restore_buffers()
+            batch.data.memory = memory
 
-    def _accumulate(self, inputs: Tensor, batch: Batch) -> None:
-        assert isinstance(batch.index, Tensor)
+    def _accumulate(
+        self, inputs: Tensor, batch: Batch, restore_buffers: Callable[[], None]
+    ) -> Terms:
         count = math.ceil(len(inputs) / self.micro_batch)
-        parts = inputs.tensor_split(count)
+        parts, totals = inputs.tensor_split(count), Terms()
         if count == 1 or self.loss.row_wise:
-            for part, index in zip(parts, batch.index.tensor_split(count), strict=True):
-                loss = self._loss(self._encode(part), Batch(batch.data, index))
-                (loss * (len(part) / len(inputs))).backward()
-            return
+            for part, rows in zip(parts, batch.split(count), strict=True):
+                terms = self._terms(self._encode(part), rows)
+                backward_share(terms, len(part) / len(inputs), totals)
+            return totals
 
         # The loss needs all rows at once: take its gradient at the features, then push each
         # part of that through the encoder, with the same dropout and BatchNorm state as before.
-        buffers = [buffer.clone() for buffer in self.encoder.buffers()]
+        encoder_trains = any(each.requires_grad for each in self.encoder.parameters())
         with torch.no_grad(), torch.random.fork_rng([inputs.device] if inputs.is_cuda else []):
             features = torch.cat([self._encode(part) for part in parts])
-            for buffer, before in zip(self.encoder.buffers(), buffers, strict=True):
+        backward_share(self._terms(features.requires_grad_(), batch), 1.0, totals)
+        if encoder_trains:
+            restore_buffers()
+            assert features.grad is not None
+            for part, gradient in zip(parts, features.grad.tensor_split(count), strict=True):
+                self._encode(part).backward(gradient)
+        return totals
+
+    def _remember_buffers(self) -> Callable[[], None]:
+        """Return a function that undoes what forward passes do to BatchNorm's statistics."""
+        layers = (layer for layer in self.encoder.modules() if layer.training)
+        saved = [(each, each.clone()) for layer in layers for each in layer.buffers(recurse=False)]
+
+        def restore() -> None:
+            for buffer, before in saved:
                 buffer.copy_(before)
-        self._loss(features.requires_grad_(), batch).backward()
-        assert features.grad is not None
-        for part, gradient in zip(parts, features.grad.tensor_split(count), strict=True):
-            self._encode(part).backward(gradient)
+
+        return restore
 
     def _encode(self, inputs: Tensor) -> Tensor:
         # The head stays in float32: at a logit scale of 100, bf16 would round logits by 0.25.
@@ -60,5 +85,5 @@ class Backward:
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=bf16):
             return self.encoder(inputs)
 
-    def _loss(self, features: Tensor, batch: Batch) -> Tensor:
-        return self.loss(self.head, self.head.embed(features), batch)
+    def _terms(self, features: Tensor, batch: Batch) -> Terms:
+        return with_total(self.loss(self.head, self.head.embed(features), batch))

@@ -26,6 +26,8 @@ class RowIndices:
 
 @dataclass(frozen=True, eq=False)
 class Examples:
+    """Labelled rows: each array has one entry a row."""
+
     rows: np.ndarray
     """Indices into the inputs."""
     labels: np.ndarray
@@ -52,14 +54,22 @@ class Examples:
 
 @dataclass(frozen=True, eq=False)
 class Labels:
+    """The training and validation labels of a task."""
+
     classes: int
+    """The number of classes."""
     attribute_sizes: tuple[int, ...]
+    """The number of values of each attribute."""
     train: Examples
+    """The training rows, as NumPy arrays `rows` (indices into the inputs), `labels`, `domains`."""
     validation: Examples
+    """The validation rows, in the same form."""
     unscored_domains: tuple[int, ...] = ()
+    """The domains that `worst_domain_accuracy` leaves out."""
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
+        """Return the labels of a data set's training and validation rows."""
         unscored = dataset.unscored_domains
         return cls(
             classes=len(dataset.classes),
@@ -71,17 +81,20 @@ class Labels:
 
     @property
     def domains(self) -> int:
+        """The number of domains, which are the combinations of the attributes' values."""
         return math.prod(self.attribute_sizes)
 
     @cached_property
     def seen_groups(self) -> int:
+        """The number of class × domain groups that have training rows."""
         return len(np.unique(self.train.labels * self.domains + self.train.domains))
 
     @cached_property
     def digest(self) -> str:
+        """What stands for these labels in a cache key."""
         sizes = [self.classes, self.attribute_sizes, self.unscored_domains]
         return digest_json([sizes, self.train.digest, self.validation.digest])
 
     def score(self, predicted: np.ndarray) -> Metrics:
-        """Of the classes predicted for the validation rows."""
+        """Return the validation scores, given the predicted class of each validation row."""
         return self.validation.score("val", predicted, self.unscored_domains)

@@ -33,7 +33,7 @@ def score_splits(
     predicted: np.ndarray,
     unscored_domains: Sequence[int] = (),
 ) -> dict[str, float]:
-    """SPLIT/METRIC for the ID rows, the OOD rows and all, where `kind` is val or test.
+    """Return SPLIT/METRIC for the ID rows, the OOD rows and both. `kind` is val or test.
 
     A split with no rows has no scores.
     """
@@ -54,7 +54,7 @@ def _mean_by(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def _macro_f1(labels: np.ndarray, predicted: np.ndarray) -> float:
-    """Over the classes among the true labels, as WILDS defines it."""
+    """Return the mean F1 over the classes among the true labels, as WILDS defines it."""
     size = max(labels.max(), predicted.max()) + 1
     actual = np.bincount(labels, minlength=size)
     claimed = np.bincount(predicted, minlength=size)

@@ -1,4 +1,4 @@
-"""Cheaper arithmetic while training. Scores are always computed in full float32."""
+"""Cheaper arithmetic for training heads. Scores are always computed in full float32."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ import torch
 
 @contextmanager
 def fast_products(device: torch.device) -> Iterator[None]:
-    """TF32 on a GPU. On a CPU, denormals as zero: a confident softmax is full of them."""
+    """Use TF32 on a GPU. On a CPU, flush denormals, which a confident softmax is full of."""
     before = torch.get_float32_matmul_precision()
     if device.type == "cuda":
         torch.set_float32_matmul_precision("high")

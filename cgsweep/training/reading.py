@@ -34,7 +34,7 @@ class Reader:
     device: torch.device
     threads: int = 1
     pixels: np.ndarray | None = None
-    """The images, decoded already."""
+    """All images, if they have been decoded already."""
 
     def batches(self, row_batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
         with ThreadPoolExecutor(1) as loader:
@@ -47,7 +47,7 @@ class Reader:
                 yield waiting.popleft().result().to(self.device, non_blocking=True)
 
     def features(self, rows: np.ndarray) -> Iterator[Tensor]:
-        """In eval mode and float32, so that an exported model gives the same scores."""
+        """Yield the rows' features in eval mode and float32, as an exported model gives them."""
         if not len(rows):
             return
         self.encoder.eval()

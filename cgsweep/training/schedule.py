@@ -1,12 +1,12 @@
-"""How long and how a loop trains: optimiser, learning rate, batches and validation points."""
+"""The settings of a training run, and the optimiser that follows them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import torch
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
 from cgsweep.core.frozen import Frozen
 from cgsweep.training.batches import Sampling
@@ -36,7 +36,7 @@ class Schedule(Frozen):
     """The objective that picks among the validated steps. None keeps the last."""
 
     def lr_factor(self, step: int) -> float:
-        """For the step that follows `step` finished ones."""
+        """Return the factor on the peak learning rate after `step` finished steps."""
         rising = round(self.warmup * self.steps)
         if step < rising:
             return (step + 1) / rising
@@ -45,12 +45,16 @@ class Schedule(Frozen):
             return (1 + math.cos(math.pi * done)) / 2
         return 1 - done if self.decay == "linear" else 1.0
 
+    def rate(self, step: int) -> float:
+        return self.lr * self.lr_factor(step)
+
     def validates(self, step: int) -> bool:
-        return step == self.steps or bool(self.validate_every and step % self.validate_every == 0)
+        every = self.validate_every or self.steps
+        return step == self.steps or (step > 0 and step % every == 0)
 
 
-class Stepper:
-    """An optimiser that follows a schedule."""
+class ScheduledOptimizer:
+    """AdamW or SGD, with a schedule's learning rate and gradient clipping."""
 
     def __init__(self, schedule: Schedule, parts: Iterable[tuple[nn.Module, float]]):
         """`parts` pairs each module with a factor on the learning rate."""
@@ -80,3 +84,21 @@ class Stepper:
         self.optimizer.step()
         for parameter in self.parameters:
             parameter.grad = None
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            f"{number}.{name}": value
+            for number, state in self.optimizer.state_dict()["state"].items()
+            for name, value in state.items()
+        }
+
+    def load_state(self, state: Mapping[str, Tensor]) -> None:
+        for key, value in state.items():
+            number, _, name = key.partition(".")
+            parameter = self.parameters[int(number)]
+            if value.shape == parameter.shape:
+                # Fused AdamW needs its moments in the parameter's own memory layout.
+                restored = parameter.detach().clone().copy_(value)
+            else:
+                restored = value.to(parameter.device, copy=True)
+            self.optimizer.state[parameter][name] = restored

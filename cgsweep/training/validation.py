@@ -28,7 +28,7 @@ class DivergedError(CgsweepError):
 
 @torch.no_grad()
 def predict(head: Head, features: Iterator[Tensor]) -> tuple[np.ndarray, np.ndarray]:
-    """The likeliest class of each row, and its probability."""
+    """Return the likeliest class of each row, and its probability."""
     best = [head.log_probabilities(batch).max(1) for batch in features]
     if not best:
         return np.empty(0, np.int64), np.empty(0, np.float32)
@@ -47,6 +47,7 @@ class Validator:
 
     @torch.no_grad()
     def __call__(self, head: Head, stream: FeatureStream, quick: bool = False) -> Metrics:
+        """Finish the head in place, and return its scores. `quick` finishes it on a sample."""
         self.loss.finish(head, self.data, self._training_features(head, stream, quick))
         return self.labels.score(predict(head, stream(self.labels.validation.rows))[0])
 

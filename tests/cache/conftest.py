@@ -1,1 +1,1 @@
-from tests.stages.fixtures import context, offline  # noqa: F401
+from tests.stages.fixtures import context, offline, scratch, vector_task  # noqa: F401

@@ -43,8 +43,10 @@ def test_an_entry_is_built_once_and_describes_itself(context):
     context.get(Note())
     entry = BuildContext(context.cache).get(Note())
     assert BUILT == ["hello"]
-    assert (entry.stage, entry.result, entry.size) == ("tests.Note", {"length": 5}, 5)
-    assert entry.fields == {"text": "hello", "weight": 1.0, "parent": None}
+    assert (entry.stage, entry.result, entry.size) == (f"{__name__}.Note", {"length": 5}, 5)
+    assert entry.fields == {"text": "hello", "weight": 1.0, "parent": None} | {
+        "@source": Note.source_digest
+    }
     assert list(context.cache.entries()) == [entry]
 
 

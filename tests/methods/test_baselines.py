@@ -7,7 +7,7 @@ from scipy.special import log_softmax, softmax
 from sklearn.linear_model import LogisticRegression
 
 from cgsweep.methods._base import METHODS
-from cgsweep.methods.group_dro import RobustLoss
+from cgsweep.methods.group_dro import GroupDROLoss
 from cgsweep.training.batches import Batch, TrainingSet
 from cgsweep.training.heads import Head, HeadShape
 from tests.stages.tasks import labels_of, load, log_probabilities, plan, scores, task_of
@@ -33,7 +33,7 @@ def test_group_dro_over_two_batches(data):
     losses = -log_softmax(LOGITS, 1)[np.arange(8), CLASSES]
     first = np.array([losses[:4].mean(), losses[4], losses[5:].mean()])
     second = np.array([losses[0], 0, losses[5:7].mean()])
-    loss = RobustLoss(eta=0.7)
+    loss = GroupDROLoss(eta=0.7)
     assert loss_on(loss, data, list(range(8))) == pytest.approx(softmax(0.7 * first) @ first)
     assert loss_on(loss, data, [0, 5, 6]) == pytest.approx(softmax(0.7 * (first + second)) @ second)
 

@@ -43,7 +43,7 @@ def free_features(lambda_domain):
     for step in range(600):
         optimizer.param_groups[0]["lr"] = 0.1 * 0.99**step
         optimizer.zero_grad()
-        loss(head, head.embed(free), batch).backward()
+        sum(loss(head, head.embed(free), batch).values()).backward()
         optimizer.step()
     z = head.embed(free).detach().float()
     return z, z @ class_space.T @ class_space, z @ domain_space.T @ domain_space
@@ -78,8 +78,11 @@ def test_the_loss_follows_its_formula(balanced, hidden):
     def ce(logits, target):
         return cross_entropy(logits, target, 1 / target.bincount() if balanced else None)
 
-    expected = ce(5 * z @ w1.T, y) + 2 * ce(5 * z[hidden:] @ w2.T, e[hidden:])
-    expected += 3 * torch.linalg.matrix_norm(w1 @ w2.T) ** 2
+    expected = {
+        "class": ce(5 * z @ w1.T, y),
+        "domain": 2 * ce(5 * z[hidden:] @ w2.T, e[hidden:]),
+        "orthogonality": 3 * torch.linalg.matrix_norm(w1 @ w2.T) ** 2,
+    }
     loss = AlignmentLoss(lambda_domain=2, lambda_ortho=3, balanced=balanced)
     torch.testing.assert_close(loss(head, z, batch), expected)
 
@@ -183,7 +186,8 @@ def test_zero_shot_domain_labels_replace_the_true_ones(context, clip_task):
     assert nearest.tolist() != clip_task.labels.train.domains.tolist()
     for each in (stage, stage.start, stage.start.start):
         assert each.validator(context).data.domains.equal(nearest)
-    assert 0 <= scores(context, stage)["val/accuracy"] <= 1
+    true_labels = plan("cfa", clip_task, lambda_finetune=1, **QUICK)
+    assert not same(weights(context, stage), weights(context, true_labels))
 
 
 @pytest.fixture

@@ -1,9 +1,11 @@
+import random
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from cgsweep.core.errors import InputError
-from cgsweep.core.space import Fixed
+from cgsweep.core.space import Fixed, Range
 from cgsweep.methods._base import METHODS
 from cgsweep.methods._spaces import spaces_folder
 from tests.stages.tasks import first_trial, plan, space_of
@@ -125,3 +127,12 @@ def test_a_choice_that_the_task_rules_out_is_refused_wherever_it_stands(cnn_task
     choices = [*shares[:100], "zero_shot", *shares[100:]]
     with pytest.raises(InputError, match="text tower"):
         space_of("cfa", cnn_task, space={"domain_labels": choices})
+
+
+@pytest.mark.parametrize(
+    ("log", "expected"), [(False, [1 / 3] * 3), (True, np.log([3, 5 / 3, 7 / 5]) / np.log(7))]
+)
+def test_the_ends_of_an_integer_range_get_their_whole_share(log, expected):
+    rng, integers = random.Random(0), Range(low=1, high=3, integer=True, log=log)
+    counts = np.bincount([integers.draw(rng) for _ in range(6000)])
+    assert counts / 6000 == pytest.approx([0, *expected], abs=0.02)

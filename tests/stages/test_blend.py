@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from cgsweep.core.errors import InputError
-from cgsweep.stages.blend import Soup
+from cgsweep.stages.blend import ModelSoup
 from cgsweep.training.labels import Labels
 from cgsweep.training.validation import predict
 from tests.stages.tasks import log_probabilities, plan, scores, weights
@@ -74,7 +74,7 @@ def test_a_zero_shot_anchor_needs_a_text_tower(cnn_task):
 
 
 def soup_of(task, members):
-    return Soup(
+    return ModelSoup(
         features=task.features, labels=task.labels, members=members, objective=task.objective
     )
 

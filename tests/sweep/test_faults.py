@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from cgsweep import InputError, Workspace
-from cgsweep.training.schedule import Stepper
+from cgsweep.training.schedule import ScheduledOptimizer
 from tests import soak
 from tests.specs import quick
 from tests.sweep.outcomes import findings, phase
@@ -70,22 +70,24 @@ def test_a_signal_in_every_phase_leaves_it_resumable(workspace, home, spec, unbr
 
 
 def _die_in_step(home, spec, last):
-    step = Stepper.step
+    step = ScheduledOptimizer.step
 
     def counting(self, number):
         if number == last and self.schedule.validate_every:
             os.kill(os.getpid(), signal.SIGKILL)
         step(self, number)
 
-    Stepper.step = counting
+    ScheduledOptimizer.step = counting
     soak.drive(home, spec, mirrored=False)
 
 
 def test_a_killed_fine_tune_goes_on_from_its_checkpoint(workspace, home, spec, monkeypatch):
     one = spec | {"trials": 1, "seeds": 0, "set": {"steps": 12, "validate_every": 3}}
     assert soak.run(home, one, 7, target=_die_in_step) == -signal.SIGKILL
-    steps, step = [], Stepper.step
-    monkeypatch.setattr(Stepper, "step", lambda self, n: (steps.append(n), step(self, n)))
+    steps, step = [], ScheduledOptimizer.step
+    monkeypatch.setattr(
+        ScheduledOptimizer, "step", lambda self, n: (steps.append(n), step(self, n))
+    )
     assert workspace.resume("soak").state == "finished"
     assert steps == list(range(6, 12))
 

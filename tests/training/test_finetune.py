@@ -6,7 +6,7 @@ import torch
 from cgsweep.cache.cache import Cache
 from cgsweep.stages.stage import BuildContext
 from cgsweep.training.checkpoints import STATE
-from cgsweep.training.gradients import Backward
+from cgsweep.training.gradients import GradientAccumulator
 from cgsweep.training.labels import Labels
 from cgsweep.training.validation import DivergedError
 from tests.stages.tasks import plan, same, scores, weights
@@ -20,7 +20,7 @@ class Stopped(Exception):
 
 def interrupt(cache, stage, after):
     def progress(what, done, total):
-        if (what, done) == ("fine-tune", after):
+        if (what, done) == ("Fine-tuning", after):
             raise Stopped
 
     with pytest.raises(Stopped):
@@ -32,8 +32,8 @@ def finish(cache, stage):
     trained, reported = [], []
     context = BuildContext(
         cache,
-        progress=lambda what, done, total: trained.append(done) if what == "fine-tune" else None,
-        report=lambda point: reported.append(point.step),
+        progress=lambda what, done, total: trained.append(done) if what == "Fine-tuning" else None,
+        report=lambda point: reported.append(point.step) if point.scores else None,
     )
     context.get(stage)
     return context, trained, reported
@@ -57,7 +57,7 @@ def test_a_continued_finetune_equals_an_unbroken_one(
     torch.manual_seed(99)
     resumed, trained, reported = finish(cache, stage)
     assert trained == list(range(5, 13))
-    assert reported == [3, 4, 6, 8, 12]
+    assert reported == [0, 3, 4, 6, 8, 12]
     assert resumed.get(stage).result == context.get(stage).result
     assert same(weights(resumed, stage), weights(context, stage))
     assert not cache.checkpoints(stage.key).exists()
@@ -87,7 +87,8 @@ def test_a_pruned_trial_is_pruned_again_without_training(context, cnn_task):
 
 
 def script_scores(monkeypatch, task, values):
-    remaining = iter(values)
+    """Step 0 scores best of all, and must never be kept."""
+    remaining = iter([1.0, *values])
     monkeypatch.setattr(Labels, "score", lambda *_: {task.objective: next(remaining)})
 
 
@@ -112,7 +113,7 @@ def test_checkpoint_best_keeps_the_validation_peak(context, cnn_task, monkeypatc
 def test_a_probe_keeps_its_validation_peak(context, vector_task, monkeypatch):
     common = {"lp_schedule": "constant", "validate_every": 5}
     at_peak = weights(context, plan("lp", vector_task, lp_iterations=10, **common))
-    script_scores(monkeypatch, vector_task, [0.5, 0.9, 0.7])
+    script_scores(monkeypatch, vector_task, [0.5, 0.9, 0.7, 0.9])
     stage = plan("lp", vector_task, lp_iterations=15, checkpoint="best", **common)
     assert same(weights(context, stage), at_peak)
     assert scores(context, stage) == {vector_task.objective: 0.9}
@@ -150,7 +151,7 @@ def test_running_out_of_memory_shrinks_the_micro_batch_and_changes_no_gradient(
 ):
     stage = plan("ft", cnn_task, steps=3, batch_size=16, optimizer="sgd", lr=0.01)
     expected = weights(BuildContext(Cache(tmp_path / "roomy")), stage)
-    encode, passed = Backward._encode, []
+    encode, passed = GradientAccumulator._encode, []
 
     def cramped(self, inputs):
         # It also fails once in the middle of a batch, when some gradient has been added up.
@@ -159,6 +160,30 @@ def test_running_out_of_memory_shrinks_the_micro_batch_and_changes_no_gradient(
         passed.append(len(inputs))
         return encode(self, inputs)
 
-    monkeypatch.setattr(Backward, "_encode", cramped)
+    monkeypatch.setattr(GradientAccumulator, "_encode", cramped)
     torch.testing.assert_close(weights(context, stage), expected, atol=1e-5, rtol=0)
     assert passed[0] > 4 >= passed[-1]
+
+
+def test_a_retry_updates_group_dros_weights_and_batchnorm_once(
+    context, tmp_path, cnn_task, monkeypatch
+):
+    rows = len(cnn_task.labels.train)
+    params = {"steps": 3, "batch_size": rows, "optimizer": "sgd", "eta": 2, "batchnorm": "live"}
+    roomy = plan("group-dro", cnn_task, micro_batch=rows // 2, lr=0.05, **params)
+    expected = weights(BuildContext(Cache(tmp_path / "roomy")), roomy)
+    encode = GradientAccumulator._encode
+
+    def run_out(gradient):
+        raise torch.OutOfMemoryError
+
+    def cramped(self, inputs):
+        # Memory runs out in the backward pass, after the loss has updated its weights.
+        features = encode(self, inputs)
+        if len(inputs) == rows:
+            features.register_hook(run_out)
+        return features
+
+    monkeypatch.setattr(GradientAccumulator, "_encode", cramped)
+    stage = plan("group-dro", cnn_task, lr=0.05, **params)
+    torch.testing.assert_close(weights(context, stage), expected, atol=1e-6, rtol=0)

@@ -9,8 +9,8 @@ from cgsweep.stages import screen
 from cgsweep.stages.screen import Screen
 from cgsweep.stages.stage import BuildContext
 from cgsweep.training.batches import Batch
-from cgsweep.training.loss import ClassLoss
-from cgsweep.training.packed_probe import pack_key
+from cgsweep.training.loss import ClassLoss, with_total
+from cgsweep.training.solvers.packed import pack_key
 from tests.stages.tasks import plan
 
 SETTINGS = [
@@ -39,9 +39,9 @@ def test_a_head_in_a_pack_ends_as_it_would_alone(
     probes = [
         plan(method, vector_task, **common, **a, **b) for a, b in zip(SETTINGS, own, strict=True)
     ]
-    sizes, train = [], screen.probe_pack
+    sizes, train = [], screen.train_pack
     monkeypatch.setattr(
-        screen, "probe_pack", lambda h, *rest: (sizes.append(len(h)), train(h, *rest))
+        screen, "train_pack", lambda h, *rest: sizes.append(len(h)) or train(h, *rest)
     )
 
     results = context.get(Screen(probes=probes)).result["probes"]
@@ -52,6 +52,10 @@ def test_a_head_in_a_pack_ends_as_it_would_alone(
         expected = probe.head(alone).state_dict()
         torch.testing.assert_close(probe.head(context).state_dict(), expected, atol=2e-4, rtol=0)
         assert result["metrics"] == pytest.approx(alone.get(probe).result["metrics"])
+        (first, last), curve = context.get(probe).result["curve"], alone.get(probe).result["curve"]
+        assert first["metrics"] == pytest.approx(curve[0]["metrics"])
+        # Alone, the last point averages the last tenth of the steps.
+        assert last["metrics"] == pytest.approx(curve[-1]["metrics"], rel=0.3, abs=0.01)
 
 
 def test_a_head_that_diverges_fails_alone(context, vector_task):
@@ -80,7 +84,8 @@ def test_lbfgs_reaches_the_objective_of_a_long_adamw_run(context, vector_task, m
         probe = plan(method, vector_task, logit_scale=3, **more, **params)
         head = probe.head(context)
         z = head.embed(torch.cat(list(probe.stream(context)(probe.labels.train.rows))))
-        return probe.loss(head, z, Batch(probe.validator(context).data, slice(None))).item()
+        batch = Batch(probe.validator(context).data, slice(None))
+        return with_total(probe.loss(head, z, batch))["loss"].item()
 
     long, short = objective(lp_iterations=1000), objective(lp_iterations=100)
     assert objective(lp_optimizer="lbfgs", lp_iterations=100) < min(long * 1.005, short)

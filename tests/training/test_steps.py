@@ -10,8 +10,9 @@ from torch import nn
 
 from cgsweep.training.augment import augment
 from cgsweep.training.batches import Batch, TrainingSet
-from cgsweep.training.gradients import Backward
-from cgsweep.training.schedule import Schedule, Stepper
+from cgsweep.training.gradients import GradientAccumulator
+from cgsweep.training.loss import with_total
+from cgsweep.training.schedule import Schedule, ScheduledOptimizer
 from tests.stages.tasks import labels_of, plan
 
 CPU = torch.device("cpu")
@@ -31,13 +32,15 @@ def gradients(context, stage, run, training=False):
 
 
 def accumulated(stage, size):
-    return lambda encoder, head, *batch: Backward(encoder, head, stage.loss, size)(*batch)
+    return lambda encoder, head, *batch: GradientAccumulator(encoder, head, stage.loss, size)(
+        *batch
+    )
 
 
 def at_once(stage, parts=1):
     def run(encoder, head, inputs, batch):
         features = torch.cat([encoder(part) for part in inputs.tensor_split(parts)])
-        stage.loss(head, head.embed(features), batch).backward()
+        with_total(stage.loss(head, head.embed(features), batch))["loss"].backward()
 
     return run
 
@@ -119,7 +122,9 @@ def test_the_stepper_is_plain_adamw_that_clips_and_spares_biases():
     layer = nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)
     twin = copy.deepcopy(layer).to(memory_format=torch.contiguous_format)
     settings = {"beta2": 0.98, "eps": 1e-2, "weight_decay": 0.2, "clip": 1, "decay": "constant"}
-    stepper = Stepper(Schedule(steps=5, batch_size=1, lr=0.01, **settings), [(layer, 3.0)])
+    stepper = ScheduledOptimizer(
+        Schedule(steps=5, batch_size=1, lr=0.01, **settings), [(layer, 3.0)]
+    )
     groups = [{"params": [twin.weight]}, {"params": [twin.bias], "weight_decay": 0}]
     plain = torch.optim.AdamW(groups, 0.03, (0.9, 0.98), 1e-2, 0.2)
     for step, images in enumerate(torch.randn(5, 2, 3, 5, 5)):

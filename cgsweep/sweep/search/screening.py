@@ -19,7 +19,7 @@ from typing import Self
 from cgsweep.core.records import Trial
 from cgsweep.core.space import Fixed, Params, Space
 from cgsweep.stages.screen import Screen
-from cgsweep.stages.train import Finetune, probe_of
+from cgsweep.stages.train import Finetune, starting_probe
 from cgsweep.store.writer import safe_text
 from cgsweep.sweep.execution.jobs import Flow
 from cgsweep.sweep.run import Run
@@ -69,7 +69,7 @@ class Screening:
             each = space.dimensions[name]
             values = (each.grid()[0], each.grid()[-1])
             settings = [{**sample, **each.when, name: value} for value in values]
-            probes = [probe_of(run.model(params, spec.seed)) for params in settings]
+            probes = [starting_probe(run.model(params, spec.seed)) for params in settings]
             if None in probes:
                 return None
             if len({probe.key for probe in probes if probe}) > 1:
@@ -167,7 +167,7 @@ class Screening:
         members = self.trials[first:]
         if all(trial.state != "running" for trial in members):
             return
-        probes = [probe_of(run.model(trial.params, trial.seed)) for trial in members]
+        probes = [starting_probe(run.model(trial.params, trial.seed)) for trial in members]
         screen = Screen(probes=probes)
         cached = run.cache.find(screen.key) is not None
         if not cached:

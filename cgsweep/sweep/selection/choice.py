@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from cgsweep.core.records import Model, ModelKind, Selection
-from cgsweep.stages.blend import Soup
+from cgsweep.stages.blend import ModelSoup
 from cgsweep.stages.evaluate import Scores
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.train import Finetune
@@ -83,7 +83,7 @@ def _candidates(run: Run) -> dict[ModelKind, ModelStage]:
     members = tuple(model for model in models if isinstance(model, Finetune))
     if len(members) == len(models) > 1:
         task = run.task
-        found["soup"] = Soup(
+        found["soup"] = ModelSoup(
             features=task.features, labels=task.labels, members=members, objective=task.objective
         )
     return found

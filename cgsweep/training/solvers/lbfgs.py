@@ -10,8 +10,9 @@ from torch import Tensor
 
 from cgsweep.system.progress import Progress, silent
 from cgsweep.training.batches import Batch, TrainingSet
+from cgsweep.training.gradients import backward_share
 from cgsweep.training.heads import Head
-from cgsweep.training.loss import Loss
+from cgsweep.training.loss import Loss, Terms, with_total
 
 _SAMPLE_ROWS = 8000
 _CHUNK_ROWS = 8192
@@ -25,19 +26,19 @@ def minimize(
     data: TrainingSet,
     iterations: int,
     progress: Progress = silent,
-) -> None:
-    """Trains the head in place. It stops earlier when the loss no longer moves."""
+) -> Terms:
+    """Train the head in place, and return the last loss computed. Stop early at a minimum."""
     passes = 0
+    totals: Terms = {}
 
     def evaluate(rows: int) -> Tensor:
         head.zero_grad()
-        total = z.new_zeros(())
+        totals.clear()
         for start in range(0, rows, _CHUNK_ROWS):
             index = slice(start, min(start + _CHUNK_ROWS, rows))
-            part = loss(head, z[index], Batch(data, index)) * (len(z[index]) / rows)
-            part.backward()
-            total += part.detach()
-        return total
+            terms = with_total(loss(head, z[index], Batch(data, index)))
+            backward_share(terms, len(z[index]) / rows, totals)
+        return totals["loss"]
 
     evaluate(1)  # Shows which parameters the loss reaches.
     weights = {name: each for name, each in head.named_parameters() if each.grad is not None}
@@ -58,7 +59,7 @@ def minimize(
             assert weight.grad is not None
             moves[name].grad = weight.grad @ maps[name] if name in maps else weight.grad
         passes += 1
-        progress("probe", min(passes, iterations), iterations)
+        progress("Training a head", min(passes, iterations), iterations)
         return value
 
     torch.optim.LBFGS(
@@ -66,6 +67,7 @@ def minimize(
     ).step(closure)
     place()
     head.zero_grad()
+    return totals
 
 
 @torch.no_grad()

@@ -1,31 +1,34 @@
-"""The probe loop for many settings at once. Each head ends as it would alone, up to rounding."""
+"""Trains many heads at once, as a pack. Each ends as it would alone, up to rounding."""
 
 from collections.abc import Hashable, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from cgsweep.core.records import Metrics
 from cgsweep.system.progress import Progress, silent
 from cgsweep.training.batches import Batch, TrainingSet
+from cgsweep.training.curve import training_metrics
 from cgsweep.training.heads import Head
-from cgsweep.training.loss import Loss
-from cgsweep.training.pack import Pack
+from cgsweep.training.loss import Loss, with_total
 from cgsweep.training.precision import fast_products
 from cgsweep.training.schedule import BETA1, Schedule
+from cgsweep.training.solvers.stacked_heads import StackedHeads
 
 
 def pack_key(loss: Loss, schedule: Schedule) -> Hashable | None:
-    """Settings with equal keys can share a pack. None for one that must train alone."""
+    """Return a key that settings of one pack share, or None if the setting must train alone."""
     plain = schedule.optimizer == "adamw" and not (schedule.clip or schedule.validate_every)
-    # A subclass that changes the loss must not inherit its parent's packed form.
-    if not plain or "packed" not in vars(type(loss)):
+    # A subclass may compute something else, so it has to declare `packable` itself.
+    if not (plain and vars(type(loss)).get("packable")):
         return None
-    fields = tuple(bool(v) if k in loss.varying else v for k, v in loss.fields().items())
-    return type(loss), fields, schedule.batch_size, schedule.sampling, schedule.beta2, schedule.eps
+    common = _with_unit_factors(loss)
+    return common, schedule.batch_size, schedule.sampling, schedule.beta2, schedule.eps
 
 
-def probe_pack(
+def train_pack(
     heads: Sequence[Head],
     losses: Sequence[Loss],
     schedules: Sequence[Schedule],
@@ -33,37 +36,53 @@ def probe_pack(
     data: TrainingSet,
     seed: int,
     progress: Progress = silent,
-) -> None:
-    """Trains the heads in place, on the embedded training rows `z`."""
-    # Longest first, so that the heads still training are always the first so many.
+) -> list[Metrics]:
+    """Train the heads in place on the embedded training rows. Return each one's last loss."""
+    # Longest first, so that the heads which are still training form a prefix.
     order = sorted(range(len(heads)), key=lambda place: -schedules[place].steps)
     heads, schedules = [heads[i] for i in order], [schedules[i] for i in order]
-    loss, longest = losses[0], schedules[0]
+    loss, longest = _with_unit_factors(losses[0]), schedules[0]
+    factors = {
+        term: z.new_tensor([getattr(losses[i], name) for i in order])
+        for name, term in loss.varying.items()
+    }
     trained = [name for name, each in heads[0].named_parameters() if each.requires_grad]
-    tensors = {
+    stacked = {
         name: torch.stack([head.get_parameter(name).detach() for head in heads])
         for name, _ in heads[0].named_parameters()
-    } | {name: z.new_tensor([getattr(losses[i], name) for i in order]) for name in loss.varying}
-    adam = _AdamW(schedules, {name: tensors[name] for name in trained})
-    whole = longest.batch_size >= len(data) and longest.sampling == "shuffle"
+    }
+    adam = _AdamW(schedules, {name: stacked[name] for name in trained})
+    one_batch = data.is_one_batch(longest.batch_size, longest.sampling)
     batches = data.order(longest.batch_size, longest.sampling, seed)
 
-    count = len(heads)
+    count, last_losses = len(heads), {}
     with fast_products(z.device):
         for step in range(longest.steps):
-            while schedules[count - 1].steps <= step:
-                count -= 1
-            live = {k: v[:count].detach().requires_grad_(k in trained) for k, v in tensors.items()}
-            index = slice(None) if whole else torch.from_numpy(next(batches)).to(z.device)
+            live = {k: v[:count].detach().requires_grad_(k in trained) for k, v in stacked.items()}
+            index = slice(None) if one_batch else torch.from_numpy(next(batches)).to(z.device)
             rows = z if isinstance(index, slice) else z.index_select(0, index)
-            loss.packed(Pack(heads[0].shape, live), rows, Batch(data, index)).sum().backward()
+            value = loss(cast(Head, StackedHeads(heads[0].shape, live)), rows, Batch(data, index))
+            if isinstance(value, dict):
+                value = {k: v * factors[k][:count] if k in factors else v for k, v in value.items()}
+            terms = with_total(value)
+            terms["loss"].sum().backward()
             adam.step(step, count, live)
+            while count and schedules[count - 1].steps == step + 1:
+                count -= 1
+                own = {name: values[count] for name, values in terms.items()}
+                last_losses[order[count]] = training_metrics(own, schedules[count].rate(step))
             if step % 20 == 0:
-                progress("probe", step, longest.steps)
+                progress("Screening heads", step, longest.steps)
     with torch.no_grad():
         for place, head in enumerate(heads):
             for name in trained:
-                head.get_parameter(name).copy_(tensors[name][place])
+                head.get_parameter(name).copy_(stacked[name][place])
+    return [last_losses[place] for place in range(len(heads))]
+
+
+def _with_unit_factors(loss: Loss) -> Loss:
+    """Set the varying fields to 1. A field of 0 stays, since its term is then left out."""
+    return loss.model_copy(update={name: float(bool(getattr(loss, name))) for name in loss.varying})
 
 
 class _AdamW:
@@ -74,7 +93,7 @@ class _AdamW:
         steps = schedules[0].steps
         self._beta2, self._eps = schedules[0].beta2, schedules[0].eps
         self._rates = like.new_tensor(
-            [[s.lr * s.lr_factor(min(t, s.steps - 1)) for s in schedules] for t in range(steps)]
+            [[s.rate(min(t, s.steps - 1)) for s in schedules] for t in range(steps)]
         )
         decays = [schedule.weight_decay for schedule in schedules]
         self._decays = like.new_tensor(decays) if any(decays) else None

@@ -1,0 +1,58 @@
+"""The digest of a plug-in's source, which keeps edited code from being served old results."""
+
+import ast
+import hashlib
+import sys
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from importlib.util import resolve_name
+from pathlib import Path
+
+from cgsweep.system.digests import digest_json
+
+
+def digest_modules(names: Iterable[str]) -> str:
+    """Digest the files of some modules, and of all that they import from their own packages."""
+    pending = [(name, getattr(sys.modules.get(name), "__file__", None)) for name in names]
+    digests: dict[str, str] = {}
+    while pending:
+        name, file = pending.pop()
+        if name in digests:
+            continue
+        if file is None or not Path(file).is_file():
+            # Code without a file, as in a notebook, shares nothing with an earlier definition.
+            digests[name] = uuid.uuid4().hex
+            continue
+        source = Path(file).read_bytes()
+        digests[name] = hashlib.sha256(source).hexdigest()
+        if file.endswith(".py"):
+            pending += _imported_files(name, Path(file), source)
+    return digest_json(digests)
+
+
+def _imported_files(name: str, file: Path, source: bytes) -> Iterator[tuple[str, str]]:
+    """Yield the modules that a file imports from its own package, or from its own folder.
+
+    They are found by their paths, so the result does not depend on what is imported already.
+    """
+    package = name if file.stem == "__init__" else name.rpartition(".")[0]
+    root = file.parents[package.count(".") + 1] if package else file.parent
+    for module in _imported_names(source, package):
+        top = module.partition(".")[0]
+        if top == package.partition(".")[0] or (not package and root.name != "site-packages"):
+            path = root.joinpath(*module.split("."))
+            candidates = (path.with_suffix(".py"), path / "__init__.py")
+            yield from ((module, str(each)) for each in candidates if each.is_file())
+
+
+def _imported_names(source: bytes, package: str) -> Iterator[str]:
+    """Yield every name in the import statements that could be a module."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):
+                parent = resolve_name("." * node.level + (node.module or ""), package)
+                yield parent
+                yield from (f"{parent}.{alias.name}" for alias in node.names)

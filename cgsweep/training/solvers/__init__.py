@@ -1,0 +1,1 @@
+"""Faster ways to train a head on fixed features: L-BFGS, and many heads at once."""

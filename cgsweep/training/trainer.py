@@ -1,0 +1,223 @@
+"""The one training loop. Methods change it through a `Loss` and through `Callback`s."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cgsweep.core.errors import InputError
+from cgsweep.core.records import Metrics, Point
+from cgsweep.system.progress import Progress, silent
+from cgsweep.training.batches import Batch
+from cgsweep.training.callbacks import Callback
+from cgsweep.training.checkpoints import Checkpoints
+from cgsweep.training.curve import LOSS_POINTS, rungs_by_step, training_metrics
+from cgsweep.training.heads import Head
+from cgsweep.training.loss import Terms
+from cgsweep.training.precision import fast_products
+from cgsweep.training.schedule import Schedule, ScheduledOptimizer
+from cgsweep.training.trainables import Index, Trainable
+from cgsweep.training.validation import Validator
+
+Tensors = dict[str, Tensor]
+_STEP_COUNT = "@steps"
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    head: Head
+    """Ready to predict. A trained encoder holds its own weights."""
+    metrics: Metrics
+    curve: list[Point]
+
+
+class Trainer:
+    def __init__(
+        self,
+        model: Trainable,
+        schedule: Schedule,
+        validator: Validator,
+        seed: int,
+        callbacks: Sequence[Callback] = (),
+    ):
+        self._model, self._schedule, self._validator, self._seed = model, schedule, validator, seed
+        self._data = validator.data
+        self._callbacks = [(callback, Tensors()) for callback in callbacks]
+        self._parameters = self._trained_parameters()
+        parts = [(model.modules[name], factor) for name, factor in model.lr_factors.items()]
+        self._optimizer = ScheduledOptimizer(schedule, parts)
+        # Probes are too cheap to be worth pruning.
+        self._rungs = rungs_by_step(schedule.steps) if model.has_encoder else {}
+        self._curve: list[Point] = []
+        self._loss_sums: Terms = {}
+        self._best_weights: Tensors = {}
+        self._validated_head: Head | None = None
+
+    def fit(
+        self,
+        progress: Progress = silent,
+        report: Callable[[Point], None] = lambda point: None,
+        checkpoints: Checkpoints | None = None,
+        initial_scores: Metrics | None = None,
+    ) -> TrainingResult:
+        """Train to the end of the schedule, continuing from a checkpoint if there is one.
+
+        Args:
+            progress: Called after each step.
+            report: Called once with each point of the curve. It may raise, to prune the run.
+            checkpoints: Where to save the run as it goes.
+            initial_scores: The validation scores at step 0, if they are known already.
+        """
+        schedule = self._schedule
+        # The saved curve can be ahead of the saved weights. Those steps are trained again.
+        reported = checkpoints.curve() if checkpoints else []
+        for point in reported:
+            report(point)
+        done = self._restore(checkpoints) if checkpoints else 0
+        self._curve = [point for point in reported if point.step <= done]
+        if done == 0 and not self._curve:
+            scores = initial_scores or self._validate(quick=True)
+            self._curve.append(Point(step=0, fraction=0, metrics=scores))
+            report(self._curve[0])
+
+        order = self._data.order(schedule.batch_size, schedule.sampling, self._seed, done)
+        batches = self._model.batches(islice(order, schedule.steps - done))
+        with self._own_random_state():
+            for step in range(done + 1, schedule.steps + 1):
+                self._train_step(step, *next(batches))
+                progress(self._model.activity, step, schedule.steps)
+                recorded = self._record(step)
+                if checkpoints and recorded:
+                    checkpoints.save_curve(self._curve)
+                last = step == schedule.steps
+                if checkpoints and not last and checkpoints.is_due(schedule.validates(step)):
+                    self._save(checkpoints, step)
+                if recorded and not (reported and step <= reported[-1].step):
+                    report(self._curve[-1])
+        return self._result()
+
+    def _train_step(self, step: int, inputs: Tensor, index: Index) -> None:
+        self._seed_step(step)
+        batch = Batch(self._data, index, progress=(step - 1) / self._schedule.steps)
+        inputs = self._model.prepare(inputs)
+        for callback, _ in self._callbacks:
+            inputs, batch = callback.before_step(inputs, batch)
+        with nullcontext() if self._model.has_encoder else fast_products(inputs.device):
+            terms = self._model.backward(inputs, batch)
+            self._optimizer.step(step - 1)
+        with torch.no_grad():
+            for callback, state in self._callbacks:
+                callback.after_step(self._parameters, state)
+            # Summed on the device, since reading a value would wait for the GPU.
+            for name, value in (terms | {_STEP_COUNT: torch.ones(())}).items():
+                self._loss_sums[name] = self._loss_sums.get(name, 0) + value
+
+    def _record(self, step: int) -> bool:
+        """Add a point to the curve if one is due. Its loss is the mean since the last point."""
+        schedule = self._schedule
+        validates = schedule.validates(step) or step in self._rungs
+        if not validates and step % math.ceil(schedule.steps / LOSS_POINTS):
+            return False
+        count = self._loss_sums.pop(_STEP_COUNT).item()
+        means = {name: total / count for name, total in self._loss_sums.items()}
+        self._loss_sums = {}
+        metrics = training_metrics(means, schedule.rate(step - 1))
+        if validates:
+            metrics |= self._validate(quick=step < schedule.steps)
+        fraction, rung = step / schedule.steps, self._rungs.get(step)
+        self._curve.append(Point(step=step, fraction=fraction, metrics=metrics, rung=rung))
+        if validates and self._best_point() is self._curve[-1]:
+            with self._final_weights():
+                self._best_weights = copy_weights(self._model.modules)
+        return True
+
+    def _validate(self, quick: bool) -> Metrics:
+        with self._final_weights():
+            return self._score(quick and self._model.has_encoder)
+
+    def _score(self, quick: bool) -> Metrics:
+        self._validated_head = self._model.head_copy()
+        return self._validator(self._validated_head, self._model.features, quick)
+
+    def _best_point(self) -> Point | None:
+        """Return the point whose weights are kept, or None if the last step is kept anyway."""
+        if (objective := self._schedule.keep_best) is None:
+            return None
+        candidates = [point for point in self._curve if self._schedule.validates(point.step)]
+        return max(candidates, key=lambda point: point.metrics[objective], default=None)
+
+    def _result(self) -> TrainingResult:
+        if self._best_point() in (None, self._curve[-1]):
+            self._model.modules.load_state_dict(self._replacements(), strict=False)
+            metrics = self._curve[-1].scores
+        else:
+            self._model.modules.load_state_dict(self._best_weights)
+            metrics = self._score(quick=False)
+        assert self._validated_head is not None
+        return TrainingResult(self._validated_head, metrics, self._curve)
+
+    def _trained_parameters(self) -> Tensors:
+        trained = Tensors()
+        for name, parameter in self._model.modules.named_parameters():
+            if not all(callback.trains(name) for callback, _ in self._callbacks):
+                parameter.requires_grad_(False)
+            if parameter.requires_grad and parameter.numel():
+                trained[name] = parameter
+        if not trained:
+            raise InputError(
+                "The method's callbacks freeze every parameter. Let at least one train."
+            )
+        return trained
+
+    def _replacements(self) -> Tensors:
+        found = (callback.final_weights(state) for callback, state in self._callbacks)
+        return {name: value for weights in found for name, value in weights.items()}
+
+    @contextmanager
+    def _final_weights(self) -> Iterator[None]:
+        """Put the callbacks' final weights into the model, and afterwards the trained ones."""
+        modules, replacements = self._model.modules, self._replacements()
+        if not replacements:
+            yield
+            return
+        trained = {name: modules.get_parameter(name).detach().clone() for name in replacements}
+        modules.load_state_dict(replacements, strict=False)
+        yield
+        modules.load_state_dict(trained, strict=False)
+
+    def _device_states(self) -> dict[str, Tensors]:
+        states = {f"callback{n}": state for n, (_, state) in enumerate(self._callbacks)}
+        return states | {"memory": self._data.memory, "loss": self._loss_sums}
+
+    def _save(self, checkpoints: Checkpoints, step: int) -> None:
+        parts = {"model": self._model.modules.state_dict(), "optimizer": self._optimizer.state()}
+        checkpoints.save(step, parts | {"best": self._best_weights} | self._device_states())
+
+    def _restore(self, checkpoints: Checkpoints) -> int:
+        step, parts = checkpoints.load()
+        if step:
+            self._model.modules.load_state_dict(parts["model"])
+            self._optimizer.load_state(parts["optimizer"])
+            self._best_weights = parts["best"]
+            for name, state in self._device_states().items():
+                state.update({k: v.to(self._data.labels.device) for k, v in parts[name].items()})
+        return step
+
+    def _own_random_state(self) -> AbstractContextManager[None]:
+        device = self._data.labels.device
+        return torch.random.fork_rng([device] if device.type == "cuda" else [])
+
+    def _seed_step(self, step: int) -> None:
+        seed = int(np.random.SeedSequence([self._seed, step]).generate_state(1)[0])
+        torch.default_generator.manual_seed(seed)
+        if self._data.labels.is_cuda:
+            torch.cuda.manual_seed(seed)
+
+
+def copy_weights(module: torch.nn.Module) -> Tensors:
+    return {name: value.to("cpu", copy=True) for name, value in module.state_dict().items()}
