@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class CgsweepError(Exception):
-    """A fault whose message is all that the user needs; it is shown without a traceback."""
+    """The base class of cgsweep's errors. The command line shows them without a traceback."""
 
 
 class InputError(CgsweepError, ValueError):
@@ -13,7 +13,7 @@ class InputError(CgsweepError, ValueError):
 
 
 class NotFoundError(InputError):
-    """No sweep has that id."""
+    """No sweep or comparison has the given id."""
 
 
 class ConflictError(InputError):
@@ -25,13 +25,14 @@ class UnavailableError(CgsweepError):
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
+    """Return the known name that is most like `name`, ignoring case, or None if none is close."""
     by_folded = {option.casefold(): option for option in known}
     close = difflib.get_close_matches(name.casefold()[:200], by_folded, n=1)
     return by_folded[close[0]] if close else None
 
 
 def unknown(what: str, name: str, known: Iterable[str], most_listed: int = 40) -> str:
-    """The message for a name that does not exist, with the nearest one that does."""
+    """Return the error message for an unknown name, with a suggestion and the valid names."""
     options = sorted(known)
     guess = nearest(name, options)
     message = f"Unknown {what} {name[:200]!r}."
@@ -43,7 +44,7 @@ def unknown(what: str, name: str, known: Iterable[str], most_listed: int = 40) -
 
 
 def describe(error: BaseException) -> str:
-    """One short line about any exception."""
+    """Return a one-line description of any exception."""
     if isinstance(error, CgsweepError):
         return str(error)
     text = " ".join(str(error).split())[:400]

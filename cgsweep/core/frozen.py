@@ -1,4 +1,4 @@
-"""The base of every value type, and its validation errors in plain words."""
+"""The base class of all records and specs, with readable validation errors."""
 
 import reprlib
 from collections.abc import Mapping
@@ -14,7 +14,9 @@ _SHORT.maxlevel = 3
 
 
 class Frozen(BaseModel):
-    # validate_default, or a default of 1 and a given 1.0 would make different cache keys.
+    """An immutable pydantic model that rejects unknown fields."""
+
+    # Without validate_default, a default of 1 and a given 1.0 would make different cache keys.
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
@@ -25,21 +27,41 @@ class Frozen(BaseModel):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], what: str = "option") -> Self:
-        """Validate what a user wrote. `what` is the user's word for a field."""
+        """Validate values that a user wrote.
+
+        Args:
+            values: The values, by field name.
+            what: The word for a field in error messages.
+
+        Returns:
+            The validated instance.
+
+        Raises:
+            InputError: A field is unknown, missing or invalid.
+        """
         try:
             return cls.model_validate(values)
         except ValidationError as error:
             raise InputError(_explain(error, cls, what)) from None
 
     def fields(self) -> dict[str, Any]:
+        """Return the values by field name. Nested models stay models."""
         return {name: getattr(self, name) for name in type(self).model_fields}
 
     def but(self, **changes: Any) -> Self:
-        """A validated copy with some fields changed."""
+        """Return a validated copy with some fields changed.
+
+        Args:
+            changes: The new values, by field name.
+
+        Raises:
+            pydantic.ValidationError: A field is unknown or invalid.
+        """
         return type(self)(**{**self.fields(), **changes})
 
 
 def _explain(error: ValidationError, model: type[BaseModel], what: str) -> str:
+    """Describe the first problem of a validation error in one sentence."""
     problems = error.errors()
     first = problems[0]
     for problem in problems:

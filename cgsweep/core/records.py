@@ -1,4 +1,7 @@
-"""What the database holds, as the Python API, `--json` and REST return it."""
+"""The records that the Python API, `--json` and the REST service return.
+
+Released clients reject fields that they do not know, so these records cannot gain any.
+"""
 
 from datetime import datetime
 from typing import Literal
@@ -19,77 +22,115 @@ ACTIVE: tuple[State, ...] = ("queued", "running")
 
 
 class Plan(Frozen):
-    """What a spec resolved to at launch. A resumed sweep keeps it."""
+    """What a spec resolved to at launch. A resumed sweep keeps its plan."""
 
     objective: str
+    """The metric that selects the best trial, as SPLIT/METRIC."""
     space: Space
+    """The method's search space with the spec's changes applied."""
     frozen: bool
+    """Whether only heads are trained, on cached features."""
     backbone: dict[str, JsonValue]
+    """The backbone's full name, architecture and weights."""
     fingerprint: str
-    """Of the inputs, labels and splits."""
+    """One digest of the inputs, labels and splits."""
     digests: dict[str, str]
+    """Separate digests of the parts of the data."""
     rows: dict[str, int]
+    """The number of rows in each split."""
     classes: tuple[str, ...]
+    """The class names, in the order of their indices."""
     domains: tuple[str, ...]
+    """The domain names, in the order of their indices."""
     data_root: str
+    """The folder that held the named data sets."""
     base: str
     """The folder that the spec's relative paths start at."""
     home: str
-    """Where the workspace was, so that data which moved with it is found again."""
+    """The workspace's folder at launch. It locates data that has moved with the workspace."""
     versions: dict[str, str]
+    """The versions of cgsweep and its main libraries."""
     notes: tuple[str, ...] = ()
+    """Warnings about the data and the spec."""
 
 
 class Estimate(Frozen):
-    """With an empty cache and no trial pruned."""
+    """The expected cost of a sweep, assuming an empty cache and no pruning."""
 
     seconds: float
-    """Of all trials together, however many run at once."""
+    """The total time of all trials, however many run at once."""
     trial_seconds: float
+    """The time of one trial."""
     bytes: int
+    """The disk space that the sweep needs."""
     device: str
-    """What it was measured on."""
+    """The device on which the steps were timed."""
 
 
 class Preview(Frozen):
-    """What a dry run shows."""
+    """The result of a dry run."""
 
     spec: SweepSpec
+    """The validated spec."""
     plan: Plan
+    """What the spec resolves to."""
     first_trial: Params
+    """The parameters of the first trial."""
     estimate: Estimate | None = None
+    """The expected cost, if it was measured."""
 
 
 class Activity(Frozen):
+    """What a running sweep is doing."""
+
     what: str
+    """A short description for display."""
     done: int = 0
+    """The number of items that are done."""
     total: int = 0
+    """The total number of items, or 0 if it is unknown."""
 
 
 class Sweep(Frozen):
+    """The status of a sweep."""
+
     id: str
+    """The sweep's name."""
     method: str
+    """The name of the method."""
     dataset: str
+    """The name or path of the data set."""
     state: State
+    """Whether the sweep is waiting, running or has ended, and how."""
     error: str | None
+    """Why the sweep failed or was interrupted, if that is known."""
     driver_pid: int | None
-    """Null unless the driver is alive on this machine."""
+    """The driver's process id. Null unless the driver is alive on this machine."""
     objective: str
+    """The metric that selects the best trial, as SPLIT/METRIC."""
     best_value: float | None
-    """The best search trial's objective so far."""
+    """The objective of the best search trial so far."""
     trials_done: int
+    """The number of search trials that have ended."""
     trials_total: int
+    """The number of search trials that were asked for."""
     activity: Activity | None
+    """What the sweep is doing now. Null once it has stopped."""
     notes: tuple[str, ...]
+    """Warnings and remarks for the user."""
     created_at: datetime
+    """When the sweep was first launched."""
     finished_at: datetime | None
+    """When the sweep finished, failed or was cancelled."""
     spec: SweepSpec
+    """The spec that the sweep was launched with."""
 
 
 class Point(Frozen):
     """A point of a trial's training curve."""
 
     step: int
+    """The number of training steps that are done."""
     fraction: float
     """The share of the trial's steps that are done."""
     metrics: Metrics
@@ -104,129 +145,186 @@ class Point(Frozen):
 
 
 class Trial(Frozen):
+    """One training run with one setting of the parameters."""
+
     number: int
+    """The trial's position in its sweep, from 0."""
     phase: Phase
+    """`screen` tries heads on cached features, and `confirm` repeats the winner with a new seed."""
     state: TrialState
+    """Whether the trial is running or has ended, and how."""
     seed: int
+    """The seed of the starting weights and the batch order."""
     params: Params
+    """The parameter values."""
     metrics: Metrics = Field(default_factory=dict)
+    """The validation scores, by SPLIT/METRIC."""
     seconds: float = 0.0
+    """The time that the trial has taken."""
     error: str | None = None
+    """Why the trial failed."""
     confirms: int | None = None
-    """The search trial whose setting a confirm trial repeats."""
+    """The number of the search trial that a confirm trial repeats."""
     probe_score: float | None = None
     """The objective of the probe that a fine-tune started from."""
     cached: bool = False
     """Whether the result came from the cache, with no training."""
     progress: float = 0.0
+    """The share of the training that is done, from 0 to 1."""
     model_key: str | None = None
+    """The cache key of the trained model."""
     started_at: datetime
+    """When the trial started."""
     finished_at: datetime | None = None
+    """When the trial ended."""
 
 
 class Model(Frozen):
+    """The model that validation selected."""
+
     kind: ModelKind
     """The winning trial's checkpoint, its WiSE-FT blend, or an average of fine-tunes."""
     metrics: Metrics
+    """The model's own scores, by SPLIT/METRIC."""
     trials: tuple[int, ...]
-    """The trials whose weights are in it."""
+    """The trials whose weights are in the model."""
     wise_alpha: float | None = None
+    """The mixing coefficient of a WiSE-FT blend."""
 
 
 class Selection(Frozen):
-    """What validation chose. Extending a sweep adds one, and the old ones stay."""
+    """The trial and model that validation chose. Extending a sweep adds a new selection."""
 
     number: int
+    """The selection's position in its sweep, from 0."""
     trial: int
+    """The number of the winning trial."""
     searched: int
-    """How many search trials it chose among."""
+    """The number of search trials that it chose among."""
     model: Model
-    """With validation scores only."""
+    """The selected model, with validation scores only."""
     blends: dict[str, float]
     """The objective of each blend that was tried."""
     created_at: datetime
+    """When the selection was recorded."""
 
 
 class TestEvaluation(Frozen):
     """One evaluation on the test set."""
 
     selection: int
+    """The number of the selection that was evaluated."""
     trial: int | None
-    """A confirm trial, or None for the selected model."""
+    """The number of a confirm trial, or None for the selected model."""
     metrics: Metrics
+    """The test scores, by SPLIT/METRIC."""
     at: datetime
+    """When the evaluation was recorded."""
 
 
-def selections_tested(looks: list[TestEvaluation]) -> int:
-    return len({look.selection for look in looks if look.metrics})
+def selections_tested(evaluations: list[TestEvaluation]) -> int:
+    """Count the selections that have test scores."""
+    return len({each.selection for each in evaluations if each.metrics})
 
 
 class Objective(Frozen):
+    """The validation metric that chose the winner."""
+
     name: str
+    """The metric, as SPLIT/METRIC."""
     value: float
+    """The winning trial's score."""
 
 
 class Spread(Frozen):
+    """A metric summarised over seeds."""
+
     mean: float
+    """The mean over the seeds."""
     sd: float | None
-    """The sample standard deviation over seeds; null with fewer than two."""
+    """The sample standard deviation. Null with fewer than two seeds."""
     n: int
+    """The number of seeds."""
 
 
 class Best(Frozen):
+    """The result of a sweep: the winning setting, its scores and its model."""
+
     id: str
+    """The sweep's id."""
     trial: int
+    """The number of the winning trial."""
     params: Params
+    """The winning parameter values."""
     objective: Objective
+    """The metric that chose the winner, and its value."""
     validation: dict[str, Spread]
-    """The winning setting over its fresh seeds."""
+    """The validation scores of the winning setting over its fresh seeds."""
     test: dict[str, Spread]
-    """The winning setting over its fresh seeds; with none, the model's own scores."""
+    """The test scores of the winning setting over its fresh seeds; with none, the model's own."""
     failed_seeds: int
-    """Fresh seeds that failed, and so are missing from `validation` and `test`."""
+    """The number of fresh seeds that failed. `validation` and `test` leave them out."""
     model: Model
+    """The selected model, with its own validation and test scores."""
     blends: dict[str, float]
     """The objective of each blend that was tried."""
     test_looks: int
-    """How many selections of this sweep have been scored on test."""
+    """The number of this sweep's selections that have been scored on the test set."""
     model_uri: str
+    """The model's address in MLflow's registry."""
     tracking_uri: str | None
-    """Null when CGSWEEP_MLFLOW is off."""
+    """MLflow's tracking URI. Null when CGSWEEP_MLFLOW is off."""
     model_path: str
+    """The model's folder in the workspace."""
 
 
 class Member(Frozen):
     """A sweep's place in a comparison's table."""
 
     sweep: str
+    """The sweep's id."""
     row: str
-    """The method, or the variant of it, that the sweep stands for."""
+    """The method, or the variant of it, that the sweep runs."""
     column: str = ""
-    """Rows are compared within a column: one data set and backbone."""
+    """The data set and backbone. Rows are compared within a column."""
     scenario: str = ""
     """The dropped group. The sweeps of one row and column are averaged over their scenarios."""
 
 
 class Comparison(Frozen):
+    """The status of a group of sweeps that `compare` or `reproduce` started."""
+
     id: str
+    """The comparison's name."""
     state: State
+    """The combined state of its sweeps. It is `finished` only when all of them are."""
     sweeps: tuple[str, ...]
+    """The ids of its sweeps."""
     table: str | None
     """The paper's table that it reproduces, if any."""
     members: tuple[Member, ...]
+    """The place of each sweep in the table."""
     sweeps_done: int
+    """The number of sweeps that have finished."""
     error: str | None
+    """The error of the first sweep that is in the comparison's state, if any."""
     created_at: datetime
+    """When the comparison was first launched."""
 
 
 class Prediction(Frozen):
+    """A model's prediction for one input."""
+
     input: str
+    """The input's path or text. For other inputs, its position in the list."""
     label: str
+    """The name of the most probable class."""
     probability: float
+    """The probability of that class."""
 
 
 class Candidate(Frozen):
-    """A sweep that a comparison is to run, with its place in the table."""
+    """A sweep that a comparison is about to run. See `Member` for its place in the table."""
 
     spec: SweepSpec
     row: str

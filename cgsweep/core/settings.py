@@ -1,4 +1,7 @@
-"""Where a workspace keeps things, and the environment that keeps libraries quiet."""
+"""A workspace's settings, and the environment variables that configure its libraries.
+
+`cgsweep --help` imports this module, so it uses only the standard library.
+"""
 
 import gc
 import os
@@ -13,22 +16,25 @@ from cgsweep.core.errors import InputError
 
 @dataclass(frozen=True)
 class Settings:
+    """Where a workspace keeps its files, and which servers it uses."""
+
     home: Path
     data_root: Path
     remote_tracking_uri: str | None = field(default=None, repr=False)
     database_url: str | None = field(default=None, repr=False)
-    """None is SQLite in the workspace."""
+    """None means SQLite in the workspace."""
     mirrored: bool = True
     """Whether sweeps write to MLflow as they run. `cgsweep sync` does so either way."""
     storage: str | None = None
-    """None keeps the cache and the models in the workspace alone."""
+    """A folder or S3 prefix that all nodes share. None keeps everything in the workspace."""
     ray_address: str | None = None
-    """None is a Ray of the driver's own."""
+    """None means that each driver starts an embedded Ray."""
     autoscaling: bool = False
     """Whether the cluster adds nodes on demand, so that a request may wait for one."""
 
     @classmethod
     def from_environment(cls, home: Path | str | None = None) -> Self:
+        """Read the settings from environment variables. `home` overrides CGSWEEP_HOME."""
         storage, address = os.environ.get("CGSWEEP_STORAGE"), os.environ.get("RAY_ADDRESS")
         if storage:
             storage = check_url(storage) if "://" in storage else str(absolute(storage))
@@ -44,7 +50,7 @@ class Settings:
         )
 
     def environment(self) -> dict[str, str]:
-        """The variables from which another process gets these settings."""
+        """Return the environment variables that give another process these settings."""
         return {
             "CGSWEEP_HOME": str(self.home),
             "CGSWEEP_DATA": str(self.data_root),
@@ -58,11 +64,12 @@ class Settings:
 
     @property
     def needs_shared_home(self) -> bool:
-        """Whether a driver on another machine would write anything of value into `home`."""
+        """Whether `home` holds the database, the models or MLflow, so all nodes must mount it."""
         tracked = self.remote_tracking_uri or not self.mirrored
         return not (self.storage and self.database_url and tracked)
 
     def make_home(self) -> None:
+        """Create the workspace's folder, and hide a new one from git."""
         try:
             self.home.mkdir(parents=True, exist_ok=True)
             if not any(self.home.iterdir()):
@@ -98,15 +105,16 @@ class Settings:
         return self.remote_tracking_uri or f"sqlite:///{quote(str(self.tracking_database))}"
 
     def process_log(self, sweep_id: str) -> Path:
-        """What a driver's libraries print. The sweep's own log is in the database."""
+        """Return the file for a driver's output. The sweep's own log is in the database."""
         return self.home / "logs" / f"{sweep_id}.log"
 
     def models(self, sweep_id: str, uid: str) -> Path:
-        # With the uid, a copy of a deleted sweep's model is never taken for its successor's.
+        """Return the folder of a sweep's models. The uid tells apart sweeps that reuse a name."""
         return self.home / "models" / f"{sweep_id}-{uid[:8]}"
 
 
 def node_cache_bytes() -> float:
+    """Return the size limit of a node's local copies of cache entries."""
     text = os.environ.get("CGSWEEP_NODE_CACHE_GB") or "100"
     try:
         return float(text) * 1e9
@@ -115,6 +123,7 @@ def node_cache_bytes() -> float:
 
 
 def absolute(path: Path | str, base: Path | None = None) -> Path:
+    """Expand `~` and make a path absolute, without following links."""
     return Path(os.path.normpath((base or Path.cwd()) / os.path.expanduser(path)))  # noqa: PTH111
 
 
@@ -135,17 +144,18 @@ def silence_libraries() -> None:
 
 
 def speed_up_imports() -> None:
-    """For our own processes. At the default of 700, collecting is about a sixth of the imports."""
+    """Collect garbage less often. At the default threshold it takes a sixth of the import time."""
     gc.set_threshold(10_000)
 
 
 def without_passwords(text: str) -> str:
-    """For anything that is shown or stored and may hold a URL."""
+    """Mask the passwords of any URLs in a text that will be shown or stored."""
     text = re.sub(r"([?&]\w*password=)[^&\s]+", r"\1***", text)
     return re.sub(r"(://[^/\s:@]*):\S*@", r"\1:***@", text)
 
 
 def check_url(url: str) -> str:
+    """Validate the URL in CGSWEEP_STORAGE, and return it without a trailing slash."""
     bucket = url.removeprefix("s3://").partition("/")[0]
     if "://" in url and not (url.startswith("s3://") and bucket and not {"@", "?"} & set(url)):
         raise InputError(

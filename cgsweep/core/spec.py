@@ -1,13 +1,20 @@
-"""The one description of a sweep: the YAML file, the REST body and the Python argument."""
+"""The spec of a sweep. One model is the YAML file, the REST body and the Python argument."""
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    JsonValue,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from cgsweep.core.errors import InputError
 from cgsweep.core.files import read_yaml
@@ -18,7 +25,9 @@ from cgsweep.core.space import parse_dimension
 
 Modality = Literal["image", "text", "vector"]
 MAX_TRIALS = 100_000
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,79}")
+ID_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,79}")
+FROM_SERVICE = "from_service"
+"""The validation context of a spec that a service returned. A newer service may allow more."""
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -33,6 +42,7 @@ def _as_list(value: Any) -> Any:
 
 
 def as_seconds(value: Any) -> Any:
+    """Convert a duration such as `1h30m` to seconds. Values other than text pass through."""
     if not isinstance(value, str):
         return value
     text = value.lower().replace(" ", "")
@@ -52,7 +62,7 @@ Values = Annotated[dict[str, JsonValue], BeforeValidator(lambda value: value or 
 
 
 class SweepSpec(Frozen):
-    """What to sweep. The keys are the command line's options, with _ or -."""
+    """The description of a sweep. Its keys are the command line's options, with `_` or `-`."""
 
     method: Word
     """See `cgsweep methods`."""
@@ -120,7 +130,17 @@ class SweepSpec(Frozen):
 
     @classmethod
     def from_file(cls, path: Path | str) -> Self:
-        """Read a sweep file. Relative paths in it start at the file's folder."""
+        """Read a sweep file.
+
+        Args:
+            path: A YAML file. Relative paths in it start at the file's folder.
+
+        Returns:
+            The validated spec.
+
+        Raises:
+            InputError: The file cannot be read, or an option is unknown or invalid.
+        """
         return cls.parse(read_sweep_file(Path(path)))
 
     @model_validator(mode="before")
@@ -131,7 +151,7 @@ class SweepSpec(Frozen):
     @field_validator("name")
     @classmethod
     def _check_name(cls, name: str | None) -> str | None:
-        if name is not None and not _NAME.fullmatch(name):
+        if name is not None and not ID_PATTERN.fullmatch(name):
             raise ValueError(
                 "use up to 80 letters, digits, '-', '_' and '.', starting with a letter or digit"
             )
@@ -139,26 +159,22 @@ class SweepSpec(Frozen):
 
     @field_validator("select")
     @classmethod
-    def _check_select(cls, name: str | None) -> str | None:
-        return None if name is None else check_objective(name)
+    def _check_select(cls, name: str | None, info: ValidationInfo) -> str | None:
+        return name if name is None or info.context == FROM_SERVICE else check_objective(name)
 
     @field_validator("space", "set", "data")
     @classmethod
     def _check_finite(cls, values: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        waiting: list[Any] = [values]
-        while waiting:
-            value = waiting.pop()
-            if isinstance(value, float) and not math.isfinite(value):
-                raise ValueError("numbers must be finite")
-            if isinstance(value, dict | list):
-                waiting.extend(value.values() if isinstance(value, dict) else value)
+        if any(isinstance(each, float) and not math.isfinite(each) for each in leaves(values)):
+            raise ValueError("numbers must be finite")
         return values
 
     @field_validator("space")
     @classmethod
-    def _check_space(cls, space: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        for name, written in space.items():
-            parse_dimension(name, written)
+    def _check_space(cls, space: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        if info.context != FROM_SERVICE:
+            for name, written in space.items():
+                parse_dimension(name, written)
         return space
 
     @field_validator("prompts")
@@ -179,14 +195,25 @@ class SweepSpec(Frozen):
         return gpus
 
 
+def leaves(value: JsonValue) -> Iterator[JsonValue]:
+    """Yield the scalars in a JSON value, at every depth."""
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from leaves(each)
+    else:
+        yield value
+
+
 def with_underscores(values: Mapping[Any, Any]) -> dict[str, Any]:
+    """Return the options with each `-` in their names replaced by `_`."""
     renamed = {str(key).replace("-", "_"): value for key, value in values.items()}
     if len(renamed) < len(values):
-        raise InputError("An option stands twice, once with '-' and once with '_'. Keep one.")
+        raise InputError("An option is given twice, once with '-' and once with '_'. Keep one.")
     return renamed
 
 
 def read_mapping(path: Path, example: str) -> dict[str, Any]:
+    """Read a YAML file that must hold a mapping. `example` is a valid line, for the error."""
     values = read_yaml(path)
     if not isinstance(values, dict) or not values:
         raise InputError(f"{path} must hold lines such as `{example}`.")
@@ -194,15 +221,17 @@ def read_mapping(path: Path, example: str) -> dict[str, Any]:
 
 
 def read_space_file(path: Path) -> dict[str, Any]:
+    """Read a search space from a YAML file, without validating it."""
     return read_mapping(path, "lr: {low: 1e-5, high: 1e-3, log: true}")
 
 
 def read_sweep_file(path: Path) -> dict[str, Any]:
+    """Read the options in a sweep file, and resolve their paths against the file's folder."""
     values = with_underscores(read_mapping(path, "method: cfa"))
     folder = absolute(path).parent
 
-    def beside(value: Any) -> Any:
-        """A word is a path only if it looks like one and exists, so that `fmow` stays a name."""
+    def resolve(value: Any) -> Any:
+        # A value is a path only if it looks like one and exists, so that `fmow` stays a name.
         if not isinstance(value, str) or "\0" in value or len(value) > 255:
             return value
         named = value in ("", ".") or not {"/", "."} & set(value)
@@ -214,7 +243,7 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
         values["data_root"] = str(absolute(values["data_root"], folder))
     for key in ("dataset", "backbone"):
         if key in values:
-            values[key] = beside(values[key])
+            values[key] = resolve(values[key])
     if "holdout" in values:
-        values["holdout"] = [beside(cell) for cell in _as_list(values["holdout"])]
+        values["holdout"] = [resolve(cell) for cell in _as_list(values["holdout"])]
     return values

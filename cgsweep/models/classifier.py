@@ -1,8 +1,7 @@
-"""An exported model, ready to predict."""
+"""Loads an exported model and predicts with it. Registered MLflow models import this module."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -24,8 +23,15 @@ _BATCH = 64
 
 
 class Classifier:
-    """An input is an image (a path, its bytes, a PIL image or a uint8 array), a text or a pair of
-    texts, or a vector, according to what the model was trained on."""
+    """A trained model that predicts classes. `load_model` and `Workspace.model` return one.
+
+    It takes the kind of input that it was trained on: images (paths, file contents, PIL images or
+    uint8 arrays), texts, pairs of texts, or vectors.
+
+    Attributes:
+        classes: The class names, in the order of the probabilities.
+        modality: The kind of input: `image`, `text`, `text_pair` or `vector`.
+    """
 
     def __init__(self, folder: Path | str, device: str = "cpu"):
         folder = absolute(folder)
@@ -42,31 +48,50 @@ class Classifier:
                 f"The model in {folder} is damaged ({describe(error)}). Export it again."
             ) from error
         self._encoder, self._head = encoder.to(device), head.to(device)
-        self.modality: str = encoder.architecture.modality
-        """image, text or vector."""
-        if self._pairs:
-            self.modality = "text_pair"
+        self.modality: str = "text_pair" if self._pairs else encoder.architecture.modality
 
     def probabilities(self, inputs: Iterable[Any]) -> np.ndarray:
-        """One row an input, and one column for each of `classes`."""
-        empty = np.empty((0, len(self.classes)), np.float32)
-        return np.concatenate([empty, *self._batches(self._listed(inputs))])
+        """Compute the probability of every class.
+
+        Args:
+            inputs: Several inputs, or a single one.
+
+        Returns:
+            An array with a row for each input and a column for each of `classes`.
+
+        Raises:
+            InputError: An input is of the wrong kind or cannot be read.
+        """
+        inputs = self._as_list(inputs)
+        result = np.empty((len(inputs), len(self.classes)), np.float32)
+        for start in range(0, len(inputs), _BATCH):
+            result[start : start + _BATCH] = self._forward(inputs[start : start + _BATCH])
+        return result
 
     def predict(self, inputs: Iterable[Any]) -> list[Prediction]:
-        listed = self._listed(inputs)
+        """Predict the most probable class of each input.
+
+        Args:
+            inputs: Several inputs, or a single one.
+
+        Returns:
+            One prediction for each input, in order.
+
+        Raises:
+            InputError: An input is of the wrong kind or cannot be read.
+        """
+        inputs = self._as_list(inputs)
         return [
             Prediction(
-                input=_name(given, place),
+                input=_display_name(inputs[index], index),
                 label=self.classes[row.argmax()],
                 probability=float(row.max()),
             )
-            for place, (given, row) in enumerate(
-                zip(listed, self.probabilities(listed), strict=True)
-            )
+            for index, row in enumerate(self.probabilities(inputs))
         ]
 
-    def _listed(self, inputs: Any) -> list[Any]:
-        """One input may stand alone. Iterating over it would give its letters or its pixel rows."""
+    def _as_list(self, inputs: Any) -> list[Any]:
+        """Wrap a single input in a list, so that it is not split into letters or pixel rows."""
         if isinstance(inputs, str | bytes | bytearray | os.PathLike | Image.Image):
             return [inputs]
         is_table = isinstance(inputs, Mapping) or hasattr(inputs, "columns")
@@ -80,36 +105,43 @@ class Classifier:
         is_one = self.modality == "vector" and bool(listed) and isinstance(listed[0], Real)
         return [listed] if is_one else listed
 
-    def _batches(self, inputs: list[Any]) -> Iterator[np.ndarray]:
-        # One image at a time is open, so a batch of large photographs takes little memory.
-        remaining = iter(inputs)
-        while batch := list(islice(remaining, _BATCH)):
-            encoder = self._encoder
-            if self.modality == "image":
-                collated = torch.cat([encoder.collate([_image(each)]) for each in batch])
-            else:
-                collated = encoder.collate([self._read(each) for each in batch])
-            with torch.no_grad():
-                features = encoder(collated.to(self._device))
-                found = self._head.log_probabilities(features).exp().cpu().numpy()
-            if not np.isfinite(found).all():
-                raise InputError("An input is too large for the model. Scale it as in training.")
-            yield found
+    def _forward(self, batch: list[Any]) -> np.ndarray:
+        if self.modality == "image":
+            # Images are opened one at a time, so a batch of large photographs takes little memory.
+            collated = torch.cat([self._encoder.collate([_image(each)]) for each in batch])
+        else:
+            collated = self._encoder.collate([self._read(each) for each in batch])
+        with torch.no_grad():
+            features = self._encoder(collated.to(self._device))
+            probabilities = self._head.log_probabilities(features).exp().cpu().numpy()
+        if not np.isfinite(probabilities).all():
+            raise InputError("An input is too large for the model. Scale it as in training.")
+        return probabilities
 
     def _read(self, given: Any) -> Any:
         if self.modality == "vector":
             return _vector(given, self._head.shape.width)
         if not self._pairs and isinstance(given, str):
             return printable(given)
-        pair = isinstance(given, tuple | list) and [isinstance(x, str) for x in given] == [True] * 2
-        if self._pairs and pair:
+        if self._pairs and _is_text_pair(given):
             return tuple(map(printable, given))
         wanted = "a pair of texts" if self._pairs else "a text"
         raise InputError(f"This model reads {wanted}, not {repr(given)[:60]}.")
 
 
 def load_model(folder: Path | str, device: str = "cpu") -> Classifier:
-    """Load what `cgsweep export` wrote. It needs no workspace, cache or network."""
+    """Load an exported model. This needs no workspace, cache or network.
+
+    Args:
+        folder: A folder that `cgsweep export` or `Workspace.export` wrote.
+        device: The torch device to predict on, such as `cuda`.
+
+    Returns:
+        The model, ready to predict.
+
+    Raises:
+        InputError: The folder holds no usable model, or the device does not exist.
+    """
     return Classifier(folder, device)
 
 
@@ -145,8 +177,12 @@ def _vector(given: Any, width: int) -> np.ndarray:
     return vector
 
 
-def _name(given: Any, place: int) -> str:
+def _is_text_pair(given: Any) -> bool:
+    is_pair = isinstance(given, tuple | list) and len(given) == 2
+    return is_pair and all(isinstance(each, str) for each in given)
+
+
+def _display_name(given: Any, index: int) -> str:
     if isinstance(given, str | os.PathLike):
         return printable(os.fspath(given))
-    is_pair = isinstance(given, tuple | list) and all(isinstance(each, str) for each in given)
-    return printable("\t".join(given)) if is_pair else str(place)
+    return printable("\t".join(given)) if _is_text_pair(given) else str(index)

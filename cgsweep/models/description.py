@@ -1,10 +1,8 @@
-"""model.json: what an exported model is, and the format that it is in."""
+"""The file model.json, which describes an exported model."""
 
 import json
 from pathlib import Path
 from typing import Self
-
-from pydantic import ValidationError
 
 from cgsweep.core.errors import InputError
 from cgsweep.core.frozen import Frozen
@@ -16,28 +14,31 @@ DESCRIPTION = "model.json"
 
 
 class Description(Frozen):
+    """The sweep that trained an exported model, and the classes that it predicts."""
+
     format: int = FORMAT
     sweep: str
     method: str
     dataset: str
     backbone: str
     classes: tuple[str, ...]
-    """In the order of the probabilities."""
+    """The class names, in the order of the probabilities."""
     domains: tuple[str, ...]
     text_pairs: bool
     params: Params
     objective: str
     model: Model
-    """With validation scores only."""
+    """The selected model, with validation scores only."""
     versions: dict[str, str]
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Read the description in a model's folder. Raise InputError if it cannot be used."""
         try:
             written = json.loads((folder / DESCRIPTION).read_text(encoding="utf-8"))
             if written["format"] <= FORMAT:
                 return cls.model_validate(written)
-        except (OSError, ValueError, KeyError, TypeError, ValidationError):
+        except (OSError, ValueError, KeyError, TypeError):
             raise InputError(
                 f"{folder} is not an exported model: it has no readable {DESCRIPTION}. "
                 "Write one with `cgsweep export ID DIR`."

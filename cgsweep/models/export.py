@@ -1,4 +1,4 @@
-"""Writing a model's folder: safetensors, JSON and a card. It appears whole or not at all."""
+"""Writes and copies a model's folder, which holds safetensors, JSON and a model card."""
 
 import shutil
 from contextlib import suppress
@@ -14,7 +14,7 @@ from cgsweep.system.atomic import replacing
 def write_model(
     folder: Path, description: Description, test: Metrics, encoder: Path, head: Path
 ) -> None:
-    """`encoder` and `head` are cache entries."""
+    """Write a model's folder atomically. `encoder` and `head` are folders of cache entries."""
     with replacing(folder) as draft:
         draft.mkdir()
         for path in (*encoder.glob("encoder.*"), *head.glob("head.*")):
@@ -27,6 +27,7 @@ def write_model(
 
 
 def check_destination(folder: Path) -> None:
+    """Raise InputError unless the folder is new or empty."""
     try:
         taken = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
     except OSError as error:
@@ -36,13 +37,14 @@ def check_destination(folder: Path) -> None:
 
 
 def copy_model(source: Path, folder: Path) -> None:
+    """Copy a model into a new or empty folder."""
     if not source.exists():
         raise InputError(
             f"The model's folder {source} is gone. `cgsweep resume ID` builds it again."
         )
     Description.read(source)
     check_destination(folder)
-    # The description comes last, so that a copy which is killed is not taken for a model.
+    # The description comes last, so that an interrupted copy cannot be loaded as a model.
     files = sorted(filter(Path.is_file, source.rglob("*")), key=lambda x: x.name == DESCRIPTION)
     copies = [folder / file.relative_to(source) for file in files]
     try:

@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old content or the new, never half."""
+"""Atomic writes: a crash leaves either the old content or the new content."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a name beside `path` to write a file or a folder to; it then takes path's place."""
+    """Yield a temporary path for a file or a folder, and rename it to `path` on success."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.draft")
     try:
@@ -28,11 +28,13 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, text: str) -> None:
+    """Replace a file with a UTF-8 text."""
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
 def flush_folder(folder: Path) -> None:
+    """Force every file under a folder to the disk."""
     for path in folder.rglob("*"):
         if path.is_file():
             _flush(path)

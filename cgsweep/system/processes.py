@@ -1,4 +1,4 @@
-"""This machine's cores, and whether a process that the database names is still running."""
+"""Process identity, process liveness and the number of usable cores."""
 
 import os
 import socket
@@ -13,7 +13,7 @@ import psutil
 
 @cache
 def this_host() -> str:
-    """Containers may share a host name while each has process ids of its own."""
+    """Return the host name with the PID namespace, because containers may share a host name."""
     with suppress(OSError):
         return f"{socket.gethostname()} {Path('/proc/self/ns/pid').readlink()}"
     return socket.gethostname()
@@ -21,15 +21,18 @@ def this_host() -> str:
 
 @dataclass(frozen=True)
 class Process:
+    """A process on any machine."""
+
     host: str
     pid: int
     born: float
-    """Tells the process from a later one with the same id."""
+    """The start time, which distinguishes the process from a later one with the same id."""
 
     @classmethod
     def of(cls, pid: int | None = None) -> Self:
+        """Return the process with this id on this machine, by default the current one."""
         pid = pid or os.getpid()
-        return cls(this_host(), pid, _birth(psutil.Process(pid)))
+        return cls(this_host(), pid, _start_time(psutil.Process(pid)))
 
     @property
     def local(self) -> bool:
@@ -37,25 +40,25 @@ class Process:
 
     @property
     def dead(self) -> bool:
-        """False on another machine, where only the lease can tell."""
+        """Whether the process is known to have ended. Always False on another machine."""
         if not self.local:
             return False
         try:
             found = psutil.Process(self.pid)
-            return abs(_birth(found) - self.born) > 2 or found.status() == psutil.STATUS_ZOMBIE
+            return abs(_start_time(found) - self.born) > 2 or found.status() == psutil.STATUS_ZOMBIE
         except psutil.NoSuchProcess:
             return True
         except psutil.AccessDenied:
             return False
 
 
-def _birth(process: psutil.Process) -> float:
-    # Since the boot, so that setting the clock does not make a live process look new.
+def _start_time(process: psutil.Process) -> float:
+    # Measured from the boot, so that setting the clock does not change it.
     return process.create_time() - psutil.boot_time()
 
 
 def usable_cores() -> int:
-    """Within the process's affinity and its container's quota."""
+    """Return the number of cores that the process's affinity and container quota allow."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with suppress(OSError, ValueError):
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()

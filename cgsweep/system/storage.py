@@ -1,6 +1,7 @@
-"""CGSWEEP_STORAGE: a folder or an S3 prefix that every node reaches. Names in it use "/"."""
+"""Shared storage (CGSWEEP_STORAGE): a folder or an S3 prefix that every node can reach."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,19 +16,20 @@ _CHUNK = 8 * 2**20
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredFile:
     size: int
     changed_at: float
-    """By the storage's clock."""
+    """The modification time, by the storage's clock."""
 
 
 @dataclass(frozen=True)
 class Storage:
-    """A file appears whole or not at all."""
+    """Reads and writes files by names that use "/". Every write is atomic."""
 
     url: str
 
     def read(self, name: str) -> bytes | None:
+        """Return a file's content, or None if it does not exist."""
         with (
             self._at(name) as (system, path),
             suppress(FileNotFoundError, NotADirectoryError),
@@ -42,8 +44,7 @@ class Storage:
 
     def upload(self, file: Path, name: str) -> None:
         with file.open("rb") as source, self._writing(name) as target:
-            while chunk := source.read(_CHUNK):
-                target.write(chunk)
+            shutil.copyfileobj(source, target, _CHUNK)
 
     def download(self, name: str, file: Path) -> None:
         with (
@@ -52,17 +53,16 @@ class Storage:
             replacing(file) as draft,
             draft.open("wb") as target,
         ):
-            while chunk := source.read(_CHUNK):
-                target.write(chunk)
+            shutil.copyfileobj(source, target, _CHUNK)
 
-    def files(self, folder: str) -> dict[str, Stored]:
-        """All that lie under a folder, by their names within it."""
+    def files(self, folder: str) -> dict[str, StoredFile]:
+        """List the files under a folder, by their names relative to it."""
         from pyarrow.fs import FileSelector
 
         with self._at(folder) as (system, path):
             found = system.get_file_info(FileSelector(path, allow_not_found=True, recursive=True))
         return {
-            each.path[len(path) + 1 :]: Stored(each.size, each.mtime_ns / 1e9)
+            each.path[len(path) + 1 :]: StoredFile(each.size, each.mtime_ns / 1e9)
             for each in found
             if each.is_file and not each.path.endswith(".draft")
         }
@@ -87,6 +87,7 @@ class Storage:
 
     @contextmanager
     def _at(self, name: str) -> Iterator[tuple[Any, str]]:
+        """Yield the file system and the full path, and explain any error in their use."""
         try:
             system, root = _open(self.url)
             yield system, f"{root}/{name}"
@@ -110,5 +111,5 @@ def _open(url: str) -> tuple[Any, str]:
     if region is None:
         region = "us-east-1" if endpoint else fs.resolve_s3_region(root.partition("/")[0])
     # The defaults, 1 s and 3 s, would interrupt a sweep whenever the server is busy.
-    patience = {"connect_timeout": 10, "request_timeout": 60}
-    return fs.S3FileSystem(endpoint_override=endpoint, region=region, **patience), root
+    timeouts = {"connect_timeout": 10, "request_timeout": 60}
+    return fs.S3FileSystem(endpoint_override=endpoint, region=region, **timeouts), root

@@ -1,4 +1,4 @@
-"""Work that goes on beside a block of code."""
+"""Periodic work in a background thread."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -9,11 +9,14 @@ from cgsweep.core.errors import CgsweepError
 
 @contextmanager
 def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
-    """Calls `action` after each pause, from a thread. It outlasts a server that is down."""
-    over = threading.Event()
+    """Call `action` every `seconds` from a thread, while the `with` block runs.
+
+    A `CgsweepError` is ignored, so the calls continue after an outage of the database.
+    """
+    stopped = threading.Event()
 
     def repeat() -> None:
-        while not over.wait(seconds):
+        while not stopped.wait(seconds):
             with suppress(CgsweepError):
                 action()
 
@@ -22,5 +25,5 @@ def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
     try:
         yield
     finally:
-        over.set()
+        stopped.set()
         thread.join()
