@@ -17,12 +17,14 @@ from cgsweep.core.errors import (
 from cgsweep.core.version import __version__
 
 if TYPE_CHECKING:
+    from cgsweep.base_workspace import BaseWorkspace
     from cgsweep.client import RemoteWorkspace
     from cgsweep.core.spec import SweepSpec
     from cgsweep.models.classifier import load_model
     from cgsweep.workspace import Workspace
 
 __all__ = [
+    "BaseWorkspace",
     "CgsweepError",
     "ConflictError",
     "InputError",
@@ -36,7 +38,8 @@ __all__ = [
     "load_model",
 ]
 # Imported on first use, so that the command line starts fast.
-_HOMES = {
+_LAZY_MODULES = {
+    "BaseWorkspace": "base_workspace",
     "RemoteWorkspace": "client",
     "SweepSpec": "core.spec",
     "Workspace": "workspace",
@@ -45,11 +48,19 @@ _HOMES = {
 
 
 def connect() -> "Workspace":
-    """The workspace that commands use: the service at CGSWEEP_SERVER, or else the local one."""
+    """Open the workspace that the command line uses.
+
+    Returns:
+        A `RemoteWorkspace` if CGSWEEP_SERVER is set, and otherwise the local `Workspace`. Both
+        count as instances of `Workspace`.
+
+    Raises:
+        InputError: An environment variable has an invalid value.
+    """
     return __getattr__("RemoteWorkspace" if os.environ.get("CGSWEEP_SERVER") else "Workspace")()
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _LAZY_MODULES:
         raise AttributeError(f"module 'cgsweep' has no attribute {name!r}")
-    return getattr(import_module(f"cgsweep.{_HOMES[name]}"), name)
+    return getattr(import_module(f"cgsweep.{_LAZY_MODULES[name]}"), name)

@@ -1,4 +1,4 @@
-"""Puts the routes together, behind the guard."""
+"""Builds the FastAPI application from the routes and the middleware."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,17 +11,18 @@ from starlette.exceptions import HTTPException
 from cgsweep.core.errors import CgsweepError
 from cgsweep.core.records import Comparison, Sweep
 from cgsweep.core.version import __version__
-from cgsweep.service import about, actions, page, queries, starting
-from cgsweep.service.context import Context
-from cgsweep.service.errors import Failure, documented, explain
-from cgsweep.service.guard import Guard
-from cgsweep.service.metrics import Recorder
-from cgsweep.service.relauncher import Relauncher
-from cgsweep.service.served import ServedWorkspace
+from cgsweep.service.context import ServiceContext
+from cgsweep.service.errors import Failure, handle_error
+from cgsweep.service.guards.access import AccessMiddleware
+from cgsweep.service.metrics import MetricsMiddleware
+from cgsweep.service.relauncher import relaunching
+from cgsweep.service.routes import about, actions, launches, page, queries
+from cgsweep.service.routes.openapi import documented
 
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
+        """Add the error format and the token to the OpenAPI document."""
         if self.openapi_schema is not None:
             return self.openapi_schema
         document = super().openapi()
@@ -34,10 +35,10 @@ class _App(FastAPI):
         return document
 
 
-def create_app(context: Context) -> FastAPI:
+def create_app(context: ServiceContext) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with Relauncher(context.workspace, context.metrics.relaunches.inc):
+        with relaunching(context):
             yield
 
     app = _App(
@@ -57,16 +58,16 @@ def create_app(context: Context) -> FastAPI:
     app.state.context = context
     for router in (
         queries.sweeps,
-        starting.router,
-        actions.routes("sweeps", Sweep, lambda workspace, id: workspace.store.sweep(id)),
+        launches.router,
+        actions.routes("sweeps", Sweep, context.store.sweep),
         queries.comparisons,
-        actions.routes("comparisons", Comparison, ServedWorkspace.comparison),
+        actions.routes("comparisons", Comparison, context.comparison),
         about.router,
         page.router,
     ):
         app.include_router(router)
     for error in (CgsweepError, RequestValidationError, HTTPException):
-        app.add_exception_handler(error, explain)
-    app.add_middleware(Guard, config=context.config)
-    app.add_middleware(Recorder, metrics=context.metrics)
+        app.add_exception_handler(error, handle_error)
+    app.add_middleware(AccessMiddleware, config=context.config)
+    app.add_middleware(MetricsMiddleware, metrics=context.metrics)
     return app

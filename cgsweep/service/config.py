@@ -1,4 +1,4 @@
-"""Who may use the service, and how much. All of it comes from the environment."""
+"""The service's tokens, allowed hosts and limits, which come from environment variables."""
 
 import ipaddress
 import os
@@ -6,8 +6,10 @@ import re
 from dataclasses import dataclass, field
 from typing import Self
 
+from pydantic import NonNegativeInt, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
 from cgsweep.core.errors import InputError
-from cgsweep.core.frozen import Frozen
 
 MAX_BODY_BYTES = 256 * 1024
 MAX_BODY_DEPTH = 20
@@ -17,19 +19,27 @@ _TOKEN = re.compile(r"[!-~]+")
 _MAKE_A_TOKEN = "python -c 'import secrets; print(secrets.token_urlsafe())'"
 
 
-class Limits(Frozen):
-    max_trials: int = 1000
+class Limits(BaseSettings):
+    """The service's limits. Each is set by CGSWEEP_ and its name in capitals."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="CGSWEEP_", env_ignore_empty=True, frozen=True, use_attribute_docstrings=True
+    )
+
+    max_trials: NonNegativeInt = 1000
     """Search trials of one sweep."""
-    max_sweeps: int = 1000
+    max_sweeps: NonNegativeInt = 1000
     """Sweeps of one comparison."""
-    max_queue: int = 32
+    max_queue: NonNegativeInt = 32
     """Sweeps that are queued or running. A comparison counts once."""
-    max_relaunches: int = 3
+    max_relaunches: NonNegativeInt = 3
     """Times in a row that a dead driver is replaced while no trial finishes."""
 
 
 @dataclass(frozen=True)
 class Config:
+    """Who may use the service, and within which limits."""
+
     host: str = "127.0.0.1"
     """The address that the service listens on."""
     tokens: tuple[str, ...] = field(default=(), repr=False)
@@ -53,14 +63,20 @@ class Config:
 
     @classmethod
     def take_from_environment(cls, host: str) -> Self:
-        """Removes the tokens from the environment, so that no driver inherits them."""
+        """Read the environment, and remove the tokens from it so that no driver inherits them."""
+        try:
+            limits = Limits()
+        except ValidationError as error:
+            problem = error.errors()[0]
+            variable, text = f"CGSWEEP_{problem['loc'][0]}".upper(), problem["input"][:40]
+            raise InputError(f"{variable} must be a whole number, not {text!r}.") from None
         return cls(
             host=host,
-            tokens=_listed(os.environ.pop("CGSWEEP_TOKEN", "")),
-            read_tokens=_listed(os.environ.pop("CGSWEEP_READ_TOKEN", "")),
-            allowed_hosts=_listed(os.environ.get("CGSWEEP_ALLOWED_HOSTS", "").lower()),
+            tokens=_split_commas(os.environ.pop("CGSWEEP_TOKEN", "")),
+            read_tokens=_split_commas(os.environ.pop("CGSWEEP_READ_TOKEN", "")),
+            allowed_hosts=_split_commas(os.environ.get("CGSWEEP_ALLOWED_HOSTS", "").lower()),
             mlflow_url=os.environ.get("CGSWEEP_MLFLOW_URL") or None,
-            limits=Limits(**{name: _limit(name) for name in Limits.model_fields}),
+            limits=limits,
         )
 
     @property
@@ -75,13 +91,5 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _listed(text: str) -> tuple[str, ...]:
+def _split_commas(text: str) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, text.split(","))))
-
-
-def _limit(name: str) -> int:
-    variable = f"CGSWEEP_{name.upper()}"
-    text = os.environ.get(variable, "").strip() or str(Limits.model_fields[name].default)
-    if not re.fullmatch(r"[0-9]{1,9}", text):
-        raise InputError(f"{variable} must be a whole number, not {text[:40]!r}.")
-    return int(text)

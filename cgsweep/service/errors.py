@@ -1,4 +1,4 @@
-"""The one format in which every request fails."""
+"""The format of every error response."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -31,7 +31,7 @@ CODES = {
 class Fault(Frozen):
     code: str
     message: str
-    """Names the cause and the fix."""
+    """The cause and the fix."""
 
 
 class Failure(Frozen):
@@ -39,33 +39,18 @@ class Failure(Frozen):
 
 
 class BusyError(UnavailableError):
-    """The same request can succeed later."""
+    """The service is at one of its limits, and the same request can succeed later."""
 
 
 def failure(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    """Return an error response, with any password masked."""
     # A message may quote a file's name that is not valid UTF-8.
     text = without_passwords(message).encode(errors="backslashreplace").decode()
     return JSONResponse({"error": {"code": CODES[status][0], "message": text}}, status, headers)
 
 
-def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    """For the OpenAPI document. With `model`, FastAPI would use the route's own media type."""
-    schema = {"$ref": "#/components/schemas/Failure"}
-    return {
-        status: {
-            "description": CODES[status][1],
-            "content": {
-                "application/json": {
-                    "schema": schema,
-                    "example": {"error": {"code": CODES[status][0], "message": CODES[status][1]}},
-                }
-            },
-        }
-        for status in statuses
-    }
-
-
-async def explain(request: Request, error: Exception) -> JSONResponse:
+async def handle_error(request: Request, error: Exception) -> JSONResponse:
+    """Turn an exception into an error response."""
     match error:
         case NotFoundError():
             return failure(404, str(error))

@@ -10,19 +10,18 @@ from cgsweep.core.errors import InputError
 from cgsweep.core.settings import without_passwords
 from cgsweep.service.app import create_app
 from cgsweep.service.config import Config
-from cgsweep.service.context import Context
-from cgsweep.service.served import ServedWorkspace
+from cgsweep.service.context import ServiceContext
 
 _GRACE_SECONDS = 10
 
 
 class Server(uvicorn.Server):
-    """Listens from the moment that it is made. Drivers outlive it."""
+    """The HTTP server. It listens as soon as it is created, and its drivers outlive it."""
 
     def __init__(self, config: Config, port: int):
-        self.context = Context(config, ServedWorkspace(config.limits))
-        with self.context.workspace.store.database.write():
-            pass  # A database that cannot be used stops the start, and not the first request.
+        self.context = ServiceContext(config)
+        with self.context.store.database.write():
+            pass  # An unusable database fails now, rather than on the first request.
         self._listener = _listen(config.host, port)
         host = f"[{config.host}]" if ":" in config.host else config.host
         self.url = f"http://{host}:{self._listener.getsockname()[1]}"
@@ -49,15 +48,16 @@ class Server(uvicorn.Server):
 
 
 def log_to_stderr(config: Config) -> None:
+    """Send the service's log to standard error, with tokens and passwords masked."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Redacting(config.tokens + config.read_tokens))
+    handler.setFormatter(_RedactingFormatter(config.tokens + config.read_tokens))
     for name, level in (("cgsweep.service", logging.INFO), ("uvicorn", logging.WARNING)):
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [handler], False
         logger.setLevel(level)
 
 
-class _Redacting(logging.Formatter):
+class _RedactingFormatter(logging.Formatter):
     def __init__(self, tokens: tuple[str, ...]):
         super().__init__("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S")
         self._tokens = tokens

@@ -1,1 +1,1 @@
-"""The SQL database, which is the only truth about sweeps."""
+"""The SQL database, which is the source of truth about sweeps, and the model store."""

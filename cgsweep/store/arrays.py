@@ -1,4 +1,4 @@
-"""Named arrays as one blob: NumPy's compressed archive, never a pickle."""
+"""Packs named arrays into one blob, in NumPy's compressed format and without pickles."""
 
 import io
 from collections.abc import Mapping

@@ -1,7 +1,7 @@
 """Connections, transactions and migrations."""
 
+import sqlite3
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -21,6 +21,7 @@ from sqlalchemy import (
     text,
 )
 from sqlalchemy.exc import ArgumentError, DatabaseError, IntegrityError, OperationalError
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from cgsweep.core.errors import InputError, UnavailableError
 from cgsweep.core.settings import Settings, without_passwords
@@ -31,7 +32,7 @@ _ADVISORY_LOCK = 0x63677377
 
 
 class Database:
-    """Opens on first use. Reading a workspace that does not exist yet creates nothing."""
+    """A database that opens on first use. Reading one that does not exist creates nothing."""
 
     def __init__(self, settings: Settings):
         self._settings = settings
@@ -48,12 +49,12 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        """Writers take turns, so what one has read stays true until it commits."""
+        """Begin a transaction. Writers take turns, so what one reads holds until it commits."""
         with self._explaining(), self._connect() as connection, _writing(connection):
             yield connection
 
     def uid(self) -> str | None:
-        """None if there is no workspace yet."""
+        """Return the workspace's unique id, or None if the workspace does not exist yet."""
         with self.read() as connection:
             return connection.scalar(select(tables.workspace.c.uid))
 
@@ -62,20 +63,19 @@ class Database:
             self._engine.dispose()
 
     def _connect(self) -> Connection:
-        deadline = time.monotonic() + (self.patience if self._settings.database_url else 0)
-        while True:
-            try:
-                return self._open().connect()
-            except OperationalError:
-                if time.monotonic() >= deadline:
-                    raise
-                time.sleep(0.5)
+        retrying = Retrying(
+            retry=retry_if_exception_type(OperationalError),
+            stop=stop_after_delay(self.patience if self._settings.database_url else 0),
+            wait=wait_fixed(0.5),
+            reraise=True,
+        )
+        return retrying(lambda: self._open().connect())
 
     def _exists(self) -> bool:
         try:
             return self._settings.database.exists()
         except OSError:
-            return True  # Opening it says what is wrong.
+            return True  # Opening it will report the cause.
 
     def _open(self) -> Engine:
         with self._opening:
@@ -121,14 +121,12 @@ class Database:
             raise
         except DatabaseError as error:
             reason = without_passwords(" ".join(str(error.orig).split()))[:200]
-            fix = "Check that its server is up." if self._settings.database_url else _fix(reason)
+            fix = "Check the disk's free space and the folder's permissions."
+            if self._settings.database_url:
+                fix = "Check that its server is up."
+            elif type(error.orig) is sqlite3.DatabaseError:  # Only a damaged file has no subclass.
+                fix = "Restore it from a backup."
             raise UnavailableError(f"{self._name} cannot be used: {reason}. {fix}") from error
-
-
-def _fix(reason: str) -> str:
-    if "malformed" in reason or "not a database" in reason:
-        return "Restore it from a backup."
-    return "Check the disk's free space and the folder's permissions."
 
 
 def _create_engine(settings: Settings) -> Engine:
@@ -172,6 +170,7 @@ def _revision(engine: Engine) -> str | None:
 
 @cache
 def _empty() -> Engine:
+    """Return an empty in-memory database, which is read in place of a missing one."""
     options = {"check_same_thread": False}
     engine = create_engine("sqlite://", poolclass=StaticPool, connect_args=options)
     tables.metadata.create_all(engine)

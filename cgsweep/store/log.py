@@ -1,4 +1,4 @@
-"""A sweep's log. It is in the database, which a driver on any machine can reach."""
+"""A sweep's log. It is kept in the database, which a driver on any machine can reach."""
 
 import logging
 import sys
@@ -13,7 +13,7 @@ from cgsweep.store.tables import log_lines
 from cgsweep.store.writer import safe_text
 
 
-class _Handler(logging.Handler):
+class _DatabaseHandler(logging.Handler):
     def __init__(self, database: Database, sweep_id: str):
         super().__init__()
         self._database, self._id = database, sweep_id
@@ -28,7 +28,8 @@ class _Handler(logging.Handler):
 
 
 def log_of(database: Database, sweep_id: str) -> logging.Logger:
-    handler = _Handler(database, sweep_id)
+    """Return a logger that appends to a sweep's log."""
+    handler = _DatabaseHandler(database, sweep_id)
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     log = logging.Logger(sweep_id, logging.INFO)
     log.addHandler(handler)

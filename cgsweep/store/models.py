@@ -8,8 +8,8 @@ from cgsweep.store.store import Store
 from cgsweep.system.atomic import replacing
 from cgsweep.system.storage import Storage
 
-_WHOLE = "whole"
-"""Written last, since S3 cannot rename a folder into place."""
+_DONE_MARKER = "whole"
+"""A file that is written last, because S3 cannot rename a folder into place."""
 
 
 @dataclass(frozen=True)
@@ -18,28 +18,34 @@ class ModelStore:
     sweep_id: str
 
     def folder(self, selection: int) -> Path:
-        """On this machine. It does not exist if the model was never written, or is lost."""
+        """Return a model's local folder, downloading it if need be. It is missing if lost."""
         folder = self.place(selection)
         if (storage := self._storage) and not folder.exists():
             prefix = f"{self._prefix}/{selection}"
-            if _WHOLE in (names := storage.files(prefix)):
+            if _DONE_MARKER in (names := storage.files(prefix)):
                 with replacing(folder) as draft:
-                    for name in names.keys() - {_WHOLE}:
+                    for name in names.keys() - {_DONE_MARKER}:
                         storage.download(f"{prefix}/{name}", draft / name)
         return folder
 
+    def best_folder(self) -> Path:
+        """Return the best model's local folder, or raise ConflictError if none is selected."""
+        return self.folder(self.store.best_selection(self.sweep_id).number)
+
     def place(self, selection: int) -> Path:
+        """Return the local path at which a selection's model belongs."""
         return self._local / str(selection)
 
     def share(self, selection: int) -> None:
+        """Upload a selection's model to the shared storage, if there is one."""
         if storage := self._storage:
             folder, prefix = self.place(selection), f"{self._prefix}/{selection}"
             for file in filter(Path.is_file, folder.rglob("*")):
                 storage.upload(file, f"{prefix}/{file.relative_to(folder).as_posix()}")
-            storage.write(f"{prefix}/{_WHOLE}", b"1")
+            storage.write(f"{prefix}/{_DONE_MARKER}", b"1")
 
     def delete(self) -> None:
-        """Call it while the database still has the sweep."""
+        """Delete all of the sweep's models. The sweep must still be in the database."""
         if storage := self._storage:
             storage.delete_folder(self._prefix)
         shutil.rmtree(self._local, ignore_errors=True)

@@ -1,7 +1,7 @@
 """Sweeps entering and leaving the queue, and the leases under which drivers run them.
 
 A lease is taken in the transaction that queues a sweep, so a queued or running sweep always names
-a driver. If that driver is gone, readers see the sweep as interrupted; nobody has to notice first.
+a driver. If that driver is gone, readers see the sweep as interrupted without any write.
 """
 
 import time
@@ -17,7 +17,7 @@ from cgsweep.core.records import ACTIVE, Member, Plan
 from cgsweep.core.spec import SweepSpec
 from cgsweep.store import tables
 from cgsweep.store.database import Database
-from cgsweep.store.store import driver_of, given_up, state_of, sweep_row, with_drivers
+from cgsweep.store.rows import active_rows, current_state, live_driver, released_leases, sweep_row
 from cgsweep.store.tables import comparisons, drivers, sweeps
 from cgsweep.system.processes import Process
 
@@ -45,86 +45,87 @@ class Queue:
 
     def enter(
         self,
-        entrants: Sequence[NewSweep],
+        new_sweeps: Sequence[NewSweep],
         group: NewComparison | None = None,
         embedded: bool = True,
     ) -> str | None:
-        """Queue new sweeps, and again those that are here already but unfinished.
+        """Store new sweeps, and queue those that have not finished.
 
-        Returns the token of a lease that this process now holds, or None with nothing to run.
+        Return the token of a lease that this process now holds, or None if there is nothing to run.
         """
         with self.database.write() as connection:
             if group is not None:
                 _insert_group(connection, group)
-            for entrant in entrants:
-                _insert_sweep(connection, entrant)
-            return _claim(connection, [each.id for each in entrants], None, embedded)
+            for sweep in new_sweeps:
+                _insert_sweep(connection, sweep)
+            return _claim(connection, [each.id for each in new_sweeps], None, embedded)
 
     def reenter(
         self, ids: Sequence[str], trials: int | None, embedded: bool, lost: Sequence[str] = ()
     ) -> str | None:
-        """`trials` is the new total. The `lost` sweeps have finished, but their models are gone."""
+        """Queue stored sweeps again, and return a token as `enter` does.
+
+        `trials` is the new total. The `lost` sweeps have finished, but their models are gone.
+        """
         reopened = sweeps.c.id.in_(lost) & (sweeps.c.state == "finished")
         with self.database.write() as connection:
             connection.execute(update(sweeps).where(reopened).values(state="interrupted"))
             return _claim(connection, ids, trials, embedded)
 
     def check_name(self, name: str, spec: SweepSpec) -> None:
-        """Refuses early what `enter` would refuse after the data has been read."""
+        """Raise ConflictError if the name is taken. Call this before the slow reading of data."""
         with self.database.read() as connection:
             _is_known(connection, name, spec, None)
 
     def ask_to_stop(self, ids: Sequence[str], stop: Stop) -> None:
+        """Ask running sweeps to stop, and stop waiting ones at once."""
         with self.database.write() as connection:
             for row in [sweep_row(connection, each) for each in ids]:
-                change = update(sweeps).where(sweeps.c.id == row.id)
-                if state_of(row) == "running":
-                    connection.execute(change.values(stop=stop))
-                elif state_of(row) in ("queued", "interrupted"):
-                    connection.execute(change.values(state=stop, driver=None, error=None))
+                if current_state(row) == "running":
+                    _update(connection, row.id, stop=stop)
+                elif current_state(row) in ("queued", "interrupted"):
+                    _update(connection, row.id, state=stop, driver=None, error=None)
 
     def stopping(self, ids: Sequence[str]) -> bool:
+        """Return whether any of the sweeps was asked to stop and is still running."""
         with self.database.read() as connection:
             rows = [sweep_row(connection, each) for each in ids]
-        return any(row.stop and state_of(row) in ACTIVE for row in rows)
+        return any(row.stop and current_state(row) in ACTIVE for row in rows)
 
     def remove(self, ids: Sequence[str], group_id: str | None = None, dry: bool = False) -> None:
-        """`dry` only raises what removing would."""
+        """Delete stopped sweeps and their comparison. With `dry`, only check that it is allowed."""
         with self.database.write() as connection:
             for each in ids:
-                if (state := state_of(sweep_row(connection, each))) in ACTIVE:
+                if (state := current_state(sweep_row(connection, each))) in ACTIVE:
                     raise ConflictError(f"{each} is {state}. Run `cgsweep cancel {each}` first.")
-            for other in connection.execute(
-                select(comparisons).where(comparisons.c.id != group_id)
-            ):
-                for held in {member["sweep"] for member in other.members} & set(ids):
+            others = select(comparisons).where(comparisons.c.id != group_id)
+            for other in connection.execute(others):
+                if shared := {member["sweep"] for member in other.members} & set(ids):
                     raise ConflictError(
-                        f"{held} is part of the comparison {other.id}. Delete that instead."
+                        f"{min(shared)} is part of the comparison {other.id}. Delete that instead."
                     )
             if not dry:
                 connection.execute(delete(comparisons).where(comparisons.c.id == group_id))
                 connection.execute(delete(sweeps).where(sweeps.c.id.in_(ids)))
 
-    def drop_notes(self, sweep_id: str, start: str) -> None:
+    def remove_note(self, sweep_id: str, note: str) -> None:
         with self.database.write() as connection:
-            notes = [x for x in sweep_row(connection, sweep_id).notes if not x.startswith(start)]
-            connection.execute(update(sweeps).where(sweeps.c.id == sweep_id).values(notes=notes))
+            notes = [x for x in sweep_row(connection, sweep_id).notes if x != note]
+            _update(connection, sweep_id, notes=notes)
 
-    def name_model(self, sweep_id: str, name: str) -> None:
+    def set_model_name(self, sweep_id: str, name: str) -> None:
         with self.database.write() as connection:
-            connection.execute(
-                update(sweeps).where(sweeps.c.id == sweep_id).values(model_name=name)
-            )
+            _update(connection, sweep_id, model_name=name)
 
     def renew(self, token: str, holder: Process | None = None) -> None:
-        """`holder` hands the lease to another process."""
+        """Extend a lease. With `holder`, also hand it to that process."""
         values = {"expires_at": time.time() + LEASE_SECONDS} | (asdict(holder) if holder else {})
         with self.database.write() as connection:
             connection.execute(update(drivers).where(drivers.c.token == token).values(values))
 
     def release(self, token: str, error: str | None = None) -> None:
-        """Whatever the lease still holds becomes interrupted, or failed if there is an error."""
-        given_up.add(token)
+        """End a lease. Its remaining sweeps become interrupted, or failed if there is an error."""
+        released_leases.add(token)
         state = func.coalesce(sweeps.c.stop, "failed" if error else "interrupted")
         with self.database.write() as connection:
             connection.execute(
@@ -143,39 +144,43 @@ class Queue:
         return dead
 
     def sharing_cluster(self, token: str) -> list[int | None]:
-        """The `max_concurrent` of each other sweep that is running on the cluster."""
-        query = with_drivers().where(sweeps.c.state == "running", sweeps.c.driver != token)
+        """Return the `max_concurrent` of every other sweep that is running on the cluster."""
         try:
             with self.database.read() as connection:
-                rows = connection.execute(query).all()
-        except UnavailableError:  # A restart broke this read, and the next comes in a second.
+                others = [row for row in active_rows(connection) if row.driver != token]
+        except UnavailableError:  # The server is restarting, and the caller asks every second.
             return []
-        return [row.spec["max_concurrent"] for row in rows if driver_of(row) and not row.embedded]
+        running = [row for row in others if current_state(row) == "running"]
+        return [row.spec["max_concurrent"] for row in running if not row.embedded]
 
     def next_turn(self, token: str) -> tuple[str, bool] | None:
-        """The lease's next sweep, and whether it has now started. None when it has no more."""
-        query = with_drivers().where(sweeps.c.state.in_(ACTIVE))
+        """Return the lease's next sweep and whether it may start now, or None if none is left."""
         with self.database.write() as connection:
-            rows = connection.execute(query.order_by(sweeps.c.queued_at, sweeps.c.id)).all()
+            rows = active_rows(connection)
             own = next((row for row in rows if row.driver == token), None)
             if own is None:
                 return None
             if own.embedded and any(
                 row.state == "running" or (row.queued_at, row.id) < (own.queued_at, own.id)
                 for row in rows
-                if row.driver != token and row.embedded and driver_of(row)
+                if row.driver != token and row.embedded and live_driver(row)
             ):
                 return own.id, False
-            connection.execute(update(sweeps).where(sweeps.c.id == own.id).values(state="running"))
+            _update(connection, own.id, state="running")
             return own.id, True
+
+
+def _update(connection: Connection, sweep_id: str, **values: Any) -> None:
+    connection.execute(update(sweeps).where(sweeps.c.id == sweep_id).values(values))
 
 
 def _claim(
     connection: Connection, ids: Sequence[str], trials: int | None, embedded: bool
 ) -> str | None:
+    """Queue the sweeps that have work left under one new lease, and return its token."""
     token, now, claimed = uuid.uuid4().hex, time.time(), 0
     for row in [sweep_row(connection, each) for each in ids]:
-        total, state = trials or row.trials_total, state_of(row)
+        total, state = trials or row.trials_total, current_state(row)
         if total != row.trials_total:
             _check_total(connection, row.id, total, state)
         if state in ACTIVE or (state == "finished" and total == row.trials_total):
@@ -208,20 +213,20 @@ def _check_total(connection: Connection, sweep_id: str, total: int, state: str) 
         )
 
 
-def _insert_sweep(connection: Connection, entrant: NewSweep) -> None:
-    if _is_known(connection, entrant.id, entrant.spec, entrant.plan):
+def _insert_sweep(connection: Connection, sweep: NewSweep) -> None:
+    if _is_known(connection, sweep.id, sweep.spec, sweep.plan):
         return
     now = time.time()
     connection.execute(
         insert(sweeps).values(
-            id=entrant.id,
+            id=sweep.id,
             uid=uuid.uuid4().hex,
-            spec=entrant.spec.model_dump(mode="json"),
-            plan=entrant.plan.model_dump(mode="json"),
-            objective=entrant.plan.objective,
-            notes=entrant.plan.notes,
+            spec=sweep.spec.model_dump(mode="json"),
+            plan=sweep.plan.model_dump(mode="json"),
+            objective=sweep.plan.objective,
+            notes=sweep.plan.notes,
             state="interrupted",
-            trials_total=entrant.spec.trials,
+            trials_total=sweep.spec.trials,
             trials_done=0,
             created_at=now,
             queued_at=now,
@@ -240,7 +245,7 @@ def _insert_group(connection: Connection, group: NewComparison) -> None:
 
 
 def _is_known(connection: Connection, name: str, spec: SweepSpec, plan: Plan | None) -> bool:
-    """Whether this very sweep exists. Raises if something else has its name."""
+    """Return whether this same sweep is stored. Raise if something else has its name."""
     if _named(connection, comparisons, name):
         raise _taken(name, "by a comparison")
     found = _named(connection, sweeps, name)
@@ -255,7 +260,7 @@ def _is_known(connection: Connection, name: str, spec: SweepSpec, plan: Plan | N
 
 
 def _named(connection: Connection, table: Table, name: str) -> Row[Any] | None:
-    # In any case: an id names folders, and some file systems ignore case.
+    # Case is ignored, because an id names folders and some file systems ignore case.
     return connection.execute(select(table).where(func.lower(table.c.id) == name.lower())).first()
 
 

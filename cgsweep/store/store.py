@@ -1,8 +1,7 @@
-"""Reading the database. `queue.py` changes a sweep's state, and `writer.py` records its work."""
+"""Reads the database. `queue.py` changes a sweep's state, and `writer.py` records its work."""
 
 import json
 import statistics
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Select, Table, Text, cast, select
 
-from cgsweep.core.errors import ConflictError, NotFoundError, nearest
+from cgsweep.core.errors import ConflictError
 from cgsweep.core.records import (
     ACTIVE,
     Best,
@@ -33,92 +32,51 @@ from cgsweep.core.spec import SweepSpec
 from cgsweep.store import tables
 from cgsweep.store.arrays import Arrays, unpack
 from cgsweep.store.database import Database
-from cgsweep.system.processes import Process
+from cgsweep.store.rows import (
+    DRIVER_DIED,
+    current_state,
+    is_orphaned,
+    live_driver,
+    sweep_row,
+    sweeps_with_drivers,
+)
 
 TEST_ROWS = "test_rows"
-"""The attachment with the test rows' `labels`, `domains` and `ood`."""
-DRIVER_GONE = "The driver stopped without a word: it was killed, or its machine went down."
-_URGENCY: tuple[State, ...] = ("running", "queued", "interrupted", "cancelled", "failed")
-given_up: set[str] = set()
-"""Leases that this process has ended. On a full disk, the database may not have heard of it."""
+"""The name of the attachment that holds the test rows' `labels`, `domains` and `ood`."""
+_STATE_PRIORITY: tuple[State, ...] = ("running", "queued", "interrupted", "cancelled", "failed")
+"""A comparison has the first of these states that any of its sweeps has."""
 
 
 @dataclass(frozen=True)
-class Identity:
-    """What tells a sweep from others of its name on a shared MLflow server."""
+class SweepIdentity:
+    """Distinguishes a sweep from others of the same name on a shared MLflow server."""
 
     sweep_uid: str
     workspace_uid: str
     model_name: str | None
 
 
-@cache
-def with_drivers() -> Select[Any]:
-    """Sweeps, less their large plans, each with its driver if it has one."""
-    sweeps, drivers = tables.sweeps, tables.drivers
-    columns = [column for column in sweeps.c if column.name != "plan"]
-    joined = sweeps.outerjoin(drivers, sweeps.c.driver == drivers.c.token)
-    return select(*columns, drivers).select_from(joined)
-
-
-def driver_of(row: Row[Any]) -> Process | None:
-    """The process that holds the row's lease, unless it has died or let the lease run out."""
-    if row.token is None or row.token in given_up or row.expires_at < time.time():
-        return None
-    process = Process(row.host, row.pid, row.born)
-    return None if process.dead else process
-
-
-def state_of(row: Row[Any]) -> State:
-    if row.state in ACTIVE and driver_of(row) is None:
-        return "cancelled" if row.stop == "cancelled" else "interrupted"
-    return row.state
-
-
-def will_go_on(status: Sweep | Comparison) -> bool:
-    """Under a service, which replaces a dead driver or else says that it has given up."""
-    orphaned = status.state == "interrupted" and (status.error or "").endswith(DRIVER_GONE)
-    return status.state in ACTIVE or orphaned
-
-
-def sweep_row(connection: Connection, sweep_id: str) -> Row[Any]:
-    row = None
-    if sweep_id.isascii() and sweep_id.isprintable():
-        row = connection.execute(with_drivers().where(tables.sweeps.c.id == sweep_id)).first()
-    if row is not None:
-        return row
-    if sweep_id in connection.scalars(select(tables.comparisons.c.id)).all():
-        raise NotFoundError(
-            f"{sweep_id} is a comparison. Name one of its sweeps, which "
-            f"`cgsweep status {sweep_id}` lists."
-        )
-    guess = nearest(sweep_id, connection.scalars(select(tables.sweeps.c.id)))
-    hint = f"Did you mean {guess!r}?" if guess else "`cgsweep list` shows the workspace's sweeps."
-    raise NotFoundError(f"There is no sweep {sweep_id[:100]!r}. {hint}")
-
-
 class Store:
-    def __init__(self, settings: Settings):
+    """Reads sweeps, trials and results. `relaunching` means that dead drivers get replaced."""
+
+    def __init__(self, settings: Settings, relaunching: bool = False):
         self.settings = settings
         self.database = Database(settings)
+        self._relaunching = relaunching
+
+    def state(self, row: Row[Any]) -> State:
+        """Return the state to report. A sweep that is about to be relaunched counts as queued."""
+        return "queued" if self._relaunching and is_orphaned(row) else current_state(row)
 
     def sweep(self, sweep_id: str) -> Sweep:
         with self.database.read() as connection:
-            row = sweep_row(connection, sweep_id)
-            if state_of(row) != row.state:
-                # The driver may have written its last word, and left, since the row was read.
-                row = sweep_row(connection, sweep_id)
-            return _sweep(row)
+            return self._sweep(connection, sweep_row(connection, sweep_id))
 
     def sweeps(self, ids: Sequence[str] | None = None) -> list[Sweep]:
-        """Newest first."""
-        query = _listing()
+        """Return the given sweeps, or all of them, newest first."""
+        query = _list_query() if ids is None else _list_query().where(tables.sweeps.c.id.in_(ids))
         with self.database.read() as connection:
-            rows = connection.execute(
-                query if ids is None else query.where(tables.sweeps.c.id.in_(ids))
-            ).all()
-            settled = (r if state_of(r) == r.state else sweep_row(connection, r.id) for r in rows)
-            return [_sweep(row) for row in settled]
+            return [self._sweep(connection, row) for row in connection.execute(query).all()]
 
     def plan(self, sweep_id: str) -> Plan:
         with self.database.read() as connection:
@@ -126,15 +84,15 @@ class Store:
             query = select(tables.sweeps.c.plan).where(tables.sweeps.c.id == sweep_id)
             return Plan.model_validate(connection.scalar(query))
 
-    def identity(self, sweep_id: str) -> Identity:
+    def identity(self, sweep_id: str) -> SweepIdentity:
         with self.database.read() as connection:
             row = sweep_row(connection, sweep_id)
             workspace = connection.execute(select(tables.workspace.c.uid)).scalar_one()
-            return Identity(row.uid, workspace, row.model_name)
+            return SweepIdentity(row.uid, workspace, row.model_name)
 
     def trials(self, sweep_id: str, first: int = 0) -> list[Trial]:
         rows = self._rows(tables.trials, sweep_id, tables.trials.c.number >= first)
-        return [record_of(Trial, row) for row in rows]
+        return [to_record(Trial, row) for row in rows]
 
     def curves(
         self, sweep_id: str, first: int = 0, training: bool = False
@@ -145,12 +103,12 @@ class Store:
         """
         curves = defaultdict(list)
         for row in self._rows(tables.points, sweep_id, tables.points.c.trial >= first):
-            if (point := record_of(Point, row)).scores or training:
+            if (point := to_record(Point, row)).scores or training:
                 curves[row.trial].append((point, row.at))
         return dict(curves)
 
     def selections(self, sweep_id: str) -> list[Selection]:
-        return [record_of(Selection, row) for row in self._rows(tables.selections, sweep_id)]
+        return [to_record(Selection, row) for row in self._rows(tables.selections, sweep_id)]
 
     def test_evaluations(self, sweep_id: str) -> list[TestEvaluation]:
         return [
@@ -160,80 +118,81 @@ class Store:
                 metrics=row.metrics,
                 at=row.at,
             )
-            for row in self._rows(tables.looks, sweep_id, without="predictions")
+            for row in self._rows(tables.test_evaluations, sweep_id, without="predictions")
         ]
 
-    def predictions(self, sweep_id: str, look: TestEvaluation) -> Arrays:
-        """`predicted` and `probability`, one for each test row."""
-        looks = tables.looks
-        trial = tables.SELECTED_MODEL if look.trial is None else look.trial
-        wanted = (looks.c.selection == look.selection) & (looks.c.trial == trial)
-        return unpack(self._rows(looks, sweep_id, wanted)[0].predictions)
+    def predictions(self, sweep_id: str, evaluation: TestEvaluation) -> Arrays:
+        """Return the arrays `predicted` and `probability`, with one value for each test row."""
+        table = tables.test_evaluations
+        trial = tables.SELECTED_MODEL if evaluation.trial is None else evaluation.trial
+        wanted = (table.c.selection == evaluation.selection) & (table.c.trial == trial)
+        return unpack(self._rows(table, sweep_id, wanted)[0].predictions)
 
     def attachment(self, sweep_id: str, name: str) -> Arrays | None:
         rows = self._rows(tables.attachments, sweep_id, tables.attachments.c.name == name)
         return unpack(rows[0].arrays) if rows else None
 
     def settled(self, sweep_id: str) -> Selection | None:
-        """The latest selection whose model is exported and tested. Its own look comes last."""
-        tested = {look.selection for look in self.test_evaluations(sweep_id) if look.trial is None}
+        """Return the latest selection whose model has been exported and tested."""
+        # A selection's last step is the evaluation of its own model.
+        tested = {each.selection for each in self.test_evaluations(sweep_id) if each.trial is None}
         return next((s for s in reversed(self.selections(sweep_id)) if s.number in tested), None)
 
+    def best_selection(self, sweep_id: str) -> Selection:
+        """Return what `settled` returns, or raise ConflictError to say why there is none."""
+        sweep = self.sweep(sweep_id)
+        if selection := self.settled(sweep_id):
+            return selection
+        if sweep.state == "failed":
+            raise ConflictError(f"{sweep_id} has no best model: it failed. {sweep.error}")
+        fix = "Wait for it" if sweep.state in ACTIVE else f"Run `cgsweep resume {sweep_id}`"
+        raise ConflictError(
+            f"{sweep_id} is {sweep.state} and has not selected a model yet. {fix}, or see "
+            f"`cgsweep trials {sweep_id}`."
+        )
+
     def best(self, sweep_id: str) -> Best:
-        sweep, selection = self.sweep(sweep_id), self.settled(sweep_id)
-        if selection is None:
-            fix = "Wait for it" if sweep.state in ACTIVE else f"Run `cgsweep resume {sweep_id}`"
-            raise ConflictError(
-                f"{sweep_id} has no best model: it failed. {sweep.error}"
-                if sweep.state == "failed"
-                else f"{sweep_id} is {sweep.state} and has not selected a model yet. {fix}, or "
-                f"see `cgsweep trials {sweep_id}`."
-            )
-        trials, all_looks = self.trials(sweep_id), self.test_evaluations(sweep_id)
-        winner = trials[selection.trial]
-        looks = {look.trial: look for look in all_looks if look.selection == selection.number}
-        own = looks.pop(None)
+        selection, identity = self.best_selection(sweep_id), self.identity(sweep_id)
+        trials, evaluations = self.trials(sweep_id), self.test_evaluations(sweep_id)
+        objective, winner = self.sweep(sweep_id).objective, trials[selection.trial]
+        test_scores = {e.trial: e.metrics for e in evaluations if e.selection == selection.number}
+        model_scores = test_scores.pop(None)
         repeats = [trial for trial in trials if trial.confirms == winner.number]
-        fresh = [trial.metrics for trial in repeats if trial.number in looks]
+        validation_scores = [trial.metrics for trial in repeats if trial.number in test_scores]
+        settings = self.settings
         return Best(
             id=sweep_id,
             trial=winner.number,
             params=winner.params,
-            objective=Objective(name=sweep.objective, value=winner.metrics[sweep.objective]),
-            validation=_spreads(fresh or [selection.model.metrics]),
-            test=_spreads([look.metrics for look in looks.values()] or [own.metrics]),
+            objective=Objective(name=objective, value=winner.metrics[objective]),
+            validation=_spreads(validation_scores or [selection.model.metrics]),
+            test=_spreads(test_scores.values() or [model_scores]),
             failed_seeds=sum(trial.state == "failed" for trial in repeats),
-            model=selection.model.but(metrics=selection.model.metrics | own.metrics),
+            model=selection.model.but(metrics=selection.model.metrics | model_scores),
             blends=selection.blends,
-            test_looks=selections_tested(all_looks),
-            model_uri=f"models:/{self.identity(sweep_id).model_name or sweep_id}@best",
-            tracking_uri=without_passwords(self.settings.tracking_uri)
-            if self.settings.mirrored
-            else None,
-            model_path=str(
-                self.settings.models(sweep_id, self.identity(sweep_id).sweep_uid)
-                / str(selection.number)
-            ),
+            test_looks=selections_tested(evaluations),
+            model_uri=f"models:/{identity.model_name or sweep_id}@best",
+            tracking_uri=without_passwords(settings.tracking_uri) if settings.mirrored else None,
+            model_path=str(settings.models(sweep_id, identity.sweep_uid) / str(selection.number)),
         )
 
     def comparison(self, comparison_id: str) -> Comparison | None:
-        return next(iter(self.comparisons(comparison_id)), None)
+        if not (comparison_id.isascii() and comparison_id.isprintable()):
+            return None
+        return next(iter(self.comparisons(tables.comparisons.c.id == comparison_id)), None)
 
-    def comparisons(self, only: str | None = None) -> list[Comparison]:
-        table = tables.comparisons
-        query = select(table).order_by(table.c.created_at.desc())
-        if only is not None and not (only.isascii() and only.isprintable()):
-            return []
+    def comparisons(self, *where: Any) -> list[Comparison]:
+        """Return the comparisons, newest first."""
+        query = select(tables.comparisons).order_by(tables.comparisons.c.created_at.desc())
         with self.database.read() as connection:
-            rows = connection.execute(query if only is None else query.where(table.c.id == only))
-            found = rows.all()
-        return [self._comparison(row) for row in found]
+            rows = connection.execute(query.where(*where)).all()
+        return [self._comparison(row) for row in rows]
 
     def _comparison(self, row: Row[Any]) -> Comparison:
         ids = tuple(dict.fromkeys(member["sweep"] for member in row.members))
         sweeps = self.sweeps(ids)
         states = [sweep.state for sweep in sweeps]
-        state: State = next((state for state in _URGENCY if state in states), "finished")
+        state: State = next((state for state in _STATE_PRIORITY if state in states), "finished")
         errors = (f"{s.id}: {s.error}" for s in reversed(sweeps) if s.error and s.state == state)
         return Comparison(
             id=row.id,
@@ -246,6 +205,31 @@ class Store:
             created_at=row.created_at,
         )
 
+    def _sweep(self, connection: Connection, row: Row[Any]) -> Sweep:
+        if current_state(row) != row.state:
+            # The driver may have recorded its end and exited since the row was read.
+            row = sweep_row(connection, row.id)
+        state = self.state(row)
+        driver = live_driver(row) if state in ACTIVE else None
+        spec = _parse_spec(row.spec) if isinstance(row.spec, str) else SweepSpec(**row.spec)
+        return Sweep(
+            id=row.id,
+            method=spec.method,
+            dataset=spec.dataset,
+            state=state,
+            error=DRIVER_DIED if state == "interrupted" and is_orphaned(row) else row.error,
+            driver_pid=driver.pid if driver and driver.local else None,
+            objective=row.objective,
+            best_value=row.best_value,
+            trials_done=row.trials_done,
+            trials_total=row.trials_total,
+            activity=row.activity if driver else None,
+            notes=row.notes,
+            created_at=row.created_at,
+            finished_at=row.finished_at,
+            spec=spec,
+        )
+
     def _rows(self, table: Table, sweep_id: str, *where: Any, without: str = "") -> Sequence[Any]:
         query = select(*(column for column in table.c if column.name != without))
         query = query.where(table.c.sweep == sweep_id, *where).order_by(*table.primary_key)
@@ -254,46 +238,25 @@ class Store:
             return connection.execute(query).all()
 
 
-def record_of(kind: Any, row: Row[Any]) -> Any:
+def to_record(kind: Any, row: Row[Any]) -> Any:
+    """Build a record from the columns of a row that match its fields."""
     fields = kind.model_fields
     return kind.model_validate({k: v for k, v in zip(row._fields, row, strict=True) if k in fields})
 
 
 @cache
-def _listing() -> Select[Any]:
-    """With each spec as text, by which `_parsed` knows it."""
-    sweeps = tables.sweeps
-    others = (column for column in with_drivers().selected_columns if column.name != "spec")
-    query = with_drivers().with_only_columns(*others, cast(sweeps.c.spec, Text).label("spec"))
-    return query.order_by(sweeps.c.created_at.desc(), sweeps.c.id)
+def _list_query() -> Select[Any]:
+    """Select all sweeps, newest first. Each spec comes as text, so that its parsing is cached."""
+    sweeps, query = tables.sweeps, sweeps_with_drivers()
+    others = (column for column in query.selected_columns if column.name != "spec")
+    query = query.order_by(sweeps.c.created_at.desc(), sweeps.c.id)
+    return query.with_only_columns(*others, cast(sweeps.c.spec, Text).label("spec"))
 
 
 @lru_cache(4096)
-def _parsed(spec: str) -> SweepSpec:
-    """Validating the same specs again was half of the time of a list that clients poll."""
-    return SweepSpec.model_validate(json.loads(spec))
-
-
-def _sweep(row: Row[Any]) -> Sweep:
-    state, driver = state_of(row), driver_of(row)
-    spec = _parsed(row.spec) if isinstance(row.spec, str) else SweepSpec.model_validate(row.spec)
-    return Sweep(
-        id=row.id,
-        method=spec.method,
-        dataset=spec.dataset,
-        state=state,
-        error=DRIVER_GONE if state != row.state and row.stop is None else row.error,
-        driver_pid=driver.pid if driver and driver.local and state in ACTIVE else None,
-        objective=row.objective,
-        best_value=row.best_value,
-        trials_done=row.trials_done,
-        trials_total=row.trials_total,
-        activity=row.activity if state in ACTIVE else None,
-        notes=row.notes,
-        created_at=row.created_at,
-        finished_at=row.finished_at,
-        spec=spec,
-    )
+def _parse_spec(text: str) -> SweepSpec:
+    """Parse a stored spec. It is cached because validation is slow and clients poll the list."""
+    return SweepSpec.model_validate(json.loads(text))
 
 
 def _spreads(runs: Iterable[Metrics]) -> dict[str, Spread]:

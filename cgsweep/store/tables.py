@@ -17,7 +17,7 @@ REVISION = "1"
 metadata = MetaData()
 
 
-def _of_sweep() -> Column[str]:
+def _sweep_key() -> Column[str]:
     return Column("sweep", Text, ForeignKey("sweeps.id", ondelete="CASCADE"), primary_key=True)
 
 
@@ -35,7 +35,7 @@ drivers = Table(
     Column("pid", Integer, nullable=False),
     Column("born", Double, nullable=False),
     Column("expires_at", Double, nullable=False),
-    # Whether it computes on the workspace's own machine, and so takes turns with others.
+    # Whether the driver computes on the workspace's own machine, where sweeps take turns.
     Column("embedded", Boolean, nullable=False),
 )
 
@@ -43,7 +43,7 @@ sweeps = Table(
     "sweeps",
     metadata,
     Column("id", Text, primary_key=True),
-    # An id can be used again after a delete, or in another workspace.
+    # Unique, whereas an id can be reused after a delete or in another workspace.
     Column("uid", Text, nullable=False),
     Column("spec", JSON, nullable=False),
     Column("plan", JSON, nullable=False),
@@ -66,7 +66,7 @@ sweeps = Table(
 trials = Table(
     "trials",
     metadata,
-    _of_sweep(),
+    _sweep_key(),
     Column("number", Integer, primary_key=True),
     Column("phase", Text, nullable=False),
     Column("state", Text, nullable=False),
@@ -87,7 +87,7 @@ trials = Table(
 points = Table(
     "points",
     metadata,
-    _of_sweep(),
+    _sweep_key(),
     Column("trial", Integer, primary_key=True),
     Column("step", Integer, primary_key=True),
     Column("fraction", Double, nullable=False),
@@ -99,7 +99,7 @@ points = Table(
 selections = Table(
     "selections",
     metadata,
-    _of_sweep(),
+    _sweep_key(),
     Column("number", Integer, primary_key=True),
     Column("trial", Integer, nullable=False),
     Column("searched", Integer, nullable=False),
@@ -109,10 +109,10 @@ selections = Table(
 )
 
 SELECTED_MODEL = -1
-looks = Table(
+test_evaluations = Table(
     "looks",
     metadata,
-    _of_sweep(),
+    _sweep_key(),
     Column("selection", Integer, primary_key=True),
     # A confirm trial's number, or SELECTED_MODEL.
     Column("trial", Integer, primary_key=True),
@@ -121,11 +121,11 @@ looks = Table(
     Column("at", Double, nullable=False),
 )
 
-# Named arrays that reports need, so that they can be drawn without the data or the cache.
+# Named arrays, such as those that let a report be drawn without the data or the cache.
 attachments = Table(
     "attachments",
     metadata,
-    _of_sweep(),
+    _sweep_key(),
     Column("name", Text, primary_key=True),
     Column("arrays", LargeBinary, nullable=False),
 )
@@ -153,7 +153,7 @@ submissions = Table(
     metadata,
     Column("key", Text, primary_key=True),
     Column("digest", Text, nullable=False),
-    # Of the sweep or the comparison that the request started.
+    # The id of the sweep or the comparison that the request started.
     Column("name", Text, nullable=False),
     Column("created_at", Double, nullable=False),
 )
@@ -162,7 +162,7 @@ submissions = Table(
 relaunches = Table(
     "relaunches",
     metadata,
-    _of_sweep(),
+    _sweep_key(),
     Column("attempts", Integer, nullable=False),
     Column("trials_done", Integer, nullable=False),
 )

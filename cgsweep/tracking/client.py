@@ -1,4 +1,4 @@
-"""An MLflow client for a workspace, and the experiment that its sweeps go in."""
+"""Connects to a workspace's MLflow store or server."""
 
 from urllib.parse import quote
 
@@ -9,15 +9,14 @@ from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from cgsweep.core.settings import Settings
 from cgsweep.system.atomic import replacing
-from cgsweep.tracking.relocation import repair_paths
+from cgsweep.tracking.relocation import EXPERIMENT, repair_paths
 
-EXPERIMENT = "cgsweep"
-# Without it, MLflow's UI opens the experiment on its pages for language models.
-_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
+# Without this tag, MLflow's UI opens the experiment on its pages for language models.
+_EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 
 
 def connect(settings: Settings) -> tuple[MlflowClient, str]:
-    """The client and the experiment's id."""
+    """Return a client and the id of cgsweep's experiment, which is created if need be."""
     settings.make_home()
     local = settings.remote_tracking_uri is None
     # Two processes that create the SQLite store at once break each other's migration.
@@ -30,7 +29,7 @@ def connect(settings: Settings) -> tuple[MlflowClient, str]:
         if found is None:
             location = (settings.tracking_artifacts / EXPERIMENT).as_uri() if local else None
             try:
-                return client, client.create_experiment(EXPERIMENT, location, _TRAINING)
+                return client, client.create_experiment(EXPERIMENT, location, _EXPERIMENT_TAGS)
             except MlflowException:
                 if (found := client.get_experiment_by_name(EXPERIMENT)) is None:
                     raise
@@ -40,7 +39,7 @@ def connect(settings: Settings) -> tuple[MlflowClient, str]:
 
 
 def _create_store(settings: Settings) -> None:
-    """Under another name first, since a kill during MLflow's migrations leaves a broken store."""
+    """Create the store atomically, because a kill during MLflow's migrations would break it."""
     with replacing(settings.tracking_database) as draft:
         uri = f"sqlite:///{quote(str(draft))}"
         SqlAlchemyStore(uri, settings.tracking_artifacts.as_uri()).engine.dispose()

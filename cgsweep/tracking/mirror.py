@@ -1,6 +1,6 @@
 """Copies a sweep from the database to MLflow: a parent run, and a child run for each trial.
 
-It keeps nothing of its own. Runs are found by their tags, so a sync can be repeated, or start
+The mirror stores no state. Runs are found by their tags, so a sync can be repeated, or start
 again from an empty MLflow.
 """
 
@@ -28,49 +28,64 @@ _STATUS = {
     "interrupted": "KILLED",
 }
 _PARENT = "parent"
-_MOST_CHARACTERS = 4000
+_MAX_TEXT_LENGTH = 4000
 
 
 class Mirror:
+    """One sweep's runs in MLflow.
+
+    `report` renders the sweep's HTML report. `check_lease` raises if another process has taken
+    the sweep over.
+    """
+
     def __init__(
-        self, store: Store, sweep_id: str, report: Callable[[], str], fence: Callable[[], object]
+        self,
+        store: Store,
+        sweep_id: str,
+        report: Callable[[], str],
+        check_lease: Callable[[], object],
     ):
-        """`fence` raises if another process has become the sweep's writer."""
-        self._store, self._id, self._report, self._fence = store, sweep_id, report, fence
+        self._store, self._id, self._report, self._check_lease = (
+            store,
+            sweep_id,
+            report,
+            check_lease,
+        )
         self._identity = store.identity(sweep_id)
         self._client: MlflowClient | None = None
         self._experiment = ""
         self._runs: dict[str, tuple[str, str | None]] = {}
         """For the parent and each trial's number: its run's id, and the state last written."""
-        self._first_open = 0
+        self._first_unfinished = 0
 
     def sync(self, state: State) -> None:
-        """`state` is the sweep's, which the driver knows before the database does."""
+        """Write what MLflow lacks. A driver knows the sweep's `state` before the database does."""
         try:
-            self._fence()
+            self._check_lease()
             client = self._client = self._client or self._connect()
             sweep = self._store.sweep(self._id)
             parent = self._run(client, _PARENT, self._id, sweep.created_at, {})
             self._sync_trials(client, parent, state)
             self._sync_parent(client, parent, sweep, state)
         except Exception:
-            self._client = None  # What MLflow holds is no longer known.
+            self._client = None  # The next sync must read again what MLflow holds.
             raise
 
     def delete(self) -> None:
+        """Delete the sweep's runs and its registered model."""
         client = self._connect()
         unregister(client, self._store, self._id)
         for run_id, _ in self._runs.values():
             client.delete_run(run_id)
 
     def parent_run(self) -> tuple[str, str] | None:
-        """The ids of the experiment and of the sweep's run."""
+        """Return the ids of the experiment and of the sweep's run, if it has one."""
         self._connect()
         return (self._experiment, self._runs[_PARENT][0]) if _PARENT in self._runs else None
 
     def _connect(self) -> MlflowClient:
         client, self._experiment = connect(self._store.settings)
-        self._runs, self._first_open = {}, 0
+        self._runs, self._first_unfinished = {}, 0
         for run in self._search(client):
             tags = run.data.tags
             self._runs[tags[TRIAL_TAG]] = run.info.run_id, tags.get("cgsweep.state")
@@ -89,8 +104,9 @@ class Mirror:
     def _run(
         self, client: MlflowClient, key: str, name: str, start: datetime, tags: dict[str, str]
     ) -> str:
+        """Return the id of a run, creating the run if it does not exist."""
         if key not in self._runs:
-            self._fence()
+            self._check_lease()
             tags = tags | {SWEEP_TAG: self._identity.sweep_uid, TRIAL_TAG: key}
             tags |= {"cgsweep.sweep": self._id, "mlflow.source.name": "cgsweep"}
             run = client.create_run(self._experiment, _milliseconds(start), tags, name)
@@ -98,8 +114,8 @@ class Mirror:
         return self._runs[key][0]
 
     def _sync_trials(self, client: MlflowClient, parent: str, state: State) -> None:
-        trials = self._store.trials(self._id, self._first_open)
-        curves = self._store.curves(self._id, self._first_open, training=True)
+        trials = self._store.trials(self._id, self._first_unfinished)
+        curves = self._store.curves(self._id, self._first_unfinished, training=True)
         for trial in trials:
             key, name = str(trial.number), f"{self._id}/{trial.phase}-{trial.number}"
             run_id = self._run(client, key, name, trial.started_at, {"mlflow.parentRunId": parent})
@@ -109,8 +125,8 @@ class Mirror:
                 _log(client, run_id, metrics, {**trial.params, "seed": trial.seed}, tags)
                 stalled = trial.state == "running" and state != "running"
                 self._set_state(client, key, trial.state, trial.finished_at, stalled)
-            if trial.number == self._first_open and trial.state != "running":
-                self._first_open += 1
+            if trial.number == self._first_unfinished and trial.state != "running":
+                self._first_unfinished += 1
 
     def _sync_parent(self, client: MlflowClient, run_id: str, sweep: Sweep, state: State) -> None:
         if state == "running" == self._runs[_PARENT][1]:
@@ -123,7 +139,9 @@ class Mirror:
         selection = self._store.settled(self._id)
         if selection is not None and state != "running":
             best, at = self._store.best(self._id), _milliseconds(selection.created_at)
-            metrics = [Metric(k, v, at, selection.number) for k, v in _headline(best).items()]
+            metrics = [
+                Metric(k, v, at, selection.number) for k, v in _summary_metrics(best).items()
+            ]
             tags |= {"cgsweep.best_trial": best.trial, "cgsweep.best_params": best.params}
         given = {name: value for name, value in params.items() if value not in (None, {}, [])}
         _log(client, run_id, metrics, given, tags)
@@ -140,7 +158,7 @@ class Mirror:
         end: datetime | None,
         stalled: bool = False,
     ) -> None:
-        """The tag comes last: it says that the run has all that it should."""
+        """Set a run's status. The state tag is written last, and marks the run as up to date."""
         run_id, before = self._runs[key]
         if state in _STATUS or stalled:
             ended = _milliseconds(end or datetime.now(UTC))
@@ -151,13 +169,13 @@ class Mirror:
         self._runs[key] = run_id, state
 
 
-def _headline(best: Best) -> dict[str, float]:
+def _summary_metrics(best: Best) -> dict[str, float]:
     means = {name: spread.mean for name, spread in (best.validation | best.test).items()}
     return {"objective": best.objective.value} | means
 
 
 def _trial_metrics(trial: Trial, curve: Sequence[tuple[Point, float]]) -> list[Metric]:
-    """A point that is sent again carries its first time, by which MLflow knows it."""
+    """Return a trial's metrics with their stored times, so that MLflow ignores repeats."""
     metrics = [
         Metric(name, value, int(at * 1000), point.step)
         for point, at in curve
@@ -189,7 +207,7 @@ def _log(
 
 def _text(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text[:_MOST_CHARACTERS]
+    return text[:_MAX_TEXT_LENGTH]
 
 
 def _milliseconds(moment: datetime) -> int:

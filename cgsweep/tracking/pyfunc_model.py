@@ -39,7 +39,7 @@ class CgsweepModel(PythonModel):
 
 
 def _content(image: Any) -> Any:
-    """Text is base64 and never a path, so that a served model cannot be made to read a file."""
+    """Decode a text as base64. It is never a path, so a request cannot read the server's files."""
     try:
         return base64.b64decode(image) if isinstance(image, str) else image
     except (binascii.Error, ValueError):

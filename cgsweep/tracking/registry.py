@@ -20,13 +20,22 @@ from cgsweep.core.records import Selection
 from cgsweep.models.description import Description
 from cgsweep.store.models import ModelStore
 from cgsweep.store.queue import Queue
-from cgsweep.store.store import Identity, Store
+from cgsweep.store.store import Store, SweepIdentity
 
 ALIAS = "best"
 _OWNER_TAG = "cgsweep.workspace_uid"
 _SELECTION_TAG = "cgsweep.selection"
-_NEEDED = ("mlflow", "numpy", "pandas", "pillow", "pydantic", "pyyaml", "safetensors", "torch")
-_NEEDED_BY_FAMILY = {
+_REQUIREMENTS = (
+    "mlflow",
+    "numpy",
+    "pandas",
+    "pillow",
+    "pydantic",
+    "pyyaml",
+    "safetensors",
+    "torch",
+)
+_FAMILY_REQUIREMENTS = {
     "timm": ("timm", "torchvision"),
     "open_clip": ("open_clip_torch", "timm", "torchvision"),
     "hf": ("transformers",),
@@ -37,18 +46,19 @@ _NEEDED_BY_FAMILY = {
 def register(
     client: MlflowClient, store: Store, sweep_id: str, experiment: str, run_id: str
 ) -> None:
+    """Register each tested selection's model that MLflow lacks, and move the alias."""
     identity = store.identity(sweep_id)
     name = _claim_name(client, sweep_id, identity)
     if name != identity.model_name:
-        Queue(store.database).name_model(sweep_id, name)
+        Queue(store.database).set_model_name(sweep_id, name)
     versions = {
         each.tags.get(_SELECTION_TAG): each.version
         for each in client.search_model_versions(f"name = '{name}'")
     }
     scores = {
-        look.selection: look.metrics
-        for look in store.test_evaluations(sweep_id)
-        if look.trial is None
+        each.selection: each.metrics
+        for each in store.test_evaluations(sweep_id)
+        if each.trial is None
     }
     latest = None
     for selection in store.selections(sweep_id):
@@ -71,13 +81,14 @@ def register(
 
 
 def unregister(client: MlflowClient, store: Store, sweep_id: str) -> None:
+    """Delete the sweep's registered model, unless another workspace owns that name."""
     identity = store.identity(sweep_id)
     if identity.model_name and _owner(client, identity.model_name) == identity.workspace_uid:
         client.delete_registered_model(identity.model_name)
 
 
-def _claim_name(client: MlflowClient, sweep_id: str, identity: Identity) -> str:
-    """On a shared server, another workspace may have a sweep of the same id."""
+def _claim_name(client: MlflowClient, sweep_id: str, identity: SweepIdentity) -> str:
+    """Return a model name that this workspace owns. Another may already use the sweep's id."""
     own = f"{sweep_id}-{identity.workspace_uid[:8]}"
     for name in dict.fromkeys([identity.model_name or sweep_id, own]):
         if _owner(client, name) is None:
@@ -88,7 +99,7 @@ def _claim_name(client: MlflowClient, sweep_id: str, identity: Identity) -> str:
 
 
 def _owner(client: MlflowClient, name: str) -> str | None:
-    """None if there is no such model."""
+    """Return the uid of the workspace that owns a registered model, or None if there is none."""
     try:
         return str(client.get_registered_model(name).tags.get(_OWNER_TAG, ""))
     except MlflowException as error:
@@ -132,7 +143,7 @@ def _save_pyfunc(
     architecture = Architecture.model_validate_json((folder / "encoder.json").read_text())
     package, copy = Path(__file__).parents[1], scratch / "library"
     shutil.copytree(package, copy / "cgsweep", ignore=shutil.ignore_patterns("__pycache__"))
-    needed = (*_NEEDED, *_NEEDED_BY_FAMILY[architecture.family])
+    needed = (*_REQUIREMENTS, *_FAMILY_REQUIREMENTS[architecture.family])
     mlflow.pyfunc.save_model(
         str(scratch / "model"),
         python_model=str(Path(__file__).with_name("pyfunc_model.py")),

@@ -1,10 +1,10 @@
-"""The command for a lean MLflow UI on a workspace's own store."""
+"""The command that serves MLflow's UI on a workspace's own store."""
 
 import sys
 
 from cgsweep.core.settings import Settings
 
-# MLflow's defaults start 16 processes and take 2.5 GB.
+# With its background jobs and default workers, MLflow starts 16 processes and takes 2.5 GB.
 LEAN = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
 
 

@@ -35,7 +35,7 @@ def held(drivers):
 
 @pytest.fixture
 def serve(drivers):
-    """Starts a service with these settings, and returns an HTTP client of it."""
+    """Return a function that starts a service with given settings and returns its client."""
     with ExitStack() as stack:
 
         def start(**settings):
@@ -63,5 +63,5 @@ def _finished_home(tmp_path_factory):
 
 @pytest.fixture
 def finished(home, _finished_home):
-    """The sweep `done`, and the comparison `pair` of `pair-crm` and `pair-lp`. List it first."""
+    """Fill the workspace with the sweep `done` and the comparison `pair`. Request it first."""
     shutil.copytree(_finished_home, home)

@@ -16,7 +16,7 @@ PATIENCE_SECONDS = 180
 
 
 def until(condition):
-    """The condition's first true value."""
+    """Poll the condition, and return its first true value."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not (value := condition()):
         assert time.monotonic() < deadline, "The condition never held."
@@ -30,7 +30,7 @@ def client_of(url, token=None):
 
 
 def refusal(answer, status):
-    """The message of an error, which must have the one format."""
+    """Check the status and the format of an error response, and return its message."""
     assert answer.status_code == status, answer.text
     assert answer.json().keys() == {"error"}
     assert answer.json()["error"].keys() == {"code", "message"}
@@ -52,7 +52,7 @@ def serving(config=None, port=0):
 
 @contextmanager
 def service_process(log, port=0, **variables):
-    """`cgsweep serve`, with its address as the attribute `url`."""
+    """Run `cgsweep serve`, and yield its process with the address as the attribute `url`."""
     with log.open("ab") as errors:
         process = subprocess.Popen(
             [sys.executable, "-m", "cgsweep", "serve", "--port", str(port)],
@@ -70,8 +70,10 @@ def service_process(log, port=0, **variables):
 
 
 class Drivers:
-    """Stands in for the launcher's subprocess, which costs seconds of imports, and never starts
-    Ray. A driver runs in a thread, or while `held` not at all, which leaves its sweep queued."""
+    """Runs drivers in threads instead of slow subprocesses, and never starts Ray.
+
+    While `held` is true no driver runs, so sweeps stay queued.
+    """
 
     def __init__(self, run_driver):
         self.held = False

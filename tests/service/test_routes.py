@@ -54,20 +54,20 @@ def test_a_posted_sweep_is_followed_by_its_events(http):
     assert events[-1][1]["state"] == "finished"
 
 
-def test_a_stream_tells_of_changes_and_of_the_services_end(held, http, monkeypatch):
+def test_a_stream_reports_changes_and_ends_with_the_service(held, http, monkeypatch):
     for name in "ab":
         http.post("/sweeps", json=quick(name=name))
     with http.stream("GET", "/sweeps/a/events") as stream:
         events = events_of(stream.iter_lines())
         assert next(events)[1]["state"] == "queued"
-        monkeypatch.setattr("cgsweep.service.events.MAX_STREAMS", 1)
+        monkeypatch.setattr("cgsweep.service.routes.events.MAX_STREAMS", 1)
         assert "limit" in refusal(http.get("/sweeps/b/events"), 429)
         http.post("/sweeps/a/cancel")
         assert [(name, data["state"]) for name, data in events] == [
             ("status", "cancelled"),
             ("end", "cancelled"),
         ]
-    until(lambda: http.server.context.streams == 0)
+    until(lambda: http.server.context.open_streams == 0)
     with http.stream("GET", "/sweeps/b/events") as stream:
         events = events_of(stream.iter_lines())
         next(events)
@@ -173,7 +173,7 @@ def test_a_bad_body_is_refused_and_starts_nothing(held, http, body, status, word
     assert (http.get("/sweeps").json(), held.launched) == ([], [])
 
 
-def test_every_other_fault_has_the_same_format(http, monkeypatch, caplog):
+def test_every_other_error_has_the_same_format(http, monkeypatch, caplog):
     assert "Content-Type" in refusal(http.post("/sweeps", data={"method": "crm"}), 415)
     refusal(http.post("/sweeps", content=iter([b" " * MAX_BODY_BYTES] * 2), headers=JSON), 413)
     assert "GET /sweep" in refusal(http.get("/sweep"), 404)
@@ -220,7 +220,7 @@ def test_a_key_that_was_never_stored_still_starts_no_second_sweep(held, http):
     assert http.post("/sweeps", json=quick(), headers=key).json() == first
 
 
-def test_a_key_goes_with_its_sweep(held, http):
+def test_a_key_expires_when_its_sweep_is_deleted(held, http):
     key = {"Idempotency-Key": "k"}
     http.post("/sweeps", json=quick(name="a"), headers=key)
     http.post("/sweeps/a/cancel")
@@ -258,7 +258,7 @@ def test_metrics_count_by_route_and_state(finished, http):
     assert "nothing" not in str(values)
 
 
-def test_the_documents_examples_are_valid_specs(http):
+def test_the_openapi_examples_are_valid_specs(http):
     body = http.get("/openapi.json").json()["paths"]["/sweeps"]["post"]["requestBody"]
     examples = body["content"]["application/json"]["examples"]
     assert len([SweepSpec.parse(each["value"]) for each in examples.values()]) == 3

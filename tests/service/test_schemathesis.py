@@ -41,7 +41,7 @@ def no_downloads(monkeypatch):
 
 @pytest.fixture
 def fuzz(finished, held, no_downloads, serve, tmp_path):
-    """`held` lets no driver start."""
+    """Return a function that runs Schemathesis against a service whose drivers never start."""
     http = serve(tokens=("secret",), limits=Limits(max_queue=10_000))
 
     def run(config, *options):
@@ -80,7 +80,7 @@ def test_generated_requests_about_real_sweeps_get_documented_answers(fuzz):
 
 
 @pytest.mark.slow
-def test_an_odd_value_in_a_working_spec_is_no_fault_of_the_service(no_downloads, held, http):
+def test_an_odd_value_in_a_working_spec_causes_no_server_error(no_downloads, held, http):
     """Generated specs seldom get as far as the data and the search space."""
     spec = quick("cfa")
     places = [(name,) for name in SweepSpec.model_fields]

@@ -4,12 +4,17 @@ import inspect
 import subprocess
 import sys
 import threading
+from types import UnionType
+from typing import get_args, get_origin
 
 import numpy as np
 import pytest
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 import cgsweep
 from cgsweep import (
+    BaseWorkspace,
     ConflictError,
     InputError,
     NotFoundError,
@@ -18,7 +23,10 @@ from cgsweep import (
     UnavailableError,
     Workspace,
 )
+from cgsweep.client.transport import Transport
+from cgsweep.core.records import Best, Comparison, Preview, Sweep, Trial
 from cgsweep.core.settings import Settings
+from cgsweep.experiments.reproduce import Outline
 from cgsweep.service.config import Config
 from cgsweep.store.database import Database
 from cgsweep.store.log import log_of
@@ -41,6 +49,7 @@ def remote(finished, serve, monkeypatch):
 def either(request, finished, drivers):
     if request.param == "remote":
         assert type(request.getfixturevalue("remote")) is RemoteWorkspace
+    assert isinstance(cgsweep.connect(), Workspace)
     return cgsweep.connect()
 
 
@@ -110,7 +119,7 @@ def test_the_model_is_loaded_and_exported(either, tmp_path):
         (lambda w: w.report("done", format="pdf"), InputError, "'pdf'"),
     ],
 )
-def test_faults_raise_the_same_errors(either, call, kind, words):
+def test_both_workspaces_raise_the_same_errors(either, call, kind, words):
     with pytest.raises(kind, match=words) as raised:
         call(either)
     assert type(raised.value) is kind
@@ -132,13 +141,64 @@ def test_the_client_reads_every_page(remote, workspace):
     assert remote.logs("done") == workspace.logs("done")
 
 
-def test_the_client_keeps_the_signatures():
-    for name, own in vars(RemoteWorkspace).items():
-        if inspect.isfunction(own) and not name.startswith("_"):
-            assert inspect.signature(own) == inspect.signature(getattr(Workspace, name)), name
+@pytest.mark.parametrize("kind", [Workspace, RemoteWorkspace])
+def test_both_workspaces_have_the_signatures_of_their_base(kind):
+    for name, declared in inspect.getmembers(BaseWorkspace, inspect.isfunction):
+        if not name.startswith("_"):
+            assert inspect.signature(getattr(kind, name)) == inspect.signature(declared), name
 
 
-def test_what_needs_the_services_files_says_so(remote):
+def with_new_fields(value, kind):
+    """Add an unknown field to every record in a JSON value, as a newer service might."""
+    options = get_args(kind)
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        known = {name: field.annotation for name, field in kind.model_fields.items()}
+        changed = {name: with_new_fields(each, known.get(name)) for name, each in value.items()}
+        return changed | {"added_later": 1}
+    if get_origin(kind) is dict:
+        return {name: with_new_fields(each, options[1]) for name, each in value.items()}
+    if get_origin(kind) in (list, tuple):
+        return [with_new_fields(each, options[0]) for each in value]
+    if get_origin(kind) is UnionType and value is not None:
+        return with_new_fields(value, options[0])
+    return value
+
+
+def test_the_client_ignores_unknown_fields_at_every_depth(remote, monkeypatch):
+    spec = quick(space={"logit_scale": {"low": 1, "high": 9}})
+    preview = remote.preview(spec).model_dump(mode="json")
+    outline = remote.preview_reproduction("cfa-table1").model_dump(mode="json")
+    for kind, sent, read in [
+        (Preview, preview, lambda: remote.preview(spec)),
+        (Outline, outline, lambda: remote.preview_reproduction("cfa-table1")),
+        (Sweep, remote.status("done").model_dump(mode="json"), lambda: remote.status("done")),
+        (Best, remote.best("done").model_dump(mode="json"), lambda: remote.best("done")),
+        (list[Trial], to_jsonable_python(remote.trials("done")), lambda: remote.trials("done")),
+        (list[Comparison], to_jsonable_python(remote.comparisons()), remote.comparisons),
+    ]:
+        newer = with_new_fields(sent, kind)
+        assert newer != sent
+        for method in ("get", "get_all", "post"):
+            monkeypatch.setattr(Transport, method, lambda *_, newer=newer: newer)
+        assert to_jsonable_python(read()) == sent
+
+    # A spec's space is plain JSON, so an unknown key in one of its ranges is kept.
+    preview["spec"]["space"]["logit_scale"]["added_later"] = 1
+    monkeypatch.setattr(Transport, "post", lambda *_: preview)
+    assert remote.preview(spec).spec.space == preview["spec"]["space"]
+
+
+@pytest.mark.parametrize(
+    "changes", [{"added_later": 1}, {"space": {"lr": {"low": 1, "high": 2, "added_later": 1}}}]
+)
+def test_what_users_send_may_have_no_unknown_field(either, changes):
+    with pytest.raises(InputError, match=r"Unknown .* 'added_later'"):
+        either.launch(quick(**changes))
+    with pytest.raises(InputError, match=r"Unknown .* 'added_later'"):
+        either.compare(["lp", "crm"], OPTIONS | changes)
+
+
+def test_rows_explains_that_it_needs_the_services_files(remote):
     with pytest.raises(InputError, match="without CGSWEEP_SERVER"):
         remote.rows("done")
 
@@ -153,7 +213,7 @@ def test_ctrl_c_interrupts_a_remote_sweep(remote):
     assert remote.status("long").state == "interrupted"
 
 
-def test_waiting_outlasts_a_restart(held, monkeypatch):
+def test_waiting_continues_after_a_restart(held, monkeypatch):
     with serving() as server:
         remote = RemoteWorkspace(server.url)
         remote.launch(quick(name="a"), detach=True)

@@ -2,8 +2,10 @@ import json
 import os
 import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 from mlflow import MlflowClient
@@ -38,6 +40,9 @@ def test_a_moved_workspaces_model_gives_its_validation_score_in_a_new_process(
     shutil.rmtree(home)
 
     best = Workspace(tmp_path / "moved é").best("s")
+    with closing(sqlite3.connect(tmp_path / "moved é/mlflow.db")) as database:
+        stale = [line for line in database.iterdump() if f"{home.as_uri()}/" in line]
+    assert stale == [], "MLflow stores a path in a column that relocation.PATH_COLUMNS lacks."
     ran = subprocess.run(
         [sys.executable, "-c", PREDICT, best.tracking_uri, best.model_uri, "rows.parquet"],
         env=os.environ | {"MLFLOW_ALLOW_PICKLE_DESERIALIZATION": "false", "HF_HUB_OFFLINE": "1"},
@@ -84,13 +89,13 @@ def test_trials_go_on_while_mlflow_is_down(home, monkeypatch):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{reserved.getsockname()[1]}")
         sweep = Workspace(home).launch(quick(name="s"))
     assert (sweep.state, sweep.trials_done) == ("finished", 3)
-    assert "cgsweep sync s" in " ".join(sweep.notes)
+    assert "cgsweep sync s" in sweep.notes[-1]
 
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     workspace = Workspace(home)
     workspace.sync("s")
     soak.check_mirror(workspace, "s")
-    assert "cgsweep sync" not in " ".join(workspace.status("s").notes)
+    assert workspace.status("s").notes == sweep.notes[:-1]
 
 
 def test_a_driver_that_has_lost_its_lease_mirrors_nothing(workspace, monkeypatch):

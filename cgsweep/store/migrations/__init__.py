@@ -1,1 +1,1 @@
-"""Alembic's scripts. A released one is never edited."""
+"""Alembic's scripts. Never edit one that has been released."""

@@ -1,4 +1,4 @@
-"""What every request passes before a route sees it: its Host, its origin and its token."""
+"""Checks the Host header, the origin and the token of every request before it is routed."""
 
 import base64
 import hmac
@@ -12,7 +12,7 @@ from cgsweep.core.version import __version__
 from cgsweep.service.config import Config, is_loopback
 from cgsweep.service.errors import failure
 
-_READING = ("GET", "HEAD")
+_READ_METHODS = ("GET", "HEAD")
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]{1,5})?", re.ASCII)
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
@@ -23,7 +23,9 @@ _HEADERS = {
 }
 
 
-class Guard:
+class AccessMiddleware:
+    """Refuses requests that are not allowed, and adds security headers to every response."""
+
     def __init__(self, app: ASGIApp, config: Config):
         self._app, self._config = app, config
 
@@ -43,12 +45,13 @@ class Guard:
         await answer(scope, receive, send_with_headers)
 
     def _refusal(self, scope: Scope) -> Response | None:
-        headers, reading = Headers(scope=scope), scope["method"] in _READING
+        """Return the error response for a request that is not allowed, or else None."""
+        headers, reading = Headers(scope=scope), scope["method"] in _READ_METHODS
         host = headers.get("host", "").lower()
-        # An orchestrator probes by an address that nobody can list beforehand.
+        # Health probes use addresses that cannot be listed in advance.
         if scope["path"] == "/healthz" and self._config.needs_token:
             return None
-        if not self._answers_to(host):
+        if not self._is_allowed_host(host):
             return failure(
                 400,
                 f"This service does not answer to the name {host[:100]!r}. Use its own address, "
@@ -67,14 +70,15 @@ class Guard:
             return failure(403, "This token is read-only. Ask for one that may change sweeps.")
         return None
 
-    def _answers_to(self, host: str) -> bool:
-        """A site can point its own name at 127.0.0.1, and then read what it finds there."""
-        name, config = _name(host), self._config
-        if name is None:
+    def _is_allowed_host(self, host: str) -> bool:
+        """Guard against DNS rebinding, in which a site points its own name at 127.0.0.1."""
+        match, config = _AUTHORITY.fullmatch(host), self._config
+        if match is None:
             return False
+        name = match[1] or match[2]
         if is_loopback(name) or name in config.allowed_hosts or host in config.allowed_hosts:
             return True
-        # Beyond loopback there is always a token, which such a site does not have.
+        # A service that listens beyond loopback always needs a token, which such a site lacks.
         return not (config.allowed_hosts or is_loopback(config.host))
 
     def _from_another_site(self, headers: Headers, host: str, reading: bool) -> bool:
@@ -85,16 +89,11 @@ class Guard:
         return headers.get("sec-fetch-site") in ("cross-site", "same-site") and not followed
 
 
-def _name(authority: str) -> str | None:
-    found = _AUTHORITY.fullmatch(authority)
-    return found and (found[1] or found[2])
-
-
 def _token(authorization: str, reading: bool) -> bytes:
     scheme, _, value = authorization.strip().partition(" ")
     if scheme.lower() == "bearer":
         return value.strip().encode("latin-1")
-    # A browser sends a password again unasked, so that must never change anything.
+    # Browsers resend a password automatically, so basic authentication may only read.
     if scheme.lower() == "basic" and reading:
         try:
             return base64.b64decode(value).partition(b":")[2]

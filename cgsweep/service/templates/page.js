@@ -14,7 +14,7 @@ async function refresh() {
   if (!document.hidden) {
     let answered = false;
     try {
-      // Without the password that the address may hold, which fetch refuses.
+      // fetch refuses an address that holds a password, so it is rebuilt without one.
       const address = location.origin + location.pathname + location.search;
       const response = await fetch(address, { signal: AbortSignal.timeout(10000) });
       if (response.ok) {
@@ -23,7 +23,7 @@ async function refresh() {
         answered = true;
       }
     } catch {
-      // The notice below says so.
+      // The notice below reports the failure.
     }
     document.getElementById("stale").hidden = answered;
   }

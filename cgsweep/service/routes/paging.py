@@ -1,4 +1,4 @@
-"""The parameters of lists, and their pages. Totals go in headers, so that a list stays a list."""
+"""Query parameters and responses of lists. Totals go in headers, so the body is a plain list."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -10,19 +10,10 @@ from pydantic_core import to_json
 
 from cgsweep.core.records import Phase, State, TrialState
 from cgsweep.service.config import MAX_PAGE
-from cgsweep.store.listing import Window
 
 _LARGEST = 2**31 - 1
 _Name = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]*$")]
 _Sort = Annotated[str, Field(pattern=r"^-?[a-z0-9_/]{1,60}$")]
-PAGED: dict[int | str, dict[str, Any]] = {
-    200: {
-        "headers": {
-            "X-Total-Count": {"description": "Over all pages.", "schema": {"type": "integer"}},
-            "Link": {"description": "The next page, if any.", "schema": {"type": "string"}},
-        }
-    }
-}
 
 
 class Paging(BaseModel):
@@ -31,19 +22,11 @@ class Paging(BaseModel):
     limit: int = Field(MAX_PAGE, ge=1, le=MAX_PAGE)
     offset: int = Field(0, ge=0, le=_LARGEST)
 
-    def of(self, everything: Sequence[Any]) -> Sequence[Any]:
-        return everything[self.offset : self.offset + self.limit]
+    def slice(self, items: Sequence[Any]) -> Sequence[Any]:
+        return items[self.offset : self.offset + self.limit]
 
 
-class _Sorted(Paging):
-    sort: _Sort
-
-    @property
-    def window(self) -> Window:
-        return Window(self.sort, self.offset, self.limit)
-
-
-class SweepQuery(_Sorted):
+class SweepQuery(Paging):
     sort: _Sort = "-created_at"
     """id, method, dataset, best_value, trials_done, created_at or finished_at; - reverses."""
     state: list[State] = Field([], max_length=50)
@@ -58,7 +41,7 @@ class ComparisonQuery(Paging):
     state: list[State] = Field([], max_length=50)
 
 
-class TrialQuery(_Sorted):
+class TrialQuery(Paging):
     sort: _Sort = "number"
     """number, objective, a metric such as id_val/accuracy, seconds, started_at or finished_at."""
     state: list[TrialState] = Field([], max_length=50)
@@ -67,7 +50,8 @@ class TrialQuery(_Sorted):
     """Only the trials from this number on."""
 
 
-def page(request: Request, paging: Paging, items: Sequence[Any], total: int) -> Response:
+def paged(request: Request, paging: Paging, items: Sequence[Any], total: int) -> Response:
+    """Return one page of a list, with the total and a link to the next page."""
     headers = {"X-Total-Count": str(total)}
     if (after := paging.offset + paging.limit) < total:
         kept = [pair for pair in request.query_params.multi_items() if pair[0] != "offset"]

@@ -9,9 +9,11 @@ from fastapi.responses import RedirectResponse
 
 from cgsweep.core.errors import ConflictError
 from cgsweep.core.records import Best, Comparison, Plan, Point, Sweep, Trial
-from cgsweep.service.context import Service
-from cgsweep.service.errors import documented
-from cgsweep.service.paging import PAGED, ComparisonQuery, SweepQuery, TrialQuery, page
+from cgsweep.service.context import Service, ServiceContext
+from cgsweep.service.routes.openapi import PAGED, documented
+from cgsweep.service.routes.paging import ComparisonQuery, SweepQuery, TrialQuery, paged
+from cgsweep.store.listing import Page
+from cgsweep.sweep.mlflow_sync import open_mirror
 
 sweeps = APIRouter(tags=["sweeps"], responses=documented(404))
 comparisons = APIRouter(tags=["comparisons"], responses=documented(404))
@@ -31,47 +33,47 @@ class TimedPoint(Point):
 def list_sweeps(
     service: Service, request: Request, query: Annotated[SweepQuery, Query()]
 ) -> Response:
-    """Newest first. A filter can be repeated, and then matches any of its values."""
-    workspace = service.workspace
-    ids = workspace.comparison(query.comparison).sweeps if query.comparison else None
-    found = workspace.listing.sweeps(query.window, query.state, query.method, query.dataset, ids)
-    return page(request, query, *found)
+    """List the sweeps, newest first. A repeated filter matches any of its values."""
+    ids = service.comparison(query.comparison).sweeps if query.comparison else ()
+    page = Page(query.sort, query.offset, query.limit)
+    found = service.listing.sweeps(page, query.state, query.method, query.dataset, ids)
+    return paged(request, query, *found)
 
 
 @sweeps.get("/sweeps/{id}")
 def sweep(service: Service, id: str) -> Sweep:
-    """How far a sweep is."""
-    return service.workspace.store.sweep(id)
+    """Return a sweep's status."""
+    return service.store.sweep(id)
 
 
 @sweeps.get("/sweeps/{id}/trials", response_model=list[Trial], responses=PAGED)
 def trials(
     service: Service, request: Request, id: str, query: Annotated[TrialQuery, Query()]
 ) -> Response:
-    """A sweep's trials with their validation scores."""
-    listing = service.workspace.listing
-    found, total = listing.trials([id], query.window, query.state, query.phase, query.first)
-    return page(request, query, [trial for _, trial in found], total)
+    """List a sweep's trials with their validation scores."""
+    page = Page(query.sort, query.offset, query.limit)
+    found, total = service.listing.trials([id], page, query.state, query.phase, query.first)
+    return paged(request, query, [trial for _, trial in found], total)
 
 
 @sweeps.get("/sweeps/{id}/best", responses=documented(409))
 def best(service: Service, id: str) -> Best:
-    """The winning setting, its test scores and its model's address in MLflow."""
+    """Return the winning setting, its test scores and its model's address in MLflow."""
     return service.workspace.best(id)
 
 
 @sweeps.get("/sweeps/{id}/plan")
 def plan(service: Service, id: str) -> Plan:
-    """What the spec resolved to: the search space, the backbone and the data's fingerprint."""
-    return service.workspace.store.plan(id)
+    """Return the resolved search space, the backbone and the data's fingerprint."""
+    return service.store.plan(id)
 
 
 @sweeps.get("/sweeps/{id}/curves")
 def curves(service: Service, id: str) -> list[TimedPoint]:
-    """The validation scores part of the way through each trial."""
+    """List the validation scores recorded during each trial."""
     return [
         TimedPoint(trial=trial, at=at, **point.fields())
-        for trial, curve in service.workspace.store.curves(id).items()
+        for trial, curve in service.store.curves(id).items()
         for point, at in curve
     ]
 
@@ -83,43 +85,55 @@ def curves(service: Service, id: str) -> list[TimedPoint]:
     responses=documented(409),
 )
 async def mlflow_run(service: Service, id: str) -> str:
-    """Redirects to the sweep's run in MLflow's UI."""
-    experiment, run = await service.drawing.run(lambda: service.workspace.mlflow_run(id))
+    """Redirect to the sweep's run in MLflow's UI."""
+    experiment, run = await service.report_pool.run(lambda: _find_run(service, id))
     return f"{service.mlflow_url}/#/experiments/{experiment}/runs/{run}"
+
+
+def _find_run(service: ServiceContext, id: str) -> tuple[str, str]:
+    service.store.sweep(id)  # Raises for an unknown id.
+    settings = service.store.settings
+    if settings.remote_tracking_uri or settings.tracking_database.exists():
+        with open_mirror(service.store, id) as mirror:
+            if found := mirror.parent_run():
+                return found
+    raise ConflictError(
+        f"{id} has no run in MLflow yet. Wait until it has started, or run `cgsweep sync {id}`."
+    )
 
 
 @comparisons.get("/comparisons", response_model=list[Comparison], responses=PAGED)
 def list_comparisons(
     service: Service, request: Request, query: Annotated[ComparisonQuery, Query()]
 ) -> Response:
-    """Newest first."""
+    """List the comparisons, newest first."""
     found = [c for c in service.workspace.comparisons() if c.state in (query.state or [c.state])]
     found.sort(key=attrgetter(query.sort.removeprefix("-")), reverse=query.sort.startswith("-"))
-    return page(request, query, query.of(found), len(found))
+    return paged(request, query, query.slice(found), len(found))
 
 
 @comparisons.get("/comparisons/{id}")
 def comparison(service: Service, id: str) -> Comparison:
-    """How far a comparison is."""
-    return service.workspace.comparison(id)
+    """Return a comparison's status."""
+    return service.comparison(id)
 
 
 @comparisons.get("/comparisons/{id}/trials", response_model=list[MemberTrial], responses=PAGED)
 def member_trials(
     service: Service, request: Request, id: str, query: Annotated[TrialQuery, Query()]
 ) -> Response:
-    """The trials of all its sweeps, each with its sweep's id."""
-    ids, listing = service.workspace.comparison(id).sweeps, service.workspace.listing
-    found, total = listing.trials(ids, query.window, query.state, query.phase, query.first)
+    """List the trials of all its sweeps, each with its sweep's id."""
+    ids, page = service.comparison(id).sweeps, Page(query.sort, query.offset, query.limit)
+    found, total = service.listing.trials(ids, page, query.state, query.phase, query.first)
     rows = [MemberTrial(sweep=sweep, **trial.fields()) for sweep, trial in found]
-    return page(request, query, rows, total)
+    return paged(request, query, rows, total)
 
 
 @comparisons.get("/comparisons/{id}/best")
 def member_bests(service: Service, id: str) -> list[Best]:
-    """The result of each sweep that has selected a model."""
+    """List the result of each sweep that has selected a model."""
     found = []
-    for each in service.workspace.comparison(id).sweeps:
+    for each in service.comparison(id).sweeps:
         with suppress(ConflictError):
             found.append(service.workspace.best(each))
     return found

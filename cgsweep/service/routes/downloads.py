@@ -1,4 +1,4 @@
-"""A model's folder as a ZIP file, which is written as it is sent."""
+"""Streams a model's folder as a ZIP file, without writing the archive to the disk."""
 
 import io
 import zipfile
@@ -10,23 +10,27 @@ from fastapi.responses import StreamingResponse
 
 from cgsweep.core.errors import ConflictError
 from cgsweep.core.records import Best, Comparison
-from cgsweep.service.served import ServedWorkspace
+from cgsweep.store.models import ModelStore
+from cgsweep.workspace import Workspace
 
 _CHUNK_BYTES = 2**20
 
 
-def model(workspace: ServedWorkspace, id: str) -> StreamingResponse:
+def download_model(workspace: Workspace, id: str) -> StreamingResponse:
     status = workspace.status(id)
-    best = _winner(workspace, status) if isinstance(status, Comparison) else workspace.best(id)
-    folder = workspace.model_folder(best.id)
+    if isinstance(status, Comparison):
+        id = _winner(workspace, status).id
+    folder = ModelStore(workspace.store, id).best_folder()
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     if not files:
-        raise ConflictError(f"The model of {best.id} is gone from {folder}. Restore a backup.")
-    headers = {"Content-Disposition": f'attachment; filename="{best.id}.zip"'}
-    return StreamingResponse(_zipped(folder, files), headers=headers, media_type="application/zip")
+        raise ConflictError(f"The model of {id} is gone from {folder}. Restore a backup.")
+    headers = {"Content-Disposition": f'attachment; filename="{id}.zip"'}
+    return StreamingResponse(
+        _zip_chunks(folder, files), headers=headers, media_type="application/zip"
+    )
 
 
-def _winner(workspace: ServedWorkspace, comparison: Comparison) -> Best:
+def _winner(workspace: Workspace, comparison: Comparison) -> Best:
     bests = [workspace.best(each) for each in comparison.sweeps]
     tasks = {(member.column, member.scenario) for member in comparison.members}
     if len(tasks) > 1 or len({best.objective.name for best in bests}) > 1:
@@ -38,6 +42,8 @@ def _winner(workspace: ServedWorkspace, comparison: Comparison) -> Best:
 
 
 class _Pipe(io.RawIOBase):
+    """A write-only file whose content is handed over in pieces."""
+
     def __init__(self) -> None:
         self._written: list[bytes] = []
 
@@ -50,7 +56,7 @@ class _Pipe(io.RawIOBase):
         return b"".join(written)
 
 
-def _zipped(folder: Path, files: list[Path]) -> Iterator[bytes]:
+def _zip_chunks(folder: Path, files: list[Path]) -> Iterator[bytes]:
     pipe = _Pipe()
     with zipfile.ZipFile(pipe, "w") as archive:
         for path in files:

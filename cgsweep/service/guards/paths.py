@@ -1,17 +1,15 @@
-"""Keeps what a request names inside the data root, links included."""
+"""Keeps every path that a request names inside the data root, following symbolic links."""
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydantic import JsonValue
-
 from cgsweep.core.errors import InputError
-from cgsweep.core.spec import SweepSpec
+from cgsweep.core.spec import SweepSpec, leaves
 from cgsweep.data.dataset import Dataset
 from cgsweep.data.source import SOURCES, Request
 from cgsweep.sweep.loader import Loader
@@ -23,13 +21,15 @@ _HUB_NAME = re.compile(r"(hf[-_]hub:)?\w[\w.-]*(/\w[\w.-]*)?(@[\w.-]+)?")
 
 
 class ConfinedLoader(Loader):
+    """A loader that refuses data and backbones outside the data root."""
+
     def request(self, spec: SweepSpec, data_root: Path, base: Path) -> Request:
         root = self.settings.data_root
         check_paths(spec, root)
-        # A named data set in its usual place is where the operator put it, or linked it to.
-        placed = _is_named(spec.dataset) and spec.data_root is None
+        # The operator chose where a named data set's default folder leads, so it may be a link.
+        trusted = _is_named(spec.dataset) and spec.data_root is None
         usual = super().request(spec, data_root, base)
-        return _ConfinedRequest(**vars(usual), root=root, placed=placed)
+        return _ConfinedRequest(**vars(usual), root=root, trusted=trusted)
 
     def backbone(self, spec: SweepSpec, dataset: Dataset, base: Path) -> "Backbone":
         if spec.backbone is not None:
@@ -40,16 +40,16 @@ class ConfinedLoader(Loader):
 @dataclass(frozen=True, kw_only=True)
 class _ConfinedRequest(Request):
     root: Path
-    placed: bool
+    trusted: bool
 
     def path(self, given: str | Path) -> Path:
         path = super().path(given)
-        if not (self.placed and given == self.dataset):
+        if not (self.trusted and given == self.dataset):
             _check_inside(path, self.root, f"The path {str(given)[:200]!r}")
         return path
 
     def admit(self, root: Path, paths: Sequence[str]) -> None:
-        if self.placed:
+        if self.trusted:
             return
 
         @cache
@@ -57,7 +57,7 @@ class _ConfinedRequest(Request):
             return _is_inside(folder, self.root)
 
         for each in paths:
-            # Text, since Path objects would take minutes over millions of rows.
+            # Strings are used because Path objects would take minutes over millions of rows.
             path = os.path.join(root, each)  # noqa: PTH118
             folder, name = os.path.split(path)
             plain = name != ".." and folder_is_inside(folder) and not os.path.islink(path)  # noqa: PTH114
@@ -66,7 +66,7 @@ class _ConfinedRequest(Request):
 
 
 def check_paths(spec: SweepSpec, root: Path) -> None:
-    """Every field that may be read as a path. The answer never tells what exists outside."""
+    """Check every field that may be a path. The error never reveals what exists outside."""
     if "mask" in spec.data:
         raise InputError(
             "The data option 'mask' names a pickle, which the service does not open. Give the "
@@ -76,8 +76,8 @@ def check_paths(spec: SweepSpec, root: Path) -> None:
         "dataset": [] if _is_named(spec.dataset) else [spec.dataset],
         "data_root": [spec.data_root or "."],
         "holdout": [entry.strip() for entry in spec.holdout],
-        "data option": list(_texts(spec.data)),
-        "backbone": [spec.backbone, _weights(spec.backbone)] if spec.backbone else [],
+        "data option": [each for each in leaves(spec.data) if isinstance(each, str)],
+        "backbone": [spec.backbone, _without_family(spec.backbone)] if spec.backbone else [],
     }
     for field, values in named.items():
         for value in values:
@@ -95,7 +95,7 @@ def _check_backbone(typed: str, root: Path) -> None:
     if name == NONE:
         return
     if rest.startswith("/"):
-        # What follows an @ is a layer, but a folder's name may hold one too.
+        # An @ introduces a layer, but it may also be part of the folder's name.
         for place in {rest, rest.rpartition("@")[0] if "@" in Path(rest).name else rest}:
             _check_weights(Path(place), root, needed="@" not in Path(place).name)
         return
@@ -120,21 +120,13 @@ def _check_weights(folder: Path, root: Path, needed: bool) -> None:
         )
 
 
-def _weights(backbone: str) -> str:
+def _without_family(backbone: str) -> str:
     family, colon, rest = backbone.partition(":")
     return rest.removeprefix("local-dir:") if colon and "/" not in family else backbone
 
 
 def _is_named(dataset: str) -> bool:
     return dataset.partition(":")[0] in SOURCES.names() and "/" not in dataset
-
-
-def _texts(value: JsonValue) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)
 
 
 def _is_inside(path: Path | str, root: Path) -> bool:

@@ -5,7 +5,7 @@ import pytest
 
 from cgsweep import InputError
 from cgsweep.service.config import Config
-from cgsweep.service.server import _Redacting
+from cgsweep.service.server import _RedactingFormatter
 from tests.service.harness import client_of, refusal
 from tests.specs import quick
 
@@ -102,7 +102,11 @@ def test_tokens_leave_the_environment(monkeypatch):
 
 def test_the_log_shows_no_token_or_password():
     record = logging.makeLogRecord({"msg": "/x/write-1 at postgresql://lab:hunter2@db/x"})
-    assert _Redacting(("write-1",)).format(record).endswith("/x/*** at postgresql://lab:***@db/x")
+    assert (
+        _RedactingFormatter(("write-1",))
+        .format(record)
+        .endswith("/x/*** at postgresql://lab:***@db/x")
+    )
 
 
 def test_mlflows_password_is_not_served(finished, mlflow_on, serve, monkeypatch):

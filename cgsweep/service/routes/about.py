@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from cgsweep.core.errors import UnavailableError
 from cgsweep.core.frozen import Frozen
@@ -11,8 +11,8 @@ from cgsweep.core.settings import without_passwords
 from cgsweep.core.version import __version__
 from cgsweep.service.config import Limits
 from cgsweep.service.context import Service
-from cgsweep.service.errors import documented
-from cgsweep.service.served import import_libraries
+from cgsweep.service.guards.limits import import_libraries
+from cgsweep.service.routes.openapi import documented
 
 router = APIRouter(tags=["service"])
 
@@ -30,16 +30,16 @@ class Info(Frozen):
     limits: Limits
 
 
-class Described(Frozen, extra="allow"):
+class CatalogEntry(Frozen, extra="allow"):
     name: str
     description: str
 
 
 @router.get("/healthz", openapi_extra={"security": []})
 def health(service: Service) -> Health:
-    """Whether the service and its database answer. It needs no token."""
+    """Check that the service and its database answer. This needs no token."""
     try:
-        service.workspace.store.database.uid()
+        service.store.database.uid()
     except UnavailableError:
         raise UnavailableError("The database does not answer. The log has the cause.") from None
     return Health(status="ok")
@@ -47,7 +47,7 @@ def health(service: Service) -> Health:
 
 @router.get("/info")
 async def info(service: Service) -> Info:
-    """The version, the folders, MLflow's address and the limits."""
+    """Return the version, the folders, MLflow's address and the limits."""
     settings = service.workspace.settings
     return Info(
         version=__version__,
@@ -59,18 +59,18 @@ async def info(service: Service) -> Info:
     )
 
 
-@router.get("/methods", response_model=list[Described])
+@router.get("/methods", response_model=list[CatalogEntry])
 def methods() -> list[dict[str, Any]]:
-    """The methods, each with its `parameters`."""
+    """List the methods, each with its `parameters`."""
     import_libraries()
     from cgsweep.methods._catalog import describe_methods
 
     return [method.model_dump(mode="json") for method in describe_methods()]
 
 
-@router.get("/datasets", response_model=list[Described])
+@router.get("/datasets", response_model=list[CatalogEntry])
 def datasets(service: Service) -> list[dict[str, Any]]:
-    """The named data sets, each with its `status` in the data root and its `options`."""
+    """List the named data sets, each with its `status` in the data root and its `options`."""
     import_libraries()
     from cgsweep.data.catalog import describe_sources
 
@@ -83,11 +83,11 @@ async def sync(
     id: Annotated[str | None, Query(description="Default: all sweeps.")] = None,
 ) -> list[str]:
     """Bring MLflow up to date, and return the sweeps' ids."""
-    return await service.drawing.run(lambda: service.workspace.sync(id))
+    return await service.report_pool.run(lambda: service.workspace.sync(id))
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 def metrics(service: Service) -> Response:
-    """For Prometheus."""
-    text = generate_latest(service.metrics.registry)
+    """Return the metrics for Prometheus."""
+    text = service.metrics.render(service.listing)
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)

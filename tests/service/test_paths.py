@@ -1,4 +1,4 @@
-"""Each refused request names data that would load, were it allowed."""
+"""Each refused request names valid data, so that only the path check can refuse it."""
 
 import shutil
 

@@ -1,4 +1,4 @@
-"""Requests to a `cgsweep serve`, whose refusals are raised as the errors that they were there."""
+"""Sends HTTP requests to the service, and raises its error responses as cgsweep's errors."""
 
 import json
 import os
@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import requests
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
 from cgsweep.core.errors import (
     CgsweepError,
@@ -25,8 +26,10 @@ _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class Transport:
+    """An HTTP session with one service."""
+
     def __init__(self, url: str, token: str | None):
-        self.url, token = _checked(url), (token or "").strip()
+        self.url, token = _check_url(url), (token or "").strip()
         if not (token.isascii() and token.isprintable()):
             raise InputError("CGSWEEP_TOKEN must be one line of ASCII. Copy it again.")
 
@@ -36,7 +39,7 @@ class Transport:
             return request
 
         self._session = requests.Session()
-        # As `auth`, or an entry in ~/.netrc would replace the header.
+        # A plain header would be replaced by an entry in ~/.netrc, but `auth` is not.
         self._session.auth = authorize
         # A proxy would read this machine's loopback address as its own.
         self._session.trust_env = urlsplit(self.url).hostname not in _LOOPBACK
@@ -44,21 +47,23 @@ class Transport:
     def get(self, route: str) -> Any:
         return self.send("GET", route).json()
 
-    def post(self, route: str, body: Any = None, key: str | None = None) -> Any:
-        return self.send("POST", route, body=_encoded(body or {}), key=key, slow=True).json()
+    def post(self, route: str, body: Any = None, idempotency_key: str | None = None) -> Any:
+        data = _encode(body or {})
+        return self.send("POST", route, None, data, idempotency_key, slow=True).json()
 
-    def pages(self, route: str, query: Mapping[str, Any] | None = None) -> list[Any]:
+    def get_all(self, route: str, query: Mapping[str, Any] | None = None) -> list[Any]:
+        """Return the items on all pages of a list."""
         found: list[Any] = []
         while True:
-            answer = self.send("GET", route, {**(query or {}), "offset": len(found)})
-            found += answer.json()
-            if "next" not in answer.links:
+            response = self.send("GET", route, {**(query or {}), "offset": len(found)})
+            found += response.json()
+            if "next" not in response.links:
                 return found
 
     def download(self, route: str, path: Path) -> None:
-        with self.send("GET", route, stream=True) as answer, path.open("wb") as file:
+        with self.send("GET", route, stream=True) as response, path.open("wb") as file:
             try:
-                file.writelines(answer.iter_content(2**20))
+                file.writelines(response.iter_content(2**20))
             except requests.RequestException as error:
                 raise self._unreachable(error) from None
 
@@ -68,45 +73,44 @@ class Transport:
         route: str,
         query: Mapping[str, Any] | None = None,
         body: bytes | None = None,
-        key: str | None = None,
+        idempotency_key: str | None = None,
         slow: bool = False,
         stream: bool = False,
     ) -> requests.Response:
-        """`slow` has no time limit: checking a large data set can take many minutes."""
-        headers = {"Content-Type": "application/json"} if body else {}
-        headers |= {"Idempotency-Key": key} if key else {}
-
-        def attempt() -> requests.Response:
-            return self._session.request(
+        """Send a request. A `slow` one has no time limit, as checking data can take minutes."""
+        headers = {"Content-Type": "application/json", "Idempotency-Key": idempotency_key}
+        # The service may have just closed an idle connection, so safe requests are sent twice.
+        retrying = Retrying(
+            retry=retry_if_exception_type(requests.ConnectionError),
+            stop=stop_after_attempt(2 if method == "GET" or idempotency_key else 1),
+            reraise=True,
+        )
+        try:
+            response = retrying(
+                self._session.request,
                 method,
                 self.url + route,
                 params=query,
                 data=body,
-                headers=headers,
+                headers=headers if body else None,
                 timeout=(_CONNECT_SECONDS, None if slow else _READ_SECONDS),
                 allow_redirects=False,
                 stream=stream,
             )
-
-        try:
-            if method == "GET" or key:
-                # These can be repeated, as is needed when an idle connection has just been closed.
-                with suppress(requests.ConnectionError):
-                    return self._accepted(attempt())
-            return self._accepted(attempt())
+            return self._check_response(response)
         except requests.RequestException as error:
             raise self._unreachable(error) from None
 
-    def _accepted(self, answer: requests.Response) -> requests.Response:
-        status = answer.status_code
-        if status < 300 and "Cgsweep-Version" in answer.headers:
-            return answer
+    def _check_response(self, response: requests.Response) -> requests.Response:
+        status = response.status_code
+        if status < 300 and "Cgsweep-Version" in response.headers:
+            return response
         try:
-            message = str(answer.json()["error"]["message"])
+            message = str(response.json()["error"]["message"])
         except (ValueError, KeyError, TypeError):
-            # A proxy answers so while the service behind it restarts.
+            # A proxy sends a 5xx of its own while the service behind it restarts.
             raise (UnavailableError if status >= 500 else InputError)(
-                f"{self.url} answered with status {status}, and not as cgsweep does. Check "
+                f"{self.url} answered with status {status}, but it is not a cgsweep service. Check "
                 "CGSWEEP_SERVER, and that `cgsweep serve` runs there."
             ) from None
         raise _ERRORS.get(status, InputError if status < 500 else CgsweepError)(message)
@@ -121,7 +125,7 @@ class Transport:
         )
 
 
-def _checked(url: str) -> str:
+def _check_url(url: str) -> str:
     url = url.strip().rstrip("/")
     with suppress(ValueError):
         parts = urlsplit(url)
@@ -134,7 +138,7 @@ def _checked(url: str) -> str:
     )
 
 
-def _encoded(body: Any) -> bytes:
+def _encode(body: Any) -> bytes:
     try:
         return json.dumps(body, allow_nan=False, default=os.fspath).encode()
     except (TypeError, ValueError) as error:

@@ -1,0 +1,390 @@
+"""The interface that the local and the remote workspace both implement."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cgsweep.core.records import ACTIVE, Best, Comparison, Preview, Sweep, Trial
+from cgsweep.core.settings import absolute
+from cgsweep.core.spec import SweepSpec
+from cgsweep.system.progress import Progress, silent
+
+if TYPE_CHECKING:
+    import optuna
+    import pandas as pd
+
+    from cgsweep.experiments.reproduce import Outline
+    from cgsweep.models.classifier import Classifier
+
+Spec = SweepSpec | Mapping[str, Any]
+Status = Sweep | Comparison
+Watch = Callable[[Status], None]
+
+
+class BaseWorkspace(ABC):
+    """The methods that `Workspace` and `RemoteWorkspace` share.
+
+    Every method raises `UnavailableError` if the database or the service does not answer, and
+    every method that takes an id raises `NotFoundError` if the id does not exist.
+
+    Several methods take these keyword arguments:
+
+    - `detach`: return as soon as the work is queued. Otherwise the call waits for the end, and
+      Ctrl-C leaves the work `interrupted`. A sweep that fails is returned in the state `failed`.
+    - `progress`: called with `(what, done, total)` while the data is read. A remote workspace
+      does not call it.
+    - `watch`: called with the status a few times a second while the call waits, and at the end.
+    """
+
+    _poll_seconds = 0.3
+
+    @property
+    @abstractmethod
+    def home(self) -> Path:
+        """The workspace's folder. For a remote workspace it is on the service's machine."""
+
+    @property
+    @abstractmethod
+    def tracking_uri(self) -> str:
+        """The URI of the MLflow store or server that mirrors the workspace."""
+
+    @abstractmethod
+    def launch(
+        self,
+        spec: Spec,
+        *,
+        detach: bool = False,
+        progress: Progress = silent,
+        watch: Watch | None = None,
+    ) -> Sweep:
+        """Check a spec and run its sweep. The same name and spec again give the same sweep.
+
+        Args:
+            spec: A `SweepSpec`, or a mapping of its keys.
+
+        Returns:
+            The sweep's status.
+
+        Raises:
+            InputError: The spec, the data or the backbone cannot be used.
+            ConflictError: A different sweep has the name.
+        """
+
+    @abstractmethod
+    def preview(self, spec: Spec, *, progress: Progress = silent) -> Preview:
+        """Check a spec as `launch` does, and run no trial.
+
+        Args:
+            spec: A `SweepSpec`, or a mapping of its keys.
+
+        Returns:
+            The plan, the first trial's parameters and the estimated cost.
+
+        Raises:
+            InputError: `launch` would refuse the spec.
+        """
+
+    @abstractmethod
+    def compare(
+        self,
+        methods: Sequence[str],
+        options: Mapping[str, Any],
+        *,
+        detach: bool = False,
+        progress: Progress = silent,
+        watch: Watch | None = None,
+    ) -> Comparison:
+        """Run one sweep for each method, all with the same options.
+
+        Args:
+            methods: The names of the methods.
+            options: The keys of a spec, without `method`. `name` names the comparison.
+
+        Returns:
+            The comparison's status.
+
+        Raises:
+            InputError: A method or an option cannot be used.
+            ConflictError: The name is taken.
+        """
+
+    @abstractmethod
+    def preview_comparison(
+        self, methods: Sequence[str], options: Mapping[str, Any], *, progress: Progress = silent
+    ) -> list[Preview]:
+        """Check a comparison as `compare` does, and run no trial.
+
+        Args:
+            methods: The names of the methods.
+            options: The keys of a spec, without `method`.
+
+        Returns:
+            A preview of each sweep. Only the first sweep of each method has an estimate.
+
+        Raises:
+            InputError: A method or an option cannot be used.
+        """
+
+    @abstractmethod
+    def reproduce(
+        self,
+        table: str,
+        options: Mapping[str, Any] | None = None,
+        *,
+        detach: bool = False,
+        progress: Progress = silent,
+        watch: Watch | None = None,
+    ) -> Comparison:
+        """Run the sweeps of a paper's table.
+
+        Args:
+            table: The table's name, such as `cfa-table1`.
+            options: Keys of a spec that apply to every sweep. The lists `datasets`, `backbones`
+                and `methods` select a part of the table.
+
+        Returns:
+            The comparison's status.
+
+        Raises:
+            InputError: The table is unknown, an option cannot be used, or data is missing.
+            ConflictError: The name is taken.
+        """
+
+    @abstractmethod
+    def preview_reproduction(
+        self, table: str, options: Mapping[str, Any] | None = None, *, progress: Progress = silent
+    ) -> "Outline":
+        """List what `reproduce` would run. This needs neither the data nor the weights.
+
+        Args:
+            table: The table's name.
+            options: As for `reproduce`.
+
+        Returns:
+            The number of sweeps and runs, and the data sets that are missing.
+
+        Raises:
+            InputError: The table is unknown, or an option cannot be used.
+        """
+
+    @abstractmethod
+    def resume(
+        self,
+        id: str,
+        trials: int | None = None,
+        *,
+        detach: bool = False,
+        watch: Watch | None = None,
+    ) -> Status:
+        """Continue a stopped sweep or comparison, or extend a finished one.
+
+        Args:
+            id: The id of a sweep or a comparison.
+            trials: The new total of search trials for each sweep.
+
+        Returns:
+            The status.
+
+        Raises:
+            InputError: `trials` is out of range.
+            ConflictError: `trials` is below the number already run, or would extend active work.
+        """
+
+    def wait(self, id: str, *, watch: Watch | None = None) -> Status:
+        """Wait until a sweep or a comparison is neither queued nor running.
+
+        Args:
+            id: The id of a sweep or a comparison.
+
+        Returns:
+            The final status.
+        """
+        while True:
+            status = self._poll(id)
+            if watch is not None:
+                watch(status)
+            if status.state not in ACTIVE:
+                return status
+            time.sleep(self._poll_seconds)
+
+    @abstractmethod
+    def cancel(self, id: str) -> Status:
+        """Stop a sweep or a comparison. Its trials are kept, and it can be resumed.
+
+        Args:
+            id: The id of a sweep or a comparison.
+
+        Returns:
+            The status, after waiting up to 30 seconds for the driver to stop.
+        """
+
+    @abstractmethod
+    def delete(self, id: str, *, mlflow: bool = False) -> None:
+        """Delete a sweep or a comparison, with its models and logs.
+
+        Args:
+            id: The id of a sweep or a comparison.
+            mlflow: Whether to delete its runs and registered models in MLflow too.
+
+        Raises:
+            ConflictError: It has not stopped, or the sweep belongs to a comparison.
+        """
+
+    @abstractmethod
+    def sweeps(self) -> list[Sweep]:
+        """Return the status of every sweep, newest first."""
+
+    @abstractmethod
+    def comparisons(self) -> list[Comparison]:
+        """Return the status of every comparison, newest first."""
+
+    @abstractmethod
+    def status(self, id: str) -> Status:
+        """Return the status of a sweep or a comparison.
+
+        Args:
+            id: The id of a sweep or a comparison.
+        """
+
+    @abstractmethod
+    def trials(self, id: str, first: int = 0) -> list[Trial]:
+        """Return a sweep's trials in order.
+
+        Args:
+            id: The sweep's id.
+            first: The number of the first trial to return.
+        """
+
+    @abstractmethod
+    def best(self, id: str) -> Best:
+        """Return a sweep's winning setting, its scores and the address of its model.
+
+        Args:
+            id: The sweep's id.
+
+        Raises:
+            ConflictError: The sweep has not selected a model.
+        """
+
+    @abstractmethod
+    def logs(self, id: str) -> str:
+        """Return the log of a sweep, or of all the sweeps of a comparison.
+
+        Args:
+            id: The id of a sweep or a comparison.
+        """
+
+    @abstractmethod
+    def report(self, *ids: str, format: str = "markdown") -> str:
+        """Return a report that compares the results of sweeps.
+
+        Args:
+            ids: The ids of sweeps and comparisons.
+            format: `table`, `markdown`, `latex`, `csv`, `html` or `json`.
+
+        Raises:
+            InputError: No id is given, or the format is unknown.
+        """
+
+    def frame(self, id: str) -> "pd.DataFrame":
+        """Return a sweep's trials as a DataFrame, with a column for each parameter and metric.
+
+        Args:
+            id: The sweep's id.
+        """
+        from cgsweep.report.frame import trials_frame
+
+        return trials_frame(self.trials(id))
+
+    @abstractmethod
+    def study(self, id: str) -> "optuna.Study":
+        """Return a copy of a sweep's search trials as an in-memory Optuna study.
+
+        Args:
+            id: The sweep's id.
+        """
+
+    @abstractmethod
+    def rows(self, id: str, split: str = "val") -> "pd.DataFrame":
+        """Return the rows of one split of a sweep's data.
+
+        Args:
+            id: The sweep's id.
+            split: The split's name, such as `train`, `val` or `ood_test`.
+
+        Returns:
+            A DataFrame with the input as the MLflow model reads it, `label` and `domain`.
+
+        Raises:
+            InputError: The split is unknown, the data has changed, or the workspace is remote.
+        """
+
+    def model(self, id: str, device: str = "cpu") -> "Classifier":
+        """Load a sweep's best model.
+
+        Args:
+            id: The sweep's id.
+            device: The torch device to predict on, such as `cuda`.
+
+        Returns:
+            The model, ready to predict.
+
+        Raises:
+            ConflictError: The sweep has not selected a model.
+            InputError: The model's files are missing or damaged, or the device does not exist.
+        """
+        with self._model_folder(id) as source:
+            from cgsweep.models.classifier import load_model
+
+            return load_model(source, device)
+
+    def export(self, id: str, folder: Path | str) -> Path:
+        """Copy a sweep's best model into a folder, which `load_model` can read on any machine.
+
+        Args:
+            id: The sweep's id.
+            folder: A new or empty folder.
+
+        Returns:
+            The folder's absolute path.
+
+        Raises:
+            ConflictError: The sweep has not selected a model.
+            InputError: The folder is not empty, or cannot be written.
+        """
+        from cgsweep.models.export import check_destination, copy_model
+
+        folder = absolute(folder)
+        check_destination(folder)
+        with self._model_folder(id) as source:
+            copy_model(source, folder)
+        return folder
+
+    @abstractmethod
+    def sync(self, id: str | None = None) -> list[str]:
+        """Bring MLflow up to date. Active sweeps are skipped, since their drivers do this.
+
+        Args:
+            id: The id of a sweep or a comparison. By default, all sweeps.
+
+        Returns:
+            The ids of the sweeps that were synced.
+
+        Raises:
+            UnavailableError: MLflow cannot be updated.
+        """
+
+    def _poll(self, id: str) -> Status:
+        """Return the status for `wait`."""
+        return self.status(id)
+
+    @abstractmethod
+    def _model_folder(self, id: str) -> AbstractContextManager[Path]:
+        """Provide a local folder with the sweep's best model for the length of a `with` block."""
+
+
+def as_spec(spec: Spec) -> SweepSpec:
+    return spec if isinstance(spec, SweepSpec) else SweepSpec.parse(spec)

@@ -1,0 +1,5 @@
+"""The client of `cgsweep serve`."""
+
+from cgsweep.client.remote import RemoteWorkspace
+
+__all__ = ["RemoteWorkspace"]

@@ -1,0 +1,274 @@
+"""The remote workspace: the same methods, records and errors as the local one, over HTTP."""
+
+import os
+import tempfile
+import uuid
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from pydantic import BaseModel
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
+
+from cgsweep.base_workspace import BaseWorkspace, Spec, Status, Watch, as_spec
+from cgsweep.client.transport import Transport
+from cgsweep.core.errors import InputError, NotFoundError, UnavailableError
+from cgsweep.core.records import Best, Comparison, Plan, Point, Preview, Sweep, Trial
+from cgsweep.core.spec import FROM_SERVICE, ID_PATTERN
+from cgsweep.system.progress import Progress, silent
+from cgsweep.workspace import Workspace
+
+if TYPE_CHECKING:
+    import optuna
+    import pandas as pd
+
+    from cgsweep.experiments.reproduce import Outline
+    from cgsweep.store.store import Store
+
+Record = TypeVar("Record", bound=BaseModel)
+_RESTART_SECONDS = 120
+"""How long `wait` tolerates a service that does not answer, as during a restart."""
+
+
+class RemoteWorkspace(BaseWorkspace):
+    """The workspace of a running `cgsweep serve`.
+
+    See `BaseWorkspace` for the methods. Paths in a spec are on the service's machine, and start at
+    its data root.
+
+    Args:
+        url: The service's address. By default CGSWEEP_SERVER.
+        token: The access token. By default CGSWEEP_TOKEN.
+
+    Raises:
+        InputError: The address or the token is malformed.
+    """
+
+    _poll_seconds = 0.5
+
+    def __init__(self, url: str | None = None, token: str | None = None):
+        self._service = Transport(
+            url or os.environ.get("CGSWEEP_SERVER", ""), token or os.environ.get("CGSWEEP_TOKEN")
+        )
+        self._comparison_ids: set[str] = set()
+
+    @property
+    def home(self) -> Path:
+        return Path(self._service.get("/info")["home"])
+
+    @property
+    def tracking_uri(self) -> str:
+        return self._service.get("/info")["tracking_uri"]
+
+    @property
+    def mlflow_url(self) -> str:
+        """The address at which a browser reaches the service's MLflow UI."""
+        return self._service.get("/info")["mlflow_url"]
+
+    def launch(
+        self,
+        spec: Spec,
+        *,
+        detach: bool = False,
+        progress: Progress = silent,
+        watch: Watch | None = None,
+    ) -> Sweep:
+        body = as_spec(spec).model_dump(mode="json")
+        return self._start(Sweep, "/sweeps", body, detach, watch)
+
+    def preview(self, spec: Spec, *, progress: Progress = silent) -> Preview:
+        body = as_spec(spec).model_dump(mode="json")
+        return _parse(Preview, self._service.post("/previews/sweep", body))
+
+    def compare(
+        self,
+        methods: Sequence[str],
+        options: Mapping[str, Any],
+        *,
+        detach: bool = False,
+        progress: Progress = silent,
+        watch: Watch | None = None,
+    ) -> Comparison:
+        body = {**options, "methods": list(methods)}
+        return self._start(Comparison, "/comparisons", body, detach, watch)
+
+    def preview_comparison(
+        self, methods: Sequence[str], options: Mapping[str, Any], *, progress: Progress = silent
+    ) -> list[Preview]:
+        body = {**options, "methods": list(methods)}
+        return [_parse(Preview, each) for each in self._service.post("/previews/comparison", body)]
+
+    def reproduce(
+        self,
+        table: str,
+        options: Mapping[str, Any] | None = None,
+        *,
+        detach: bool = False,
+        progress: Progress = silent,
+        watch: Watch | None = None,
+    ) -> Comparison:
+        body = {**(options or {}), "table": table}
+        return self._start(Comparison, "/comparisons", body, detach, watch)
+
+    def preview_reproduction(
+        self, table: str, options: Mapping[str, Any] | None = None, *, progress: Progress = silent
+    ) -> "Outline":
+        from cgsweep.experiments.reproduce import Outline
+
+        body = {**(options or {}), "table": table}
+        return _parse(Outline, self._service.post("/previews/comparison", body))
+
+    def resume(
+        self,
+        id: str,
+        trials: int | None = None,
+        *,
+        detach: bool = False,
+        watch: Watch | None = None,
+    ) -> Status:
+        status = self._post_action(id, "resume", {"trials": trials})
+        return status if detach else self._wait_or_interrupt(id, watch)
+
+    def cancel(self, id: str) -> Status:
+        return self._post_action(id, "cancel")
+
+    def delete(self, id: str, *, mlflow: bool = False) -> None:
+        self._service.send("DELETE", _route(self.status(id)), {"mlflow": mlflow})
+
+    def sweeps(self) -> list[Sweep]:
+        # A launch between two pages shifts the list, so a sweep can appear on both.
+        unique = {each["id"]: each for each in self._service.get_all("/sweeps")}
+        return [_parse(Sweep, each) for each in unique.values()]
+
+    def comparisons(self) -> list[Comparison]:
+        return [_parse(Comparison, each) for each in self._service.get_all("/comparisons")]
+
+    def status(self, id: str) -> Status:
+        route = _sweep_route(id)
+        if id in self._comparison_ids and (comparison := self._find_comparison(id)):
+            return comparison
+        try:
+            return _parse(Sweep, self._service.get(route))
+        except NotFoundError:
+            if comparison := self._find_comparison(id):
+                self._comparison_ids.add(id)
+                return comparison
+            raise
+
+    def trials(self, id: str, first: int = 0) -> list[Trial]:
+        found = self._service.get_all(f"{_sweep_route(id)}/trials", {"first": max(first, 0)})
+        return [_parse(Trial, each) for each in found]
+
+    def best(self, id: str) -> Best:
+        return _parse(Best, self._service.get(f"{_sweep_route(id)}/best"))
+
+    def logs(self, id: str) -> str:
+        lines = self._service.get_all(f"{_route(self.status(id))}/logs")
+        return "".join(f"{line}\n" for line in lines)
+
+    def report(self, *ids: str, format: str = "markdown") -> str:
+        if not ids:
+            raise InputError("Name a sweep or a comparison to report on.")
+        query = {"format": format, "beside": ids[1:]}
+        route = f"{_route(self.status(ids[0]))}/report"
+        return self._service.send("GET", route, query, slow=True).content.decode()
+
+    def study(self, id: str) -> "optuna.Study":
+        from cgsweep.sweep.study import study_of
+
+        return study_of(cast("Store", _StudySource(self, self._service)), id)
+
+    def rows(self, id: str, split: str = "val") -> "pd.DataFrame":
+        raise InputError(
+            f"This needs the files of the service at {self._service.url}. Run it on that "
+            "machine, without CGSWEEP_SERVER."
+        )
+
+    def sync(self, id: str | None = None) -> list[str]:
+        return self._service.send("POST", "/sync", {"id": id}, slow=True).json()
+
+    @retry(
+        retry=retry_if_exception_type(UnavailableError),
+        stop=stop_after_delay(_RESTART_SECONDS),
+        wait=wait_fixed(_poll_seconds),
+        reraise=True,
+    )
+    def _poll(self, id: str) -> Status:
+        return self.status(id)
+
+    @contextmanager
+    def _model_folder(self, id: str) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="cgsweep-model-") as scratch:
+            archive, folder = Path(scratch, "model.zip"), Path(scratch, "model")
+            self._service.download(f"{_sweep_route(id)}/model", archive)
+            try:
+                with zipfile.ZipFile(archive) as zipped:
+                    zipped.extractall(folder)
+            except zipfile.BadZipFile:
+                raise UnavailableError(f"The model of {id} arrived damaged. Try again.") from None
+            archive.unlink()
+            yield folder
+
+    def _find_comparison(self, id: str) -> Comparison | None:
+        with suppress(NotFoundError):
+            return _parse(Comparison, self._service.get(f"/comparisons/{id}"))
+        return None
+
+    def _post_action(self, id: str, action: str, body: Any = None) -> Status:
+        before = self.status(id)
+        return _parse(type(before), self._service.post(f"{_route(before)}/{action}", body))
+
+    def _start(
+        self, kind: type[Record], route: str, body: Any, detach: bool, watch: Watch | None
+    ) -> Record:
+        queued = self._service.post(route, body, idempotency_key=uuid.uuid4().hex)
+        if detach:
+            return _parse(kind, queued)
+        return cast(Record, self._wait_or_interrupt(queued["id"], watch))
+
+    def _wait_or_interrupt(self, id: str, watch: Watch | None) -> Status:
+        """Wait for the end. Ctrl-C interrupts the work, as it does locally."""
+        try:
+            return self.wait(id, watch=watch)
+        except KeyboardInterrupt:
+            self._post_action(id, "interrupt")
+            raise
+
+
+# Programs check `isinstance(cgsweep.connect(), cgsweep.Workspace)`.
+Workspace.register(RemoteWorkspace)
+
+
+class _StudySource:
+    """Provides the three methods of a `Store` that an Optuna study is built from."""
+
+    def __init__(self, workspace: RemoteWorkspace, service: Transport):
+        self.trials, self._service = workspace.trials, service
+
+    def plan(self, id: str) -> Plan:
+        return _parse(Plan, self._service.get(f"{_sweep_route(id)}/plan"))
+
+    def curves(self, id: str) -> dict[int, list[tuple[Point, float]]]:
+        curves = defaultdict(list)
+        for point in self._service.get(f"{_sweep_route(id)}/curves"):
+            curves[point["trial"]].append((_parse(Point, point), point["at"]))
+        return curves
+
+
+def _parse(kind: type[Record], response: Any) -> Record:
+    """Validate a response, ignoring at every depth the fields that a newer service has added."""
+    return kind.model_validate(response, extra="ignore", context=FROM_SERVICE)
+
+
+def _route(status: Status) -> str:
+    return f"/comparisons/{status.id}" if isinstance(status, Comparison) else f"/sweeps/{status.id}"
+
+
+def _sweep_route(id: str) -> str:
+    # An id such as `..` or `a/best` would lead to another route.
+    if not ID_PATTERN.fullmatch(id):
+        raise NotFoundError(f"There is no sweep {id[:100]!r}. `cgsweep list` shows the sweeps.")
+    return f"/sweeps/{id}"

@@ -1,0 +1,1 @@
+"""The checks on every request: who sends it, its body, the paths that it names and its size."""

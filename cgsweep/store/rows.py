@@ -1,0 +1,68 @@
+"""Finds rows of the sweeps table, and works out each sweep's state from its driver's lease."""
+
+import time
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from sqlalchemy import Connection, Row, Select, select
+
+from cgsweep.core.errors import NotFoundError, nearest
+from cgsweep.core.records import ACTIVE, State
+from cgsweep.store.tables import comparisons, drivers, sweeps
+from cgsweep.system.processes import Process
+
+DRIVER_DIED = "The driver stopped unexpectedly: it was killed, or its machine went down."
+released_leases: set[str] = set()
+"""Tokens that this process has released. On a full disk, the database may still list them."""
+
+
+@cache
+def sweeps_with_drivers() -> Select[Any]:
+    """Select the sweeps, without their large plans, each joined to its driver if it has one."""
+    columns = [column for column in sweeps.c if column.name != "plan"]
+    joined = sweeps.outerjoin(drivers, sweeps.c.driver == drivers.c.token)
+    return select(*columns, drivers).select_from(joined)
+
+
+def sweep_row(connection: Connection, sweep_id: str) -> Row[Any]:
+    """Return a sweep's row, or raise NotFoundError with a suggestion."""
+    row = None
+    if sweep_id.isascii() and sweep_id.isprintable():
+        row = connection.execute(sweeps_with_drivers().where(sweeps.c.id == sweep_id)).first()
+    if row is not None:
+        return row
+    if sweep_id in connection.scalars(select(comparisons.c.id)).all():
+        raise NotFoundError(
+            f"{sweep_id} is a comparison. Name one of its sweeps, which "
+            f"`cgsweep status {sweep_id}` lists."
+        )
+    guess = nearest(sweep_id, connection.scalars(select(sweeps.c.id)))
+    hint = f"Did you mean {guess!r}?" if guess else "`cgsweep list` shows the workspace's sweeps."
+    raise NotFoundError(f"There is no sweep {sweep_id[:100]!r}. {hint}")
+
+
+def active_rows(connection: Connection) -> Sequence[Row[Any]]:
+    """Return the sweeps that are stored as queued or running, in queue order."""
+    query = sweeps_with_drivers().where(sweeps.c.state.in_(ACTIVE))
+    return connection.execute(query.order_by(sweeps.c.queued_at, sweeps.c.id)).all()
+
+
+def live_driver(row: Row[Any]) -> Process | None:
+    """Return the process that holds the sweep's lease, unless it has died or the lease expired."""
+    if row.token is None or row.token in released_leases or row.expires_at < time.time():
+        return None
+    process = Process(row.host, row.pid, row.born)
+    return None if process.dead else process
+
+
+def current_state(row: Row[Any]) -> State:
+    """Return the stored state, corrected if the driver died before it could record its end."""
+    if row.state in ACTIVE and live_driver(row) is None:
+        return row.stop or "interrupted"
+    return row.state
+
+
+def is_orphaned(row: Row[Any]) -> bool:
+    """Return whether the sweep's driver died although nobody asked the sweep to stop."""
+    return row.state in ACTIVE and row.stop is None and live_driver(row) is None
