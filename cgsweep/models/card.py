@@ -1,4 +1,4 @@
-"""The model card, which is the README of an exported model."""
+"""Writes the model card, which is the README of an exported model."""
 
 from cgsweep.core.metrics import METRICS, TEST_SPLITS, VALIDATION_SPLITS
 from cgsweep.core.records import Metrics
@@ -6,7 +6,7 @@ from cgsweep.core.space import show_value
 from cgsweep.models.description import Description
 from cgsweep.system.markdown import markdown_table, markdown_text
 
-_MOST_NAMES = 50
+_MAX_NAMES = 50
 _KINDS = {
     "trial": "the checkpoint of trial {trials}",
     "wise": "a WiSE-FT blend of trial {trials}, at α = {alpha}",
@@ -15,19 +15,20 @@ _KINDS = {
 
 
 def model_card(description: Description, test: Metrics) -> str:
+    """Return the card as Markdown. `test` holds the model's test scores, if it has any."""
     model, text = description.model, markdown_text
     scores = model.metrics | test
     splits = [
         split for split in (*VALIDATION_SPLITS, *TEST_SPLITS) if f"{split}/accuracy" in scores
     ]
     rows = [
-        [metric, *(_percent(scores.get(f"{split}/{metric}")) for split in splits)]
+        [text(metric), *(_percent(scores.get(f"{split}/{metric}")) for split in splits)]
         for metric in METRICS
     ]
     kind = _KINDS[model.kind].format(
         trials=", ".join(map(str, model.trials)), alpha=model.wise_alpha
     )
-    settings = [[name, show_value(value)] for name, value in description.params.items()]
+    settings = [[text(name), text(show_value(value))] for name, value in description.params.items()]
     return f"""# {text(description.sweep)}
 
 A classifier trained with {text(description.method)} on {text(description.dataset)}, from
@@ -52,15 +53,15 @@ The folder holds the weights, the preprocessing and the class names. It needs no
 
 ## Scores
 
-In percent, for this one model. OOD rows are of combinations that training never saw. Validation
-chose the model, so its scores there run high.
+The scores are in percent, for this one model. OOD rows come from combinations of class and domain
+that training never saw. The model was selected on validation, so those scores are optimistic.
 
-{markdown_table(["metric", *splits], rows)}
+{markdown_table(["metric", *map(text, splits)], rows)}
 
 ## Limits
 
-It answers with one of its classes for any input, and its probabilities are not calibrated. Nothing
-is known of domains other than those above. The licences of the backbone and the data apply.
+The model assigns one of its classes to any input, and its probabilities are not calibrated. It has
+not been tested on other domains than those above. The licences of the backbone and the data apply.
 
 ## Setting
 
@@ -75,5 +76,5 @@ def _percent(value: float | None) -> str:
 
 
 def _names(names: tuple[str, ...]) -> str:
-    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(map(markdown_text, names[:_MOST_NAMES])) + more
+    more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
+    return ", ".join(map(markdown_text, names[:_MAX_NAMES])) + more

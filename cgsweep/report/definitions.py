@@ -1,4 +1,4 @@
-"""The papers' tables, which are YAML files in `papers/`: what to run, and what was published."""
+"""Loads the papers' tables from `papers/`: the sweeps to run and the published scores."""
 
 from functools import cache
 from pathlib import Path
@@ -9,7 +9,7 @@ from pydantic import Field
 from cgsweep.core.errors import InputError, unknown
 from cgsweep.core.files import read_yaml
 from cgsweep.core.frozen import Frozen
-from cgsweep.report.summary import Published
+from cgsweep.report.records import PublishedScore
 
 _FOLDER = Path(__file__).parent / "papers"
 Options = dict[str, Any]
@@ -17,9 +17,9 @@ Options = dict[str, Any]
 
 class PaperColumn(Frozen):
     spec: Options
-    """It names the data set and the backbone."""
+    """The options that name the data set and the backbone."""
     measures: tuple[str, ...]
-    """The last one decides the verdict."""
+    """The metrics to show. The last one decides the verdict."""
     scenarios: int = 1
     """How many groups `holdout: each` drops in the published data."""
     without: tuple[str, ...] = ()
@@ -27,21 +27,24 @@ class PaperColumn(Frozen):
     published: dict[str, tuple[float | tuple[float, float] | None, ...]] = Field(
         default_factory=dict
     )
-    """In percent, one for each measure: a mean, a mean and its standard error, or nothing."""
+    """By row and measure, in percent: a mean, a mean with its standard error, or None."""
     departures: tuple[str, ...] = ()
 
-    def figures(self, row: str) -> dict[str, Published]:
-        found = {}
+    def scores(self, row: str) -> dict[str, PublishedScore]:
+        """Return a row's published scores as fractions."""
+        scores = {}
         for measure, given in zip(self.measures, self.published.get(row, ()), strict=False):
-            if given is not None:
-                mean, *error = (
-                    round(x / 100, 6) for x in (given if isinstance(given, tuple) else [given])
-                )
-                found[measure] = Published(mean=mean, standard_error=error[0] if error else None)
-        return found
+            if isinstance(given, tuple):
+                mean, error = (round(each / 100, 6) for each in given)
+                scores[measure] = PublishedScore(mean=mean, standard_error=error)
+            elif given is not None:
+                scores[measure] = PublishedScore(mean=round(given / 100, 6))
+        return scores
 
 
 class Definition(Frozen):
+    """A table of a paper."""
+
     title: str
     spec: Options
     rows: dict[str, Options]
@@ -49,7 +52,7 @@ class Definition(Frozen):
     departures: tuple[str, ...]
 
     def options(self, column: str, row: str) -> Options:
-        """The spec of one cell."""
+        """Return the sweep options of one cell of the table."""
         return merged(self.spec, self.columns[column].spec, self.rows[row])
 
 
@@ -59,24 +62,25 @@ def table_names() -> list[str]:
 
 @cache
 def definition(name: str) -> Definition:
+    """Load a table by name, merged with the file that it includes."""
     if name not in table_names():
         raise InputError(unknown("table", name, table_names()))
-    written = read_yaml(_FOLDER / f"{name}.yaml")
-    if "include" in written:
-        shared = read_yaml(_FOLDER / f"{written.pop('include')}.yaml")
+    values = read_yaml(_FOLDER / f"{name}.yaml")
+    if "include" in values:
+        shared = read_yaml(_FOLDER / f"{values.pop('include')}.yaml")
         by_dataset = shared.pop("datasets")
-        written = merged(shared, written)
-        for title, column in written["columns"].items():
-            written["columns"][title] = merged(by_dataset[column["spec"]["dataset"]], column)
-    return Definition.model_validate(written)
+        values = merged(shared, values)
+        for title, column in values["columns"].items():
+            values["columns"][title] = merged(by_dataset[column["spec"]["dataset"]], column)
+    return Definition.model_validate(values)
 
 
 def merged(*layers: Options) -> Options:
-    """Later layers win. Mappings merge, one level deep, and departures add up."""
-    found: Options = {}
+    """Merge options; later ones win. Mappings merge one level deep, and departures accumulate."""
+    options: Options = {}
     for layer in layers:
         for key, value in layer.items():
-            if isinstance(value, dict) and isinstance(found.get(key), dict):
-                value = found[key] | value
-            found[key] = [*found.get(key, ()), *value] if key == "departures" else value
-    return found
+            if isinstance(value, dict) and isinstance(options.get(key), dict):
+                value = options[key] | value
+            options[key] = [*options.get(key, ()), *value] if key == "departures" else value
+    return options

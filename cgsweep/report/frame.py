@@ -1,4 +1,4 @@
-"""Trials as a DataFrame."""
+"""Converts trials to a DataFrame."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,13 @@ import pandas as pd
 
 from cgsweep.core.records import Trial
 
-_FIRST = ("number", "phase", "state", "seed", "seconds", "cached", "error")
+_COLUMNS = ("number", "phase", "state", "seed", "seconds", "cached", "error")
 
 
 def trials_frame(trials: Sequence[Trial]) -> pd.DataFrame:
+    """Return a row for each trial, with a column for each parameter and each metric."""
     rows = [
-        {name: getattr(trial, name) for name in _FIRST} | trial.params | trial.metrics
+        {name: getattr(trial, name) for name in _COLUMNS} | trial.params | trial.metrics
         for trial in trials
     ]
-    return pd.DataFrame(rows, columns=None if rows else _FIRST).set_index("number")
+    return pd.DataFrame(rows, columns=None if rows else _COLUMNS).set_index("number")

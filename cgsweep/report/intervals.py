@@ -1,7 +1,7 @@
-"""The interval around a difference between two methods' test scores.
+"""Computes the confidence interval of the difference between two methods' test scores.
 
-It has two parts, which add in squares: Welch's interval over the seeds, and a paired jackknife over
-the test set. Noise that belongs to one seed on one cell is in both, so it errs on the wide side.
+The margin combines two parts in quadrature: Welch's interval over the seeds, and a paired jackknife
+over the test set. Noise specific to one seed and cell counts in both, so it is conservative.
 
 Axes: B blocks of rows, G groups (cells that have rows).
 """
@@ -12,15 +12,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-FEWEST_CELLS = 8
-"""With fewer cells than this, their spread says too little, and rows are left out instead."""
-_MOST_BLOCKS = 100
+MIN_CELLS = 8
+"""With fewer cells, their variance is too noisy, so the jackknife leaves out rows instead."""
+_MAX_BLOCKS = 100
+
+
+@dataclass(frozen=True)
+class SeedScores:
+    """One method's scores on one test set, in the order of their seeds."""
+
+    scores: np.ndarray
+    left_out: np.ndarray
+    """The score without each block of rows, averaged over the seeds."""
+    strata: Sequence[slice]
 
 
 class Jackknife:
-    """A metric of some test rows, with each block of them left out in turn.
+    """Scores predictions with each block of test rows left out in turn.
 
-    ID and OOD rows are strata: the gap between them is by design, and is not chance.
+    ID and OOD rows are separate strata, because the gap between them is not sampling noise.
     """
 
     def __init__(
@@ -42,90 +52,83 @@ class Jackknife:
         random, count = np.random.default_rng(0), 0
         for rows in filter(len, (np.flatnonzero(ood), np.flatnonzero(~ood))):
             distinct, units = np.unique(cells[rows], return_inverse=True)
-            # A worst group is the worst of these very groups, which are therefore no sample.
-            if len(distinct) >= FEWEST_CELLS and not metric.startswith("worst"):
+            # A worst-group metric is defined by these exact cells, so they are not a sample.
+            if len(distinct) >= MIN_CELLS and not metric.startswith("worst"):
                 units, self.by_cells = random.permutation(len(distinct))[units], True
             else:
                 units = np.lexsort((random.random(len(rows)), units)).argsort()
-            self._blocks[rows] = count + units % _MOST_BLOCKS
-            self.strata.append(slice(count, count := int(self._blocks[rows].max()) + 1))
+            self._blocks[rows] = count + units % _MAX_BLOCKS
+            end = int(self._blocks[rows].max()) + 1
+            self.strata.append(slice(count, end))
+            count = end
         self._shape = (count, len(self._keys))
-        self._rows_BG = self._kept(self._groups, np.ones(len(labels), bool))
+        self._rows_BG = self._count(self._groups, np.ones(len(labels), bool))
+
+    def seed_scores(self, scores: Sequence[float], predictions: Sequence[np.ndarray]) -> SeedScores:
+        left_out = np.mean([self.left_out(each) for each in predictions], axis=0)
+        return SeedScores(np.array(scores), left_out, self.strata)
 
     def left_out(self, predicted: np.ndarray) -> np.ndarray:
-        """One score a block."""
+        """Return the metric without each block."""
         rows_BG = self._rows_BG
-        hits_BG = self._kept(self._groups, predicted == self._labels)
+        hits_BG = self._count(self._groups, predicted == self._labels)
         if self._metric == "accuracy":
             return hits_BG.sum(1) / rows_BG.sum(1).clip(1)
         if self._metric == "macro_f1":
-            claimed = np.searchsorted(self._keys, predicted)
-            rows_BG = (rows_BG + self._kept(claimed, np.isin(predicted, self._keys))) / 2
+            classes = np.searchsorted(self._keys, predicted)
+            rows_BG = (rows_BG + self._count(classes, np.isin(predicted, self._keys))) / 2
         scores_BG = hits_BG / rows_BG.clip(0.5)
         present_BG = (self._rows_BG > 0) & ~self._unscored
         if self._metric.startswith("worst"):
             return scores_BG.min(1, where=present_BG, initial=1)
         return scores_BG.sum(1, where=present_BG) / present_BG.sum(1).clip(1)
 
-    def _kept(self, groups: np.ndarray, counted: np.ndarray) -> np.ndarray:
-        places = (self._blocks * self._shape[1] + groups)[counted]
-        within_BG = np.bincount(places, minlength=math.prod(self._shape)).reshape(self._shape)
+    def _count(self, groups: np.ndarray, counted: np.ndarray) -> np.ndarray:
+        """Count the chosen rows of each group that remain without each block."""
+        indices = (self._blocks * self._shape[1] + groups)[counted]
+        within_BG = np.bincount(indices, minlength=math.prod(self._shape)).reshape(self._shape)
         return within_BG.sum(0) - within_BG
 
 
-@dataclass(frozen=True)
-class Runs:
-    """One method's runs on one test set, in the order of their seeds."""
-
-    scores: np.ndarray
-    left_out: np.ndarray
-    """The mean over the seeds, without each block."""
-    strata: Sequence[slice]
-
-    @classmethod
-    def of(
-        cls, jackknife: Jackknife, scores: Sequence[float], predictions: Sequence[np.ndarray]
-    ) -> "Runs":
-        left_out = np.mean([jackknife.left_out(each) for each in predictions], axis=0)
-        return cls(np.array(scores), left_out, jackknife.strata)
-
-
 def interval(
-    first: Sequence[Runs], second: Sequence[Runs], alpha: float, cell_each: bool = False
+    first: Sequence[SeedScores],
+    second: Sequence[SeedScores],
+    alpha: float,
+    cell_per_scenario: bool = False,
 ) -> tuple[float, float]:
-    """For first less second, each averaged over its scenarios. Each needs two seeds or more.
+    """Return the interval of `first` minus `second`, each averaged over its scenarios.
 
-    `cell_each` says that every scenario is scored on a cell of its own.
+    Both need two seeds or more. `cell_per_scenario` means that each scenario tests its own cell.
     """
     by_seed = [np.mean([runs.scores for runs in method], axis=0) for method in (first, second)]
     variances = np.array([scores.var(ddof=1) / len(scores) for scores in by_seed])
     seeds = 0.0
     if (total := variances.sum()) > 0:
         freedom = 1 / sum((variances / total) ** 2 / [len(scores) - 1 for scores in by_seed])
-        seeds = _t(freedom, alpha) * math.sqrt(total)
+        seeds = _t_quantile(freedom, alpha) * math.sqrt(total)
 
     pairs = list(zip(first, second, strict=True))
-    if cell_each and len(pairs) >= FEWEST_CELLS:
+    if cell_per_scenario and len(pairs) >= MIN_CELLS:
         gaps = np.array([one.scores.mean() - other.scores.mean() for one, other in pairs])
-        test = _t(len(gaps) - 1, alpha) * gaps.std(ddof=1) / math.sqrt(len(gaps))
+        test = _t_quantile(len(gaps) - 1, alpha) * gaps.std(ddof=1) / math.sqrt(len(gaps))
     else:
-        # Scenarios share test rows, so their errors are not taken to average out.
+        # Scenarios share test rows, so their errors do not cancel.
         test = np.mean([_test_margin(one, other, alpha) for one, other in pairs])
     difference, margin = float(by_seed[0].mean() - by_seed[1].mean()), math.hypot(seeds, test)
     return difference - margin, difference + margin
 
 
-def _test_margin(first: Runs, second: Runs, alpha: float) -> float:
+def _test_margin(first: SeedScores, second: SeedScores, alpha: float) -> float:
     squares = 0.0
     for stratum in first.strata:
         gaps = (first.left_out - second.left_out)[stratum]
         if (freedom := len(gaps) - 1) > 0:
-            squares += _t(freedom, alpha) ** 2 * freedom * gaps.var()
+            squares += _t_quantile(freedom, alpha) ** 2 * freedom * gaps.var()
     return math.sqrt(squares)
 
 
-def _t(freedom: float, alpha: float) -> float:
-    # Importing SciPy takes longer than the report of one sweep, which has no interval.
+def _t_quantile(freedom: float, alpha: float) -> float:
+    # SciPy is slow to import, and the report of a single sweep does not need it.
     from scipy.special import stdtrit
 
     return float(stdtrit(freedom, 1 - alpha / 2))

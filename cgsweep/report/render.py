@@ -1,12 +1,12 @@
-"""A report of some sweeps and comparisons, in any format."""
+"""Renders the report of some sweeps and comparisons in the requested format."""
 
 from collections.abc import Callable, Sequence
 
 from cgsweep.core.errors import InputError, unknown
 from cgsweep.report import text_formats
-from cgsweep.report.judging import judge
-from cgsweep.report.lineup import line_up
-from cgsweep.report.summary import Report
+from cgsweep.report.analysis import build_report
+from cgsweep.report.grouping import load_groups
+from cgsweep.report.records import Report
 from cgsweep.store.store import Store
 
 Importances = Callable[[Store, str], dict[str, float]]
@@ -22,12 +22,14 @@ FORMATS = (*_WRITERS, "html")
 
 
 def render(store: Store, ids: Sequence[str], format: str, importances: Importances) -> str:
+    """Return the report. `importances` gives a sweep's parameter importances, for the HTML page."""
     if format not in FORMATS:
         raise InputError(unknown("format", format, FORMATS))
-    lineups = line_up(store, ids)
-    report = judge(store, ids, lineups)
+    groups = load_groups(store, ids)
+    report = build_report(store, ids, groups)
     if format in _WRITERS:
         return _WRITERS[format](report)
-    from cgsweep.report.html.page import page
+    # Only the page needs matplotlib, which is slow to import.
+    from cgsweep.report.html.page import render_page
 
-    return page(report, lineups, lambda sweep_id: importances(store, sweep_id))
+    return render_page(report, groups, lambda sweep_id: importances(store, sweep_id))

@@ -1,139 +1,149 @@
-"""A column's tables and their notes as plain text, for each format to escape and lay out."""
+"""Builds a report's tables as plain text. Each output format escapes and lays them out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from cgsweep.report import words
-from cgsweep.report.summary import LEVEL, Column, Effort, Pair, Row
+from cgsweep.report import formatting as fmt
+from cgsweep.report.records import LEVEL, Pair, ReportColumn, SearchSummary
 
-BLENDS = {"wise": "WiSE-FT", "soup": "weight average"}
-_MOST_PAIRS = 6
-_MOST_HELD_OUT = 16
+_BLEND_LABELS = {"wise": "WiSE-FT", "soup": "weight average"}
+_MAX_PAIRS = 6
+_MAX_HELD_OUT = 16
 
 
-@dataclass(frozen=True)
-class Table:
+class Bold(str):
+    """The text of a cell that is set in bold."""
+
+
+@dataclass
+class ReportTable:
     title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    align: str
-    """l or r for each column."""
-    note: str = ""
-    strong: frozenset[tuple[int, int]] = frozenset()
-    """The rows and columns of the cells to set in bold."""
+    header: list[str]
+    rows: list[list[str]]
+    note: str
+    ends_in_text: bool = True
+    """Whether the last column holds words. The first always does, and the others hold numbers."""
+
+    def __post_init__(self) -> None:
+        if self.ends_in_text and not any(row[-1] for row in self.rows):
+            self.header, self.rows = self.header[:-1], [row[:-1] for row in self.rows]
+            self.ends_in_text = False
+
+    @property
+    def align(self) -> list[str]:
+        last = "left" if self.ends_in_text else "right"
+        return ["left", *["right"] * (len(self.header) - 2), last]
+
+    def escaped(self, escape: Callable[[str], str], bold: str = "{}") -> list[list[str]]:
+        """Return the header and the rows, escaped. `bold` is the format string of a bold cell."""
+        return [
+            [bold.format(escape(cell)) if isinstance(cell, Bold) else escape(cell) for cell in row]
+            for row in (self.header, *self.rows)
+        ]
 
 
-def scores_table(column: Column) -> Table:
-    published = any(row.published for row in column.rows)
-    header, strong = ["Method"], set()
+def scores_table(column: ReportColumn) -> ReportTable:
+    has_paper = any(row.published for row in column.rows)
+    header = ["Method"]
     for measure in column.measures:
-        if measure == column.judged:
-            leading = (i for i, row in enumerate(column.rows) if row.name in column.verdict.leaders)
-            strong = {(place, len(header)) for place in leading}
-        header += [words.capital(words.metric_words(measure)), *["Paper"] * published]
-
-    def cells(row: Row) -> list[str]:
-        found = [row.name]
+        label = fmt.capitalize(fmt.metric_label(measure))
+        header += [label, "Paper"] if has_paper else [label]
+    rows = []
+    for row in column.rows:
+        cells = [row.name]
         for measure in column.measures:
-            found.append(words.spread(row.scores.get(measure)))
-            if published:
-                figure = row.published.get(measure)
-                found.append(words.plus_minus(figure.mean, figure.standard_error) if figure else "")
+            score, paper = row.scores.get(measure), row.published.get(measure)
+            text = fmt.plus_minus(score.mean, score.sd) if score else ""
+            leads = measure == column.judged and row.name in column.verdict.leaders
+            cells.append(Bold(text) if leads else text)
+            if has_paper:
+                cells.append(fmt.plus_minus(paper.mean, paper.standard_error) if paper else "")
         seeds = next((str(score.n) for score in row.scores.values()), "")
-        return [*found, seeds, row.standing or ("" if row.scores else row.state)]
-
-    rows, header = [cells(row) for row in column.rows], [*header, "n", "Verdict"]
-    align = "l" + "r" * (len(header) - 2) + "l"
-    if not any(row[-1] for row in rows):
-        rows, header, align = [row[:-1] for row in rows], header[:-1], align[:-1]
-    objectives = words.listed(dict.fromkeys(row.objective for row in column.rows))
+        rows.append([*cells, seeds, row.standing or ("" if row.scores else row.state)])
     note = "In percent: the mean ± sd of the winning setting over n fresh seeds"
     if column.scenarios > 1:
         note += f", each averaged over {column.scenarios} dropped groups"
-    note += f". Selected by {objectives}."
+    note += f". Selected by {fmt.join_names(dict.fromkeys(row.objective for row in column.rows))}."
     if any(row.effort and row.effort.fresh_score is None for row in column.rows):
-        note += " With no fresh seed, a row has the selected model's own scores."
-    return Table("Scores", header, rows, align, note, frozenset(strong))
+        note += " A method without fresh seeds shows the scores of its selected model."
+    return ReportTable("Scores", [*header, "n", "Verdict"], rows, note)
 
 
-def shown_pairs(column: Column) -> Sequence[Pair]:
-    """All of a few, or else the leader's."""
-    if len(column.pairs) <= _MOST_PAIRS:
+def shown_pairs(column: ReportColumn) -> Sequence[Pair]:
+    """Return all pairs if there are few, and otherwise only the leader's."""
+    if len(column.pairs) <= _MAX_PAIRS:
         return column.pairs
     return [pair for pair in column.pairs if pair.first == column.verdict.leaders[0]]
 
 
-def pairs_table(column: Column) -> Table | None:
+def pairs_table(column: ReportColumn) -> ReportTable | None:
     if not column.pairs or column.judged is None:
         return None
     rows = [
         [
             f"{pair.first} − {pair.second}",
-            words.points(pair.difference),
-            f"{words.points(pair.low)} to {words.points(pair.high)}",
+            fmt.points(pair.difference),
+            f"{fmt.points(pair.low)} to {fmt.points(pair.high)}",
             "differ" if pair.different else "tie",
         ]
         for pair in shown_pairs(column)
     ]
-    note = f"The intervals count the variation between seeds and between test {column.unit}"
+    note = f"The intervals include the variation between seeds and between test {column.unit}"
     if len(column.pairs) > 1:
         note += f", and are corrected for {len(column.pairs):,} comparisons"
-    title = f"Differences in {words.metric_words(column.judged)}"
     header = ["Pair", "Points", f"{1 - LEVEL:.0%} interval", "Verdict"]
-    return Table(title, header, rows, "lrrl", f"{note}.")
+    return ReportTable(
+        f"Differences in {fmt.metric_label(column.judged)}", header, rows, f"{note}."
+    )
 
 
-def search_table(column: Column) -> Table | None:
+def search_table(column: ReportColumn) -> ReportTable | None:
     rows = [
         [
             row.name,
-            f"{effort.trials:,}",
-            words.duration(effort.seconds),
-            words.percent(effort.search_score),
-            words.percent(effort.fresh_score),
-            words.points(None if effort.fall is None else -effort.fall),
-            _blends(effort),
+            f"{search.trials:,}",
+            fmt.duration(search.seconds),
+            fmt.percent(search.search_score),
+            fmt.percent(search.fresh_score),
+            fmt.points(None if search.fall is None else -search.fall),
+            _blend_gains(search),
         ]
         for row in column.rows
-        if (effort := row.effort)
+        if (search := row.effort)
     ]
-    if not rows:
-        return None
     header = ["Method", "Trials", "Compute", "Search score", "Fresh seeds", "Change", "Blends"]
     note = (
-        "The best of many trials is partly lucky: Change is how its validation score moved on "
-        "fresh seeds."
+        "The best of many trials is partly lucky. Change is how much its validation score moved "
+        "on fresh seeds."
     )
-    if not any(row[-1] for row in rows):
-        rows, header = [row[:-1] for row in rows], header[:-1]
-    else:
-        note += " A blend that helps is the registered model, and is not in the scores above."
+    if any(row.effort and row.effort.blends for row in column.rows):
+        note += " A blend that helps becomes the registered model, and is not in the Scores table."
     if column.judged:
-        note += (
-            f" This workspace has scored {words.counted(column.test_looks, 'selection')} on this "
-            "test set."
-        )
-    return Table("Search", header, rows, "lrrrrrl"[: len(header)], note)
+        selections = fmt.plural(column.test_looks, "selection")
+        note += f" This workspace has scored {selections} on this test set."
+    return ReportTable("Search", header, rows, note) if rows else None
 
 
-def _blends(effort: Effort) -> str:
-    helped = [kind for kind in effort.blends if kind in effort.models]
-    gains = (f"{BLENDS[kind]} {words.points(effort.blends[kind])}" for kind in helped)
-    return ", ".join(gains) or "no gain" * bool(effort.blends)
+def _blend_gains(search: SearchSummary) -> str:
+    if not search.blends:
+        return ""
+    used = [kind for kind in search.blends if kind in search.models]
+    gains = (f"{_BLEND_LABELS[kind]} {fmt.points(search.blends[kind])}" for kind in used)
+    return ", ".join(gains) or "no gain"
 
 
-def held_out_table(column: Column) -> Table | None:
+def held_out_table(column: ReportColumn) -> ReportTable | None:
     if not column.held_out or column.judged is None:
         return None
     names = [row.name for row in column.rows if any(row.name in x.scores for x in column.held_out)]
     rows = [
-        [each.name, *(words.percent(each.scores.get(name)) for name in names)]
-        for each in column.held_out[:_MOST_HELD_OUT]
+        [each.name, *(fmt.percent(each.scores.get(name)) for name in names)]
+        for each in column.held_out[:_MAX_HELD_OUT]
     ]
-    dropped = column.scenarios > 1
-    what = words.capital(words.metric_words(column.judged)) if dropped else "Test accuracy"
-    order = "hardest first"
+    first, metric = "Domain:class", "Test accuracy"
+    if column.scenarios > 1:
+        first, metric = "Dropped group", fmt.capitalize(fmt.metric_label(column.judged))
+    note = f"{metric}, hardest first."
     if len(rows) < len(column.held_out):
-        order = f"for the hardest {len(rows)} of {len(column.held_out):,}"
-    header = ["Dropped group" if dropped else "Domain:class", *names]
-    return Table("Held-out cells", header, rows, "l" + "r" * len(names), f"{what}, {order}.")
+        note = f"{metric}, for the hardest {len(rows)} of {len(column.held_out):,}."
+    return ReportTable("Held-out cells", [first, *names], rows, note, ends_in_text=False)

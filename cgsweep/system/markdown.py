@@ -1,18 +1,20 @@
-"""Markdown in which users' text stays text."""
+"""Writes Markdown in which users' text is never read as markup."""
 
+import html
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+from tabulate import tabulate
 
 
 def markdown_text(text: str) -> str:
+    """Escape Markdown and HTML, and put the text on one line."""
     escaped = re.sub(r"[\\`*_\[\]|~$#!]", r"\\\g<0>", " ".join(text.split()))
-    return re.sub("[&<>]", lambda found: _ENTITIES[found[0]], escaped)
+    return html.escape(escaped, quote=False)
 
 
-def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    def line(cells: Iterable[str]) -> str:
-        return f"| {' | '.join(map(markdown_text, cells))} |"
-
-    return "\n".join([line(header), "|---" * len(header) + "|", *map(line, rows)])
+def markdown_table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], align: Sequence[str] | None = None
+) -> str:
+    """Lay out cells that are already escaped. `align` is "left" or "right" for each column."""
+    return tabulate(rows, header, "pipe", colalign=align, disable_numparse=True)

@@ -13,12 +13,12 @@ AWKWARD_DOMAINS = ("=SUM(2)", "@<b>|&", "+照片\\")
 
 
 def options(**changes):
-    """Of a comparison that takes a second."""
+    """Return the options of a comparison that takes a second."""
     return {name: value for name, value in quick(**changes).items() if name != "method"}
 
 
 def vector_table(path, classes, domains, each=30, noise=0.5, split=None):
-    """A CSV whose embeddings are a class's vector, plus a domain's, plus noise.
+    """Write a CSV whose embeddings are a class's vector, plus a domain's, plus noise.
 
     `split(domain, label, number)` fills a split column.
     """

@@ -1,4 +1,4 @@
-"""Methods of known quality, scored on random test sets.
+"""Simulates methods of known quality on random test sets.
 
 `python -m tests.report.simulation` prints the figures of docs/results.md.
 """
@@ -7,7 +7,7 @@ from itertools import combinations, product
 
 import numpy as np
 
-from cgsweep.report.intervals import Jackknife, Runs, interval
+from cgsweep.report.intervals import Jackknife, interval
 from cgsweep.training.metrics import score
 
 ROWS = 1000
@@ -18,7 +18,7 @@ CELL_SD = 0.03
 def called_different(
     seed_sds, seeds, cells, gap=0.0, metric="accuracy", repeats=1000, cell_sd=CELL_SD, rows=ROWS
 ):
-    """The share of experiments in which some pair's corrected 5% interval leaves out zero."""
+    """Return the share of experiments in which some pair's corrected interval excludes zero."""
     random = np.random.default_rng(0)
     cell = np.arange(rows) % cells
     labels, domains = cell, np.zeros(rows, np.int64)
@@ -40,7 +40,7 @@ def called_different(
             scores = (predictions == labels).mean(1)
             if metric != "accuracy":
                 scores = [score(labels, domains, each)[metric] for each in predictions]
-            methods.append([Runs.of(jackknife, scores, predictions)])
+            methods.append([jackknife.seed_scores(scores, predictions)])
         intervals = (interval(methods[a], methods[b], 0.05 / len(pairs)) for a, b in pairs)
         found += any(low > 0 or high < 0 for low, high in intervals)
     return found / repeats

@@ -62,6 +62,7 @@ def test_a_comparison_on_digits(workspace, pages, tmp_path):
         assert f"{100 * score.mean:.1f} ± {100 * score.sd:.1f}" in scores
         for title in ("ID against OOD", "Best score against compute", "Features after training"):
             assert page.get_by_role("img", name=title).first.bounding_box()["width"] > 140
+        assert page.locator("details[open] .slices svg").first.is_visible()
         assert page.locator(".maps td.held").count() == 3 * 10
         page.get_by_text("Spec, versions and digests of cfa").click()
         assert page.get_by_text("method: cfa").is_visible()
@@ -70,6 +71,7 @@ def test_a_comparison_on_digits(workspace, pages, tmp_path):
 def test_names_are_shown_and_never_run(results, pages):
     for page in pages(results.report("awkward", format="html")):
         assert set(page.locator(".maps tbody th").all_inner_texts()) == set(AWKWARD_CLASSES)
+        assert page.locator(".maps table.heat.upright").count() == 2
         assert page.locator("script").count() == 0
 
 

@@ -4,17 +4,22 @@ import re
 import shlex
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 
+import matplotlib
 import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
 from cgsweep import SweepSpec, Workspace
-from cgsweep.report import repeating
+from cgsweep.report.analysis import build_report
+from cgsweep.report.formatting import single_line
+from cgsweep.report.grouping import load_groups
+from cgsweep.report.html.charts import comparison_charts
 from cgsweep.report.html.features import variance_shares
-from cgsweep.report.text_formats import visible
+from cgsweep.report.launch_command import launch_command, sweep_file
 from tests import tiny
 from tests.report.samples import AWKWARD_CLASSES, AWKWARD_DOMAINS, report_of, vector_table
 from tests.specs import quick
@@ -25,12 +30,13 @@ CELLS = [f"{AWKWARD_DOMAINS[i % 3]}:{name}" for i, name in enumerate(AWKWARD_CLA
 class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
-        self.tags, self.attributes, self.texts = set(), set(), []
+        self.tags, self.texts, self.ids, self.links = set(), [], set(), set()
         self.feed(html)
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
-        self.attributes |= {name for name, _ in attributes}
+        self.ids |= {value for name, value in attributes if name == "id"}
+        self.links |= {value for name, value in attributes if name.endswith(("src", "href"))}
 
     def handle_data(self, data):
         self.texts.append(data)
@@ -41,7 +47,28 @@ def test_names_stay_text_in_html(results):
     page = Page(html)
     assert {*AWKWARD_DOMAINS, *AWKWARD_CLASSES} <= set(page.texts)
     assert "script" not in page.tags and "<b>|" not in html
-    assert not page.attributes & {"src", "href"} and "url(" not in html
+    assert page.links <= {f"#{id}" for id in page.ids} and "url(" not in html
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", [r"$\frac{$", "猫 बिल्ली", '"><script>&amp;', "a\x1b\uffff"])
+def test_names_stay_text_in_plots(results, name):
+    (group,) = load_groups(results._store, ["trio"])
+    group.methods[0].name = name
+    (column,) = build_report(results._store, ["trio"], [group]).columns
+    differences, accuracies, _ = (Page(each.svg) for each in comparison_charts(column, group))
+    assert f"{single_line(name)} − erm" in differences.texts
+    assert any(tooltip.startswith(f"{single_line(name)}: ") for tooltip in accuracies.texts)
+    assert not (differences.tags | accuracies.tags) & {"script", "a"}
+
+
+def test_the_page_ignores_the_users_plot_settings_and_other_threads(results):
+    alone = results.report("trio-erm", format="html")
+    with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
+        with ThreadPoolExecutor(3) as pool:
+            pages = set(pool.map(lambda id: results.report(id, format="html"), ["trio-erm"] * 3))
+        assert matplotlib.rcParams["font.size"] == 30
+    assert pages == {alone}
 
 
 def test_names_stay_text_in_markdown(results):
@@ -74,7 +101,7 @@ def test_a_terminal_table_lines_up_and_obeys_no_escape(results):
     lines = results.report("awkward", format="table").splitlines()
     rows = [line for line in lines if line.startswith(tuple(CELLS))]
     assert len(rows) == 4 and len(set(map(cell_len, rows))) == 1
-    assert visible("a\x1b[2J\nb") == r"a\x1b[2J b"
+    assert single_line("a\x1b[2J\nb") == r"a\x1b[2J b"
 
 
 @pytest.mark.slow
@@ -97,11 +124,13 @@ def test_the_page_has_every_part(results):
     parts = ("ID against OOD", "Best score against compute", "Importance", "Feature geometry")
     for part in (*parts, "cgsweep launch crm", plan.fingerprint, plan.versions["torch"]):
         assert part in texts
+    for trial in results.trials("trio-crm")[:6]:
+        assert f"Trial {trial.number}: " in texts  # The tooltip of its marker.
 
 
 def test_the_heat_map_marks_the_cells_that_training_lacks(results):
     html = results.report("trio-erm", format="html")
-    cells = re.findall(r'<td class="s\d+( held)?" title="20 test rows">(\d+)<', html)
+    cells = re.findall(r'<td class="s\d+( held)? test" title="20 test rows">(\d+)<', html)
     rows = results.rows("trio-erm", "train")
     assert sum(bool(held) for held, _ in cells) == 36 - len(rows.groupby(["label", "domain"])) > 0
     ood = np.mean([int(score) for held, score in cells if held]) / 100
@@ -150,13 +179,13 @@ def test_shares_tell_a_sum_of_class_and_domain_from_an_interaction():
 @pytest.mark.parametrize("id", ["trio-crm", "awkward-erm"])
 def test_the_command_and_the_spec_repeat_the_sweep(results, cli, tmp_path, id):
     sweep = results.status(id)
-    _, *arguments = shlex.split(repeating.command(sweep))
+    _, *arguments = shlex.split(launch_command(sweep))
     plan = cli(*arguments, "--dry-run", "--json").json["plan"]
     assert plan == results._store.plan(id).model_dump(mode="json") | {
         "data_root": plan["data_root"]
     }
     sweep = sweep.but(spec=sweep.spec.but(holdout="1e5", set={"lp_lr": 1e-5}))
-    (tmp_path / "sweep.yaml").write_text(repeating.spec_file(sweep), encoding="utf-8")
+    (tmp_path / "sweep.yaml").write_text(sweep_file(sweep), encoding="utf-8")
     assert SweepSpec.from_file(tmp_path / "sweep.yaml") == sweep.spec.but(name=None)
 
 
@@ -186,6 +215,6 @@ def test_text_reports_load_no_heavy_library(results):
         "import sys, cgsweep\n"
         "for format in ('table', 'markdown', 'latex', 'csv', 'json'):\n"
         "    cgsweep.Workspace().report('trio', format=format)\n"
-        "print(sorted({'torch', 'ray', 'mlflow', 'optuna'} & sys.modules.keys()))"
+        "print(sorted({'torch', 'ray', 'mlflow', 'optuna', 'matplotlib'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import ttest_1samp, ttest_ind
 
 from cgsweep.core.metrics import METRICS
-from cgsweep.report.intervals import Jackknife, Runs, interval
+from cgsweep.report.intervals import Jackknife, SeedScores, interval
 from cgsweep.training.metrics import score
 from tests.report.simulation import called_different
 
@@ -39,8 +39,8 @@ def test_a_left_out_score_is_the_metric_of_the_other_rows(metric):
 
 
 def _steady(*scores):
-    """Runs that no part of the test set tells apart."""
-    return Runs(np.array(scores), np.full(4, np.mean(scores)), [slice(0, 4)])
+    """Return scores that are the same on every part of the test set."""
+    return SeedScores(np.array(scores), np.full(4, np.mean(scores)), [slice(0, 4)])
 
 
 def test_the_seeds_part_is_welchs_interval():
@@ -50,11 +50,11 @@ def test_the_seeds_part_is_welchs_interval():
 
 
 def _on_cells(hits, ood):
-    """Two like runs that are right on so many of each cell's 20 rows."""
+    """Return two identical runs that get `hits` of each cell's 20 rows right."""
     labels = np.repeat(np.arange(len(hits)), 20)
     right = np.arange(len(labels)) % 20 < np.repeat(hits, 20)
     jackknife = Jackknife(labels, 0 * labels, np.repeat(ood, 20), "accuracy")
-    return [Runs.of(jackknife, [right.mean()] * 2, [np.where(right, labels, -1)] * 2)]
+    return [jackknife.seed_scores([right.mean()] * 2, [np.where(right, labels, -1)] * 2)]
 
 
 def test_the_cells_part_is_the_paired_t_interval():
@@ -65,7 +65,7 @@ def test_the_cells_part_is_the_paired_t_interval():
     )
 
 
-def test_a_gap_on_the_held_out_cells_alone_is_not_taken_for_chance():
+def test_a_gap_on_the_held_out_cells_alone_is_significant():
     ood = [True] * 2 + [False] * 10
     low, _ = interval(_on_cells([18] * 12, ood), _on_cells([2] * 2 + [18] * 10, ood), 0.05)
     assert low > 0
@@ -80,4 +80,4 @@ def test_many_dropped_cells_count_as_a_sample_of_cells():
     gaps = np.linspace(-0.2, 0.3, 8)
     first, second = [_steady(0.5 + gap, 0.5 + gap) for gap in gaps], [_steady(0.5, 0.5)] * 8
     wanted = ttest_1samp(gaps, 0).confidence_interval()
-    assert interval(first, second, 0.05, cell_each=True) == pytest.approx(tuple(wanted))
+    assert interval(first, second, 0.05, cell_per_scenario=True) == pytest.approx(tuple(wanted))

@@ -71,7 +71,7 @@ def test_one_cell_runs_on_the_miniatures(cli, workspace, tmp_path, clip, cnn, ta
 @pytest.mark.slow
 @pytest.mark.parametrize("table", table_names())
 def test_every_cell_passes_the_checks_of_a_launch(workspace, tmp_path, clip, cnn, table):
-    stand_ins = {
+    tiny_backbones = {
         "clip": clip,
         "resnet50": cnn,
         "dinov2": tiny.hf_image_model(tmp_path / "dinov2"),
@@ -82,7 +82,7 @@ def test_every_cell_passes_the_checks_of_a_launch(workspace, tmp_path, clip, cnn
         MINIATURES[dataset](tmp_path / "data")
         found = specs_of(workspace, table, datasets=[dataset], data=OPTIONS[dataset])
         for each in {(x.column, x.row): x for x in found}.values():
-            preview = workspace.preview(each.spec.but(backbone=stand_ins[each.spec.backbone]))
+            preview = workspace.preview(each.spec.but(backbone=tiny_backbones[each.spec.backbone]))
             # A setting that the paper fixes must not be left to the sampler.
             drawn = set(preview.plan.space.searched) - preview.plan.space.first.keys()
             assert each.spec.trials > 1 or not drawn

@@ -1,1 +1,1 @@
-"""The HTML report: one file with no script, whose plots are inline SVG."""
+"""The HTML report: Jinja2 templates, and matplotlib plots as inline SVG."""

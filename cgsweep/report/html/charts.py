@@ -1,102 +1,111 @@
-"""Plots that set a column's rows side by side."""
+"""Draws the plots that compare the methods of a column."""
 
 import numpy as np
 
-from cgsweep.report import words
-from cgsweep.report.html.markup import figure
-from cgsweep.report.html.svg import GREY, Axis, Mark, Plot, legend
-from cgsweep.report.lineup import Entry, Lineup
-from cgsweep.report.summary import Column
+from cgsweep.report import formatting as fmt
+from cgsweep.report.grouping import MethodResults, ResultGroup
+from cgsweep.report.html import plotting as plot
+from cgsweep.report.html.plotting import GREY, INK, Chart, Marker
+from cgsweep.report.records import ReportColumn
 from cgsweep.report.tables import shown_pairs
 
-_LONGEST_LABEL = 46
+_MAX_LABEL_LENGTH = 46
 
 
-def differences(column: Column) -> str:
-    if not (pairs := shown_pairs(column)):
-        return ""
-    x = Axis.around("Points", [0, *(100 * end for p in pairs for end in (p.low, p.high))])
-    plot = Plot(x, Axis("", len(pairs), 0), height=max(230, 50 + 32 * len(pairs)))
-    plot.line([(0, 0), (0, len(pairs))], GREY, 1, dashed=True)
-    lift = 0.36 if len(pairs) > 3 else 0.08 * len(pairs)
-    width = x.high - x.low
-    start = 0.02 * width if -x.low < 0.15 * width else x.low
-    for place, pair in enumerate(pairs):
-        colour, y = "#1b2430" if pair.different else GREY, place + 0.5 + lift / 2
-        plot.label(start, y - lift, f"{pair.first} − {pair.second}"[:_LONGEST_LABEL])
-        plot.line([(100 * pair.low, y), (100 * pair.high, y)], colour, 2.5)
-        plot.dot(100 * pair.difference, y, Mark(colour), 5, words.points(pair.difference))
-    title = f"Differences in {words.metric_words(column.judged or '')}"
-    return figure(title, plot.svg(title), "An interval that reaches zero is a tie, and is grey.")
+def comparison_charts(column: ReportColumn, group: ResultGroup) -> list[Chart]:
+    with plot.plot_style():
+        charts = [_differences(column), _id_against_ood(column), _best_against_compute(group)]
+    return [chart for chart in charts if chart]
 
 
-def id_against_ood(column: Column) -> str:
-    rows = {place: row for place, row in enumerate(column.rows) if row.scores}
+def _differences(column: ReportColumn) -> Chart | None:
+    pairs = shown_pairs(column)
+    if not pairs or column.judged is None:
+        return None
+    axes = plot.new_axes(height=max(230, 50 + 32 * len(pairs)), left=10)
+    axes.set(xlabel="Points", yticks=[], ylim=(len(pairs) - 0.6, -0.6))
+    axes.axvline(0, color=GREY, linewidth=1, linestyle="--")
+    axes.update_datalim([(-0.1, 0), (0.1, 0)])  # Keeps a scale if every interval is empty.
+    lowest, highest = min(pair.low for pair in pairs), max(pair.high for pair in pairs)
+    # Labels start at the left end, unless the zero line would cross their first letters.
+    label_x = 100 * lowest if lowest < -0.15 * (highest - lowest) else 0
+    for y, pair in enumerate(pairs):
+        colour, label = INK if pair.different else GREY, f"{pair.first} − {pair.second}"
+        axes.plot([100 * pair.low, 100 * pair.high], [y, y], color=colour, linewidth=2.5)
+        tooltip = fmt.points(pair.difference)
+        plot.scatter(axes, 100 * pair.difference, y, Marker(colour), 10, [tooltip])
+        label = fmt.single_line(label)[:_MAX_LABEL_LENGTH]
+        axes.annotate(label, (label_x, y), (5, 10), textcoords="offset points")
+    title = f"Differences in {fmt.metric_label(column.judged)}"
+    return Chart(
+        title, plot.to_svg(axes, title), "An interval that includes zero is a tie, in grey."
+    )
 
-    def shared(*names: str) -> str | None:
-        return next((x for x in names if all(x in row.scores for row in rows.values())), None)
 
-    seen = shared("id_test/accuracy", "id_val/accuracy")
-    unseen = shared("ood_test/accuracy", "ood_val/accuracy")
+def _id_against_ood(column: ReportColumn) -> Chart | None:
+    rows = [(Marker.of_method(i), row) for i, row in enumerate(column.rows) if row.scores]
+
+    def first_shared(*names: str) -> str | None:
+        return next((name for name in names if all(name in row.scores for _, row in rows)), None)
+
+    seen = first_shared("id_test/accuracy", "id_val/accuracy")
+    unseen = first_shared("ood_test/accuracy", "ood_val/accuracy")
     if not (rows and seen and unseen):
-        return ""
-    x, y = (
-        Axis.of_scores(
-            f"{words.metric_words(name)}, %",
-            (100 * score for row in rows.values() for score in row.by_seed[name]),
-        )
-        for name in (seen, unseen)
-    )
-    plot = Plot(x, y)
-    for place, row in rows.items():
-        for across, up in zip(row.by_seed[seen], row.by_seed[unseen], strict=True):
-            plot.dot(100 * across, 100 * up, Mark.nth(place), 3, opacity=0.45)
-    for place, row in rows.items():
-        across, up = row.scores[seen].mean, row.scores[unseen].mean
-        tip = f"{row.name}: {words.percent(across)} ID, {words.percent(up)} OOD"
-        plot.dot(100 * across, 100 * up, Mark.nth(place), 6, tip)
-    keys = legend((Mark.nth(place), row.name) for place, row in rows.items())
-    title = "ID against OOD accuracy"
-    return figure(title, plot.svg(title) + keys, "Large marks are means, and small ones seeds.")
+        return None
+    axes = plot.new_axes()
+    axes.set(xlabel=f"{fmt.metric_label(seen)}, %", ylabel=f"{fmt.metric_label(unseen)}, %")
+    for marker, row in rows:
+        x, y = 100 * np.array([row.by_seed[seen], row.by_seed[unseen]])
+        plot.scatter(axes, x, y, marker, 6, alpha=0.45)
+    for marker, row in rows:
+        x, y = 100 * row.scores[seen].mean, 100 * row.scores[unseen].mean
+        plot.scatter(axes, x, y, marker, 12, [f"{row.name}: {x:.1f} ID, {y:.1f} OOD"])
+    plot.percent_axis(axes.xaxis)
+    plot.percent_axis(axes.yaxis)
+    title, caption = "ID against OOD accuracy", "Large markers are means; small ones are seeds."
+    legend = [(marker, row.name) for marker, row in rows]
+    return Chart(title, plot.to_svg(axes, title), caption, legend)
 
 
-def best_against_compute(lineup: Lineup) -> str:
-    curves = {i: curve for i, entry in enumerate(lineup.entries) if len(curve := _curve(entry))}
-    if not curves or all(len(each.searched) < 2 for each in lineup.sweeps):
-        return ""
-    every = np.concatenate(list(curves.values()))
-    longest = every[:, 0].max()
-    unit, size = (
-        ("Hours", 3600) if longest > 2e4 else ("Minutes", 60) if longest > 300 else ("Seconds", 1)
-    )
-    objectives = {each.plan.objective for each in lineup.sweeps}
-    name = words.metric_words(objectives.pop()) if len(objectives) == 1 else "objective"
-    plot = Plot(
-        Axis.around(f"{unit} of search", [0, longest / size]),
-        Axis.of_scores(f"{words.capital(name)}, %", every[:, 1]),
-    )
-    for place, curve in curves.items():
-        mark, points = Mark.nth(place), curve / [size, 1]
-        gains = points[np.diff(points[:, 1], prepend=-1) > 0]
-        ends = [*gains[1:, 0], points[-1, 0]]
-        steps = [p for (x, y), end in zip(gains, ends, strict=True) for p in ((x, y), (end, y))]
-        plot.line(steps, mark.colour)
-        for x, y in gains:
-            plot.dot(x, y, mark, 3.5, f"{y:.1f}")
-    keys = legend((Mark.nth(place), lineup.entries[place].name) for place in curves)
-    cached = any(trial.cached for each in lineup.sweeps for trial in each.searched)
-    title = "Best score against compute"
-    caption = "The best trial so far." + " Trials from the cache cost nothing." * cached
-    return figure(title, plot.svg(title) + keys, caption)
+def _best_against_compute(group: ResultGroup) -> Chart | None:
+    curves = [
+        (Marker.of_method(i), each.name, *_curve(each)) for i, each in enumerate(group.methods)
+    ]
+    curves = [curve for curve in curves if len(curve[-1])]
+    if not curves or all(len(each.search_trials) < 2 for each in group.sweeps):
+        return None
+    longest = max(seconds[-1] for *_, seconds, _ in curves)
+    unit, scale = ("Minutes", 60) if longest > 300 else ("Seconds", 1)
+    if longest > 20_000:
+        unit, scale = "Hours", 3600
+    objectives = {each.plan.objective for each in group.sweeps}
+    label = fmt.metric_label(objectives.pop()) if len(objectives) == 1 else "objective"
+    axes = plot.new_axes()
+    for marker, _, seconds, best in curves:
+        axes.step(seconds / scale, best, where="post", color=marker.colour, linewidth=2)
+        improved = np.diff(best, prepend=-1) > 0
+        tooltips = (f"{score:.1f}" for score in best[improved])
+        plot.scatter(axes, seconds[improved] / scale, best[improved], marker, 8, tooltips)
+    end = longest / scale or 1
+    axes.set(xlabel=f"{unit} of search", ylabel="Best score, %")
+    axes.set_xlim(-0.05 * end, 1.05 * end)
+    plot.percent_axis(axes.yaxis)
+    title, caption = "Best score against compute", f"The best {label} so far."
+    if any(trial.cached for each in group.sweeps for trial in each.search_trials):
+        caption += " Trials from the cache cost nothing."
+    legend = [(marker, name) for marker, name, *_ in curves]
+    return Chart(title, plot.to_svg(axes, title), caption, legend)
 
 
-def _curve(entry: Entry) -> np.ndarray:
-    """After each trial: the seconds of all scenarios, and the mean of their best, in percent."""
-    length = max(len(each.searched) for each in entry.sweeps)
+def _curve(method: MethodResults) -> tuple[np.ndarray, np.ndarray]:
+    """Return, after each trial, the scenarios' total seconds and mean best score in percent."""
+    length = max(len(each.search_trials) for each in method.sweeps)
     seconds, best = np.zeros(length), np.zeros(length)
-    for each in entry.sweeps:
-        unrun, objective = length - len(each.searched), each.plan.objective
-        seconds += np.maximum.accumulate(each.costs() + [0] * unrun)
-        scores = [t.metrics[objective] if t.state == "complete" else np.nan for t in each.searched]
-        best += np.fmax.accumulate(scores + [np.nan] * unrun)
-    return np.column_stack([seconds, 100 * best / len(entry.sweeps)])[~np.isnan(best)]
+    for each in method.sweeps:
+        trials, objective = each.search_trials, each.plan.objective
+        missing = length - len(trials)
+        seconds += np.maximum.accumulate(each.cumulative_seconds() + [0] * missing)
+        scores = [t.metrics[objective] if t.state == "complete" else np.nan for t in trials]
+        best += np.fmax.accumulate(scores + [np.nan] * missing)
+    known = ~np.isnan(best)
+    return seconds[known], 100 * best[known] / len(method.sweeps)

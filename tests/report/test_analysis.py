@@ -5,8 +5,8 @@ import pytest
 
 from cgsweep import InputError, NotFoundError
 from cgsweep.methods._base import METHODS
-from cgsweep.report.judging import _unscored
 from cgsweep.report.render import FORMATS
+from cgsweep.report.verdicts import unscored_domains
 from tests.report.samples import options, report_of, vector_table
 from tests.specs import quick
 
@@ -18,7 +18,7 @@ def on_table(path, **changes):
 
 
 def every_format(workspace, *ids):
-    """Renders them all, and returns the report's records."""
+    """Render every format, and return the JSON report."""
     for format in FORMATS:
         assert workspace.report(*ids, format=format).strip()
     return report_of(workspace, *ids)
@@ -48,7 +48,7 @@ def test_a_clear_gap_is_found_and_all_pairs_are_corrected_for(results):
     assert pair["low"] < alone["pairs"][0]["low"] < alone["pairs"][0]["high"] < pair["high"]
 
 
-def test_looks_at_test_count_sweeps_that_the_report_leaves_out(results):
+def test_the_count_of_tested_selections_includes_unreported_sweeps(results):
     assert report_of(results, "trio-crm")["columns"][0]["test_looks"] == 3
 
 
@@ -85,10 +85,10 @@ def test_dropped_groups_are_averaged_seed_by_seed(workspace, tmp_path):
     assert (column["scenarios"], len(column["held_out"]), len(column["pairs"])) == (4, 4, 1)
     for row in column["rows"]:
         # Trial 0 is the search's, and 1 and 2 are the fresh seeds.
-        looks = [
+        tested = [
             {x.trial: x for x in workspace._store.test_evaluations(id)} for id in row["sweeps"]
         ]
-        by_seed = [fmean(each[seed].metrics["test/accuracy"] for each in looks) for seed in (1, 2)]
+        by_seed = [fmean(each[seed].metrics["test/accuracy"] for each in tested) for seed in (1, 2)]
         wanted = {"mean": fmean(by_seed), "sd": stdev(by_seed), "n": 2}
         assert row["scores"]["test/accuracy"] == pytest.approx(wanted) and wanted["sd"] > 0
 
@@ -133,7 +133,7 @@ def test_a_failed_member_is_named_and_the_others_are_judged(workspace):
     assert lone["columns"][0]["verdict"]["kind"] == "undecided"
 
 
-def test_an_unfinished_comparison_shows_what_there_is(workspace, monkeypatch):
+def test_an_unfinished_comparison_shows_its_finished_sweeps(workspace, monkeypatch):
     method = METHODS.load("lc")
     plan = method.plan
 
@@ -153,8 +153,8 @@ def test_an_unfinished_comparison_shows_what_there_is(workspace, monkeypatch):
 def test_a_domain_that_the_metric_leaves_out_is_left_out_of_the_interval():
     labels, domains = np.zeros(12, int), np.repeat([0, 1, 2], 4)
     predicted = np.array([0, 0, 0, 1, 1, 1, 1, 0, 0, 0, 0, 0])
-    assert _unscored(labels, domains, [(0.75, predicted)]) == [1]
-    assert _unscored(labels, domains, [(0.25, predicted)]) == []
+    assert unscored_domains(labels, domains, [(0.75, predicted)]) == [1]
+    assert unscored_domains(labels, domains, [(0.25, predicted)]) == []
 
 
 def test_bad_requests_name_the_fix(results):

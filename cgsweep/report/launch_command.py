@@ -1,0 +1,53 @@
+"""Writes the command and the sweep file that run a sweep again."""
+
+import json
+import shlex
+from typing import Any
+
+import yaml
+
+from cgsweep.core.records import Sweep
+
+_FILE_OPTIONS = {"space", "prompts", "class_names"}
+
+
+def _options(sweep: Sweep) -> dict[str, Any]:
+    """Return the spec without its name, which is taken, and with the current number of trials."""
+    spec = sweep.spec.but(trials=sweep.trials_total, name=None)
+    return spec.model_dump(mode="json", exclude_defaults=True)
+
+
+def sweep_file(sweep: Sweep) -> str:
+    return yaml.dump(_options(sweep), Dumper=_QuotingDumper, sort_keys=False, allow_unicode=True)
+
+
+def launch_command(sweep: Sweep) -> str:
+    values = _options(sweep)
+    if _FILE_OPTIONS & values.keys():
+        return "cgsweep launch -f sweep.yaml"
+    parts = ["cgsweep", "launch", values.pop("method")]
+    for name, value in values.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            parts.append(f"--{flag}" if value else f"--no-{flag}")
+            continue
+        if isinstance(value, dict):
+            value = [f"{key}={_argument(each)}" for key, each in value.items()]
+        for each in value if isinstance(value, list) else [value]:
+            parts += [f"--{flag}", _argument(each)]
+    return shlex.join(parts)
+
+
+def _argument(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+class _QuotingDumper(yaml.SafeDumper):
+    """Quotes strings such as 1e5, which our YAML reader would parse as numbers."""
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        quote = "'" if data[:1].isdigit() else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, quote)
+
+
+_QuotingDumper.add_representer(str, _QuotingDumper.represent_str)
