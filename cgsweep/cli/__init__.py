@@ -1,1 +1,1 @@
-"""The command line. Commands import inside their bodies, so that start-up stays fast."""
+"""The command line. Commands import heavy modules in their bodies, so that start-up is fast."""

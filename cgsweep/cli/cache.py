@@ -1,4 +1,4 @@
-"""Commands that look after the stage cache."""
+"""Commands that list, explain and prune the stage cache."""
 
 import os
 import re
@@ -26,8 +26,7 @@ def list_entries(as_json: Json = False) -> None:
     from cgsweep.cache.shared import open_cache
     from cgsweep.diagnostics.cache_usage import cache_usage
 
-    found = cache_usage(open_cache(_settings()))
-    output.print_json(found) if as_json else _show(found, "The cache holds")
+    _show_usage(cache_usage(open_cache(_settings())), "The cache holds", as_json)
 
 
 @app.command()
@@ -36,49 +35,47 @@ def explain(
     trial: Annotated[int, typer.Option(metavar="N", help="The trial to explain.")] = 0,
     as_json: Json = False,
 ) -> None:
-    """Show which stages a sweep found in the cache, and the field behind each miss."""
+    """Show which stages a sweep found in the cache, and which field caused each miss."""
     from cgsweep.store.store import Store
 
     store = Store(_settings())
     id = id or next((sweep.id for sweep in store.sweeps()), None)
     if id is None:
         raise InputError("There is no sweep to explain yet.")
-    store.sweep(id)
+    store.sweep(id)  # Reports an unknown id before the slow imports.
     with redirect_stdout(sys.stderr):
-        from cgsweep.diagnostics import cache_misses as explaining
+        from cgsweep.diagnostics import cache_misses
         from cgsweep.sweep.loader import Loader
 
-        found = explaining.explain(store, Loader(store.settings), id, trial)
-    if as_json:
-        output.print_json(found)
-        return
+        stages = cache_misses.explain(store, Loader(store.settings), id, trial)
     rows = (
         [
             each.stage,
             "hit" if each.hit else "miss",
-            "; ".join(_change(d.field, d.cached, d.wanted) for d in each.differences)
+            "; ".join(_difference(d.field, d.cached, d.wanted) for d in each.differences)
             or ("" if each.hit else "the cache had no such stage"),
         ]
-        for each in found
+        for each in stages
     )
-    output.show(output.table([f"{id}, trial {trial}", "", "against the nearest entry"], rows))
+    header = [f"{id}, trial {trial}", "", "difference from the nearest entry"]
+    output.result(stages, as_json, output.table(header, rows))
 
 
 @app.command()
 def prune(
     everything: Annotated[
-        bool, typer.Option("--all", help="Also on the data of interrupted sweeps.")
+        bool, typer.Option("--all", help="Also prune the data of interrupted sweeps.")
     ] = False,
     older_than: Annotated[
         str | None, typer.Option(metavar="TIME", help="Only entries older than this, such as 7d.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what it frees.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Remove entries, except on the data of running or interrupted sweeps. Models stay."""
+    """Remove cache entries. Models stay, as does the data of running and interrupted sweeps."""
     from cgsweep.cache.shared import open_cache
     from cgsweep.core.spec import as_seconds
-    from cgsweep.diagnostics import cache_usage as upkeep
+    from cgsweep.diagnostics import cache_usage
     from cgsweep.store.store import Store
 
     try:
@@ -86,8 +83,8 @@ def prune(
     except ValueError as error:
         raise InputError(f"--older-than cannot be {older_than!r}: {error}.") from None
     settings = _settings()
-    found = upkeep.prune(open_cache(settings), Store(settings), everything, age, dry_run)
-    output.print_json(found) if as_json else _show(found, "Would free" if dry_run else "Freed")
+    usage = cache_usage.prune(open_cache(settings), Store(settings), everything, age, dry_run)
+    _show_usage(usage, "Would free" if dry_run else "Freed", as_json)
 
 
 def _settings() -> Settings:
@@ -96,16 +93,18 @@ def _settings() -> Settings:
     return Settings.from_environment()
 
 
-def _show(found: Sequence["StageUsage"], verb: str) -> None:
-    from cgsweep.cli.views import duration, size
+def _show_usage(usage: Sequence["StageUsage"], verb: str, as_json: bool) -> None:
+    if usage and not as_json:
+        rows = (
+            [x.stage, f"{x.entries:,}", output.size(x.bytes), output.duration(x.seconds)]
+            for x in usage
+        )
+        output.show(output.table(["stage", "entries", "size", "build time"], rows))
+    output.result(usage, as_json, f"{verb} {output.size(sum(each.bytes for each in usage))}.")
 
-    rows = ([h.stage, f"{h.entries:,}", size(h.bytes), duration(h.seconds)] for h in found)
-    if found:
-        output.show(output.table(["stage", "entries", "size", "took"], rows))
-    output.say(f"{verb} {size(sum(each.bytes for each in found))}.")
 
-
-def _change(field: str, cached: object, wanted: object) -> str:
+def _difference(field: str, cached: object, wanted: object) -> str:
+    """Describe how a field differs. A digest's value would tell the reader nothing."""
     if isinstance(wanted, str) and re.fullmatch("[0-9a-f]{64}", wanted):
         return f"other {field}"
     return f"{field} {str(cached)[:40]} → {str(wanted)[:40]}"

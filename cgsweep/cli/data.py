@@ -1,4 +1,4 @@
-"""`cgsweep data`: list, check and download data sets."""
+"""Commands that list, check and download data sets."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,6 +9,7 @@ from rich.text import Text
 
 from cgsweep.cli import output
 from cgsweep.cli.options import DataOptions, DataRoot, Holdout, Json, SkipUnreadable, assignments
+from cgsweep.cli.progress import show_progress
 from cgsweep.core.settings import Settings, absolute
 
 if TYPE_CHECKING:
@@ -16,8 +17,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="List, check and download data sets.", no_args_is_help=True)
 
-_MOST_LISTED = 20
-_LARGEST_MATRIX = (400, 16)
+_MAX_LISTED = 20
+_MAX_ROWS, _MAX_COLUMNS = 400, 16
 
 
 @app.command("list")
@@ -26,11 +27,9 @@ def list_sets(data_root: DataRoot = None, as_json: Json = False) -> None:
     from cgsweep.data.catalog import describe_sources
 
     entries = describe_sources(_data_root(data_root))
-    if as_json:
-        output.print_json(entries)
-        return
     columns = ("name", "status", "description")
-    output.show(output.table(columns, ([entry[key] for key in columns] for entry in entries)))
+    rows = ([entry[key] for key in columns] for entry in entries)
+    output.result(entries, as_json, output.table(columns, rows))
 
 
 @app.command()
@@ -42,12 +41,9 @@ def download(
     """Download a named data set, or say how to get it by hand."""
     from cgsweep.data.download import download as fetch
 
-    with output.progress_bar() as progress:
+    with show_progress() as progress:
         folder = fetch(dataset, _data_root(data_root), progress)
-    if as_json:
-        output.print_json({"name": dataset, "folder": str(folder)})
-    else:
-        output.say(f"{dataset} is in {folder}")
+    output.result({"name": dataset, "folder": str(folder)}, as_json, f"{dataset} is in {folder}")
 
 
 @app.command()
@@ -72,18 +68,17 @@ def check(
         from cgsweep.data.checks.picture import check_picture_name, draw_matrix
 
         check_picture_name(picture)
-    with output.progress_bar() as progress:
-        findings = check_dataset(
-            Request(
-                dataset,
-                _data_root(data_root),
-                settings.file_index,
-                holdout=tuple(holdout or ()),
-                options=assignments(data, "--data"),
-                zero_shot=Loader(settings, progress).zero_shot,
-                progress=progress,
-            )
+    with show_progress() as progress:
+        request = Request(
+            dataset,
+            _data_root(data_root),
+            settings.file_index,
+            holdout=tuple(holdout or ()),
+            options=assignments(data, "--data"),
+            zero_shot=Loader(settings, progress).zero_shot,
+            progress=progress,
         )
+        findings = check_dataset(request)
     if as_json:
         output.print_json(findings.to_json())
     else:
@@ -121,7 +116,7 @@ def _show_matrix(findings: "Findings") -> None:
         Use.TEST_ONLY: ("t", "magenta"),
     }
     matrix = findings.matrix()
-    if len(matrix.row_names) > _LARGEST_MATRIX[0] or len(matrix.column_names) > _LARGEST_MATRIX[1]:
+    if len(matrix.row_names) > _MAX_ROWS or len(matrix.column_names) > _MAX_COLUMNS:
         output.say("The matrix is too large for a terminal. See it with --picture or --json.")
         return
 
@@ -146,15 +141,15 @@ def _show_findings(findings: "Findings") -> None:
     names = findings.grid.names
     if len(findings.unseen) and not len(findings.unreachable):
         output.say("\nEvery unseen cell is in the affine hull of the training cells.", "green")
-    _section("Unseen cells outside the affine hull", map(spell, names(findings.unreachable)))
-    _section("Fewest cells to collect to reach them all", map(spell, names(findings.to_collect)))
-    _section("Unreadable files", (f"{path}: {reason}" for path, reason in findings.unreadable))
-    _section("Ignored paths", findings.ignored)
-    _section(
+    _show_list("Unseen cells outside the affine hull", map(spell, names(findings.unreachable)))
+    _show_list("Fewest cells to collect to reach them all", map(spell, names(findings.to_collect)))
+    _show_list("Unreadable files", (f"{path}: {reason}" for path, reason in findings.unreadable))
+    _show_list("Ignored paths", findings.ignored)
+    _show_list(
         "Copies in more than one of train, val and test",
         (" = ".join(map(findings.describe_row, rows[:4])) for rows in findings.duplicates),
     )
-    _section(
+    _show_list(
         f"Groups too small to score, with under {FEWEST_TO_SCORE} rows in a split",
         (f"{spell(cell)}: {val} val, {test} test" for cell, val, test in findings.small_groups),
     )
@@ -162,12 +157,12 @@ def _show_findings(findings: "Findings") -> None:
         output.note(note)
 
 
-def _section(title: str, lines: Iterable[str]) -> None:
+def _show_list(title: str, lines: Iterable[str]) -> None:
     listed = list(lines)
     if not listed:
         return
     output.say(f"\n{title} ({len(listed):,})", "bold")
-    for line in listed[:_MOST_LISTED]:
+    for line in listed[:_MAX_LISTED]:
         output.say(f"  {line}")
-    if len(listed) > _MOST_LISTED:
-        output.say(f"  and {len(listed) - _MOST_LISTED:,} more, which --json lists", "dim")
+    if len(listed) > _MAX_LISTED:
+        output.say(f"  and {len(listed) - _MAX_LISTED:,} more, which --json lists", "dim")

@@ -1,4 +1,4 @@
-"""The command that checks a set-up."""
+"""The command that checks an installation."""
 
 import sys
 from contextlib import redirect_stdout
@@ -22,7 +22,8 @@ def doctor(as_json: Json = False) -> None:
         findings = examine(Settings.from_environment())
     if as_json:
         output.print_json(findings)
-    for each in () if as_json else findings:
-        output.say(f"{each.level:8}{each.subject:10}{each.text}", _STYLES[each.level])
+    else:
+        for each in findings:
+            output.say(f"{each.level:8}{each.subject:10}{each.text}", _STYLES[each.level])
     if any(each.level == "error" for each in findings):
         raise typer.Exit(1)

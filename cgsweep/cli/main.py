@@ -1,4 +1,4 @@
-"""The command line. Commands import inside their bodies, so that --help is instant."""
+"""The entry point, which assembles the commands and turns errors into exit statuses."""
 
 import io
 import os
@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from cgsweep.cli import cache, data, doctor, launching, models, output, queries, reports, servers
+from cgsweep.cli import cache, data, doctor, models, output, queries, reports, servers, sweeps
 from cgsweep.core.errors import CgsweepError, InputError
 from cgsweep.core.settings import silence_libraries, speed_up_imports, without_passwords
 from cgsweep.core.version import __version__
@@ -22,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _module in (launching, queries, reports, models, servers, doctor):
+for _module in (sweeps, queries, reports, models, servers, doctor):
     app.add_typer(_module.app)
 app.add_typer(data.app, name="data")
 app.add_typer(cache.app, name="cache")
@@ -45,16 +45,15 @@ def _options(
 
 
 def run(arguments: list[str] | None = None) -> None:
-    """Always raises SystemExit."""
+    """Run a command. This always ends by raising SystemExit."""
     try:
         app(arguments, prog_name="cgsweep")
     except CgsweepError as error:
-        output.say(f"Error: {without_passwords(str(error))}", "red", stderr=True)
+        output.error(without_passwords(str(error)))
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:
         where = f" ({os.fsdecode(error.filename)})" if error.filename else ""
-        reason = f"{error.strerror or error}{where}"
-        output.say(f"Error: {reason}. Check the disk's space and permissions.", "red", stderr=True)
+        output.error(f"{error.strerror or error}{where}. Check the disk's space and permissions.")
         sys.exit(1)
 
 
@@ -62,7 +61,7 @@ def main() -> None:
     speed_up_imports()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # A scheduler's SIGTERM stops a sweep as Ctrl-C does, also in a shell's background.
+    # SIGTERM stops a sweep as Ctrl-C does. SIGINT is set because background jobs ignore it.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     run()

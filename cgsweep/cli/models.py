@@ -1,4 +1,4 @@
-"""Commands that use a sweep's model, or keep MLflow's copy of it."""
+"""Commands that predict with a sweep's model, export it and copy it to MLflow."""
 
 import os
 import sys
@@ -8,10 +8,11 @@ from typing import Annotated
 
 import typer
 
+from cgsweep import connect
 from cgsweep.cli import output
-from cgsweep.cli.connection import workspace
 from cgsweep.cli.options import Json, SweepId
 from cgsweep.core.errors import NotFoundError
+from cgsweep.report.formatting import plural
 
 app = typer.Typer()
 
@@ -23,7 +24,7 @@ def predict(
         list[str],
         typer.Argument(
             metavar="INPUT...",
-            help="Images or folders of them; texts or .txt files, one a line; .npy files.",
+            help="Images or folders of them; texts, or .txt files with one per line; .npy files.",
         ),
     ],
     as_json: Json = False,
@@ -32,9 +33,10 @@ def predict(
     with redirect_stdout(sys.stderr):
         is_folder = os.path.isdir(model)  # noqa: PTH112
         classifier = None
+        # A bare name is a sweep's id, unless it is also the folder of an exported model.
         if os.sep not in model and not (is_folder and Path(model, "model.json").exists()):
             try:
-                classifier = workspace().model(model)
+                classifier = connect().model(model)
             except NotFoundError:
                 if not is_folder:
                     raise
@@ -42,12 +44,9 @@ def predict(
         from cgsweep.models.classifier import load_model
 
         classifier = classifier or load_model(model)
-        found = classifier.predict(expand(inputs, classifier.modality))
-    if as_json:
-        output.print_json(found)
-        return
-    rows = ([each.input, each.label, f"{each.probability:.3f}"] for each in found)
-    output.show(output.table(["input", "label", "probability"], rows))
+        predictions = classifier.predict(expand(inputs, classifier.modality))
+    rows = ([each.input, each.label, f"{each.probability:.3f}"] for each in predictions)
+    output.result(predictions, as_json, output.table(["input", "label", "probability"], rows))
 
 
 @app.command()
@@ -57,11 +56,9 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a sweep's best model as safetensors and JSON, with a model card."""
-    written = workspace().export(id, folder)
-    if as_json:
-        output.print_json({"id": id, "folder": str(written)})
-    else:
-        output.say(f"Wrote {written}. Use it with: cgsweep predict {folder} INPUT...")
+    written = connect().export(id, folder)
+    message = f"Wrote {written}. Use it with: cgsweep predict {folder} INPUT..."
+    output.result({"id": id, "folder": str(written)}, as_json, message)
 
 
 @app.command()
@@ -71,8 +68,5 @@ def sync(
 ) -> None:
     """Bring MLflow up to date with the workspace, or fill an empty one."""
     with redirect_stdout(sys.stderr):
-        synced = workspace().sync(id)
-    if as_json:
-        output.print_json(synced)
-    else:
-        output.say(f"MLflow is up to date with {len(synced)} sweep{'s' * (len(synced) != 1)}.")
+        synced = connect().sync(id)
+    output.result(synced, as_json, f"MLflow is up to date with {plural(len(synced), 'sweep')}.")

@@ -27,12 +27,12 @@ DataOptions = Annotated[
     Option("--data", metavar="NAME=VALUE", help="An option of the data set (repeatable)."),
 ]
 SkipUnreadable = Annotated[
-    bool, Option("--skip-unreadable", help="Leave out unreadable files instead of stopping.")
+    bool | None, Option("--skip-unreadable", help="Skip unreadable files instead of stopping.")
 ]
 
 
 def assignments(given: list[str] | None, flag: str) -> dict[str, str]:
-    """NAME=VALUE pairs. The values stay text until the field that they name reads them."""
+    """Parse NAME=VALUE pairs. The values stay strings until the named field validates them."""
     values: dict[str, str] = {}
     for pair in given or ():
         name, equals, value = (part.strip() for part in pair.partition("="))

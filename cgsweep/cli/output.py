@@ -1,35 +1,24 @@
-"""Printing. Results go to standard output, and everything else to standard error."""
+"""Prints results to standard output, and everything else to standard error."""
 
 import json
-import re
-import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeRemainingColumn
-from rich.progress import Progress as ProgressBars
 from rich.table import Table
 from rich.text import Text
 
-from cgsweep.system.progress import Progress
+from cgsweep.report.formatting import printable
 
 _PIPED_WIDTH = 10_000
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def console(stderr: bool = False) -> Console:
-    """Never reads markup, since names come from users, and never wraps a piped line."""
-    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    if not made.is_terminal:
-        made.width = _PIPED_WIDTH
-    return made
-
-
-def printable(text: str) -> str:
-    """Shows control characters instead of letting the terminal obey them."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+    """Return a console that reads no markup in users' names, and never wraps a piped line."""
+    out = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not out.is_terminal:
+        out.width = _PIPED_WIDTH
+    return out
 
 
 def say(text: str = "", style: str = "", stderr: bool = False) -> None:
@@ -40,60 +29,49 @@ def note(text: str) -> None:
     say(f"Note: {text}", "yellow", stderr=True)
 
 
+def error(text: str) -> None:
+    say(f"Error: {text}", "red", stderr=True)
+
+
 def print_json(value: Any) -> None:
-    """`value` may hold records."""
+    """Print a JSON value, which may contain pydantic records."""
     print(json.dumps(value, indent=2, allow_nan=False, default=lambda r: r.model_dump(mode="json")))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    made = Table(box=None, pad_edge=False, header_style="bold")
+    grid = Table(box=None, pad_edge=False, header_style="bold")
     for name in header:
-        made.add_column(Text(printable(name)), overflow="fold")
+        grid.add_column(Text(printable(name)), overflow="fold")
     for row in rows:
-        made.add_row(*(cell if isinstance(cell, Text) else printable(str(cell)) for cell in row))
-    return made
+        grid.add_row(*(cell if isinstance(cell, Text) else printable(str(cell)) for cell in row))
+    return grid
 
 
-def show(shown: Table, stderr: bool = False) -> None:
-    out = console(stderr)
-    if out.is_terminal:
-        out.print(shown)
-        return
+def show(grid: Table) -> None:
+    """Print a table, without the spaces that Rich pads its lines with."""
+    out = console()
     with out.capture() as captured:
-        out.print(shown)
-    out.out("\n".join(line.rstrip() for line in captured.get().splitlines()))
+        out.print(grid)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
 
 
-@contextmanager
-def progress_bar() -> Iterator[Progress]:
-    """A bar with the time left in a terminal; when piped, a line every ten seconds."""
-    out = console(stderr=True)
-    if not out.is_terminal:
-        last = time.monotonic()
+def result(value: Any, as_json: bool, readable: str | Table) -> None:
+    """Print a command's result: `value` with --json, and otherwise a sentence or a table."""
+    if as_json:
+        print_json(value)
+    elif isinstance(readable, Table):
+        show(readable)
+    else:
+        say(readable)
 
-        def print_line(what: str, done: int, total: int) -> None:
-            nonlocal last
-            if time.monotonic() - last > 10:
-                last = time.monotonic()
-                say(f"{what}: {done:,} of {total:,}" if total else what, stderr=True)
 
-        yield print_line
-        return
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.3g} s" if seconds >= 10 else f"{round(seconds, 1):g} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
-    with ProgressBars(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeRemainingColumn(),
-        console=out,
-        transient=True,
-    ) as bars:
 
-        def draw(what: str, done: int, total: int) -> None:
-            if bars.tasks and bars.tasks[0].description != printable(what):
-                bars.remove_task(bars.tasks[0].id)
-            if not bars.tasks:
-                bars.add_task(printable(what), total=total or None)
-            bars.update(bars.tasks[0].id, completed=done)
-
-        yield draw
+def size(count: float) -> str:
+    unit, scale = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6) if count >= 1e6 else ("kB", 1e3)
+    return f"{count / scale:,.1f} {unit}"

@@ -1,17 +1,19 @@
-"""Commands that judge results."""
+"""Commands that report results and reproduce the papers' tables."""
 
 import sys
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from cgsweep import connect
 from cgsweep.cli import output
-from cgsweep.cli.connection import workspace
-from cgsweep.cli.launching import follow
 from cgsweep.cli.options import Detach, DryRun, Json
+from cgsweep.cli.progress import show_progress
 from cgsweep.cli.spec_options import with_spec_options
+from cgsweep.cli.sweeps import run_and_watch
 from cgsweep.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ _SUFFIXES = {
 }
 
 
-def _some(flag: str, help: str) -> Any:
+def _filter(flag: str, help: str) -> Any:
     return typer.Option(flag, metavar="NAME", help=f"{help} (repeatable).")
 
 
@@ -46,33 +48,32 @@ def report(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it here.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Judge sweeps: scores over fresh seeds, intervals, a verdict and, as HTML, plots."""
+    """Report scores over fresh seeds, with intervals and a verdict. HTML adds plots."""
     if format is None and out is not None:
         format = _SUFFIXES.get(out.suffix.lower())
         if format is None:
             raise InputError(
-                f"The format of {out} is not clear. End its name in {', '.join(_SUFFIXES)}, or "
+                f"The format of {out} is unknown. End its name in {', '.join(_SUFFIXES)}, or "
                 "give --format."
             )
     format = format or ("json" if as_json else "table")
     with redirect_stdout(sys.stderr):
-        written = workspace().report(*ids, format=format)
+        text = connect().report(*ids, format=format)
     if out is not None:
-        _write(out, written, format)
-        where = {"format": format, "file": str(out)}
-        output.print_json(where) if as_json else output.say(f"Wrote {out}.")
+        _write(out, text, format)
+        output.result({"format": format, "file": str(out)}, as_json, f"Wrote {out}.")
     elif as_json and format != "json":
-        output.print_json({"format": format, "report": written})
+        output.print_json({"format": format, "report": text})
     else:
-        print(written, end="")
+        print(text, end="")
 
 
 def _write(file: Path, report: str, format: str) -> None:
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        # Without the mark, Excel misreads names that are not ASCII.
-        marked = format == "csv" and not report.isascii()
-        file.write_text(report, encoding="utf-8-sig" if marked else "utf-8")
+        # Without a byte order mark, Excel misreads names that are not ASCII.
+        needs_mark = format == "csv" and not report.isascii()
+        file.write_text(report, encoding="utf-8-sig" if needs_mark else "utf-8")
     except OSError as error:
         raise InputError(f"Cannot write {file}: {error.strerror}. Check the path.") from None
 
@@ -82,9 +83,9 @@ def _write(file: Path, report: str, format: str) -> None:
 def reproduce(
     table: Annotated[str | None, typer.Argument(help="Leave it out to list the tables.")] = None,
     *,
-    datasets: Annotated[list[str] | None, _some("--dataset", "Only this data set")] = None,
-    backbones: Annotated[list[str] | None, _some("--backbone", "Only this backbone")] = None,
-    methods: Annotated[list[str] | None, _some("--method", "Only this method or row")] = None,
+    datasets: Annotated[list[str] | None, _filter("--dataset", "Only this data set")] = None,
+    backbones: Annotated[list[str] | None, _filter("--backbone", "Only this backbone")] = None,
+    methods: Annotated[list[str] | None, _filter("--method", "Only this method or row")] = None,
     use_backbone: Annotated[
         str | None, typer.Option(metavar="NAME", help="Use this in place of the paper's backbone.")
     ] = None,
@@ -100,31 +101,27 @@ def reproduce(
     if table is None:
         _list_tables(as_json)
         return
-    own = {"datasets": datasets, "backbones": backbones, "methods": methods}
-    given = options | {k: v for k, v in (own | {"backbone": use_backbone}).items() if v}
-    here = workspace()
+    extra = {"datasets": datasets, "backbones": backbones, "methods": methods}
+    options |= {k: v for k, v in (extra | {"backbone": use_backbone}).items() if v}
+    workspace = connect()
     if not dry_run:
-        follow(
-            here,
-            lambda board: here.reproduce(
-                table, given, detach=detach, progress=board.progress, watch=board
-            ),
-            as_json,
-        )
+        start = partial(workspace.reproduce, table, options, detach=detach)
+        run_and_watch(workspace, start, as_json)
         return
-    with output.progress_bar() as progress, redirect_stdout(sys.stderr):
-        outline = here.preview_reproduction(table, given, progress=progress)
-    output.print_json(outline) if as_json else _show_outline(outline)
+    with show_progress() as progress:
+        outline = workspace.preview_reproduction(table, options, progress=progress)
+    if as_json:
+        output.print_json(outline)
+    else:
+        _show_outline(outline)
 
 
 def _list_tables(as_json: bool) -> None:
     from cgsweep.report.definitions import definition, table_names
 
     titles = {name: definition(name).title for name in table_names()}
-    if as_json:
-        output.print_json([{"table": name, "title": title} for name, title in titles.items()])
-    else:
-        output.show(output.table(["table", "what it holds"], titles.items()))
+    tables = [{"table": name, "title": title} for name, title in titles.items()]
+    output.result(tables, as_json, output.table(["table", "title"], titles.items()))
 
 
 def _show_outline(outline: "Outline") -> None:

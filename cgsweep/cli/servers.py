@@ -1,4 +1,4 @@
-"""Commands that serve."""
+"""Commands that start the REST service and MLflow's UI."""
 
 import os
 import signal
@@ -38,7 +38,7 @@ def serve(
     settings = server.context.workspace.settings
     output.say(f"Serving {settings.home} at {server.url}")
     output.say(f"Requests can name data in {settings.data_root}.")
-    output.say("Ctrl-C stops the service. Its sweeps go on.")
+    output.say("Ctrl-C stops the service. Its sweeps keep running.")
     with suppress(KeyboardInterrupt):
         server.serve_until_stopped()
 
@@ -62,7 +62,7 @@ def ui(port: Port = 5000) -> None:
         raise InputError(
             f"{settings.home} has nothing in MLflow yet. Launch a sweep, or run `cgsweep sync`."
         )
-    if _listening(port):
+    if _is_listening(port):
         raise InputError(f"Port {port} is in use. Choose another with --port.")
     repair_paths(settings)
     settings.make_home()
@@ -78,7 +78,7 @@ def ui(port: Port = 5000) -> None:
             start_new_session=True,
         )
     try:
-        while server.poll() is None and not _listening(port):
+        while server.poll() is None and not _is_listening(port):
             time.sleep(0.2)
         if server.poll() is None:
             output.say(f"MLflow's UI is at http://127.0.0.1:{port}. Ctrl-C stops it.")
@@ -86,16 +86,16 @@ def ui(port: Port = 5000) -> None:
         server.wait()
         raise CgsweepError(f"MLflow's UI stopped. The reason is in {log}.")
     finally:
-        _end_group(server)
+        _stop_process_group(server)
 
 
-def _listening(port: int) -> bool:
+def _is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def _end_group(server: "subprocess.Popen[bytes]") -> None:
-    """`mlflow server` does not pass a signal on to the web server that it starts."""
+def _stop_process_group(server: "subprocess.Popen[bytes]") -> None:
+    """Stop all its processes, because `mlflow server` does not forward signals to its child."""
     with suppress(ProcessLookupError):
         os.killpg(server.pid, signal.SIGTERM)
     server.wait()

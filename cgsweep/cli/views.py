@@ -1,4 +1,4 @@
-"""Records as people read them."""
+"""Prints sweeps, trials and results for people to read."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -6,33 +6,22 @@ from typing import TYPE_CHECKING
 from rich.table import Table
 
 from cgsweep.cli import output
+from cgsweep.cli.output import duration, size
 from cgsweep.core.metrics import METRICS
 from cgsweep.core.records import ACTIVE, Best, Comparison, Preview, Spread, Sweep, Trial
 from cgsweep.core.space import Fixed, Params, show_value
 
 if TYPE_CHECKING:
-    from cgsweep.workspace import Status, Workspace
+    from cgsweep.workspace import Workspace
 
 _BLENDS = {"wise": "WiSE-FT", "soup": "a weight average"}
 
 
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.3g} s" if seconds >= 10 else f"{round(seconds, 1):g} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
-
-
-def size(count: float) -> str:
-    unit, scale = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6) if count >= 1e6 else ("kB", 1e3)
-    return f"{count / scale:,.1f} {unit}"
-
-
-def score(value: float | None) -> str:
+def _score(value: float | None) -> str:
     return "" if value is None else f"{value:.3f}"
 
 
-def setting(params: Params) -> str:
+def _setting(params: Params) -> str:
     return " ".join(f"{name}={show_value(value)}" for name, value in params.items())
 
 
@@ -40,18 +29,18 @@ def headline(sweep: Sweep) -> str:
     return f"{sweep.method} on {sweep.dataset}, selected by {sweep.objective}"
 
 
-def varying(trials: Sequence[Trial]) -> list[str]:
+def _varying_params(trials: Sequence[Trial]) -> list[str]:
     names = dict.fromkeys(name for trial in trials for name in trial.params)
     return [name for name in names if len({repr(t.params.get(name)) for t in trials}) > 1]
 
 
-def cells(trial: Trial, names: Sequence[str]) -> list[str]:
+def _param_cells(trial: Trial, names: Sequence[str]) -> list[str]:
     return [show_value(trial.params[name]) if name in trial.params else "" for name in names]
 
 
 def leaderboard(best: Sequence[Trial], among: Sequence[Trial], objective: str) -> Table:
-    names = varying(among)
-    rows = ([t.number, score(t.metrics[objective]), *cells(t, names)] for t in best)
+    names = _varying_params(among)
+    rows = ([t.number, _score(t.metrics[objective]), *_param_cells(t, names)] for t in best)
     shown = output.table(["trial", objective, *names], rows)
     for column in shown.columns[:2]:
         column.no_wrap = True
@@ -65,7 +54,9 @@ def trial_line(trial: Trial, sweep: Sweep) -> str:
     if trial.error:
         return f"{name} failed: {trial.error}"
     cost = "from the cache" if trial.cached else f"in {duration(trial.seconds)}"
-    return f"{name} {trial.state} {cost}: {sweep.objective} {score(trial.metrics[sweep.objective])}"
+    return (
+        f"{name} {trial.state} {cost}: {sweep.objective} {_score(trial.metrics[sweep.objective])}"
+    )
 
 
 def show_sweeps(sweeps: Sequence[Sweep]) -> None:
@@ -73,7 +64,7 @@ def show_sweeps(sweeps: Sequence[Sweep]) -> None:
         [
             *(sweep.id, sweep.method, sweep.dataset, sweep.state),
             f"{sweep.trials_done}/{sweep.trials_total}",
-            *(score(sweep.best_value), sweep.objective),
+            *(_score(sweep.best_value), sweep.objective),
             f"{sweep.created_at.astimezone():%Y-%m-%d %H:%M}",
         ]
         for sweep in sweeps
@@ -84,7 +75,31 @@ def show_sweeps(sweeps: Sequence[Sweep]) -> None:
     output.show(shown)
 
 
-def show_status(workspace: "Workspace", status: "Status") -> None:
+def show_trials(sweep: Sweep | Comparison, trials: Sequence[Trial], with_screened: bool) -> None:
+    assert isinstance(sweep, Sweep)  # Reading the trials of a comparison has already failed.
+    shown = [trial for trial in trials if with_screened or trial.phase != "screen"]
+    names = _varying_params(shown)
+    metrics = list(dict.fromkeys([sweep.objective, "id_val/accuracy"]))
+    stopped = sweep.state != "running"
+    rows = (
+        [
+            *(trial.number, trial.phase),
+            "unfinished" if stopped and trial.state == "running" else trial.state,
+            *(_score(trial.metrics.get(name)) for name in metrics),
+            "cached" if trial.cached else duration(trial.seconds),
+            *_param_cells(trial, names),
+        ]
+        for trial in shown
+    )
+    output.show(output.table(["trial", "phase", "state", *metrics, "time", *names], rows))
+    for trial in shown:
+        if trial.error:
+            output.say(trial_line(trial, sweep), "red")
+    if hidden := len(trials) - len(shown):
+        output.say(f"--all also shows the {hidden} heads that were screened.", "dim")
+
+
+def show_status(workspace: "Workspace", status: Sweep | Comparison) -> None:
     if isinstance(status, Comparison):
         done = f"{status.sweeps_done} of {len(status.sweeps)} sweeps finished"
         output.say(f"{status.id} is {status.state}: {done}.", "bold")
@@ -92,22 +107,24 @@ def show_status(workspace: "Workspace", status: "Status") -> None:
         show_sweeps([found[each] for each in status.sweeps])
     else:
         output.say(f"{status.id} is {status.state}: {headline(status)}.", "bold")
-        best = "" if status.best_value is None else f" The best scores {score(status.best_value)}."
+        best = (
+            "" if status.best_value is None else f" The best score is {_score(status.best_value)}."
+        )
         output.say(f"{status.trials_done} of {status.trials_total} trials are done.{best}")
         if now := status.activity:
             output.say(f"{now.what}: {now.done:,} of {now.total:,}" if now.total else now.what)
     if status.error:
         output.say(status.error, "red")
     if status.state in ("interrupted", "cancelled"):
-        output.say(f"Go on with: cgsweep resume {status.id}")
+        output.say(f"Continue with: cgsweep resume {status.id}")
 
 
-def show_ending(workspace: "Workspace", status: "Status") -> None:
+def show_outcome(workspace: "Workspace", status: Sweep | Comparison) -> None:
     if status.state in ACTIVE:
         output.say(f"{status.id} is {status.state}. Follow it with: cgsweep logs {status.id} -f")
     elif status.state == "failed":
-        output.say(f"Error: {status.id} failed. {status.error}", "red", stderr=True)
-        output.say(f"More is in: cgsweep logs {status.id}", stderr=True)
+        output.error(f"{status.id} failed. {status.error}")
+        output.say(f"See the log with: cgsweep logs {status.id}", stderr=True)
     elif status.state != "finished":
         show_status(workspace, status)
     elif isinstance(status, Comparison):
@@ -120,12 +137,12 @@ def show_ending(workspace: "Workspace", status: "Status") -> None:
 
 def show_best(best: Best) -> None:
     objective, model = best.objective, best.model
-    output.say(f"Best: trial {best.trial}, {objective.name} {score(objective.value)}", "bold")
-    output.say(f"  {setting(best.params)}")
+    output.say(f"Best: trial {best.trial}, {objective.name} {_score(objective.value)}", "bold")
+    output.say(f"  {_setting(best.params)}")
     if model.kind != "trial":
         trials = ", ".join(map(str, model.trials))
         how = f"α = {model.wise_alpha:g}" if model.wise_alpha is not None else f"trials {trials}"
-        reached = score(model.metrics[objective.name])
+        reached = _score(model.metrics[objective.name])
         output.say(f"The model is {_BLENDS[model.kind]} ({how}), which raised that to {reached}.")
     elif best.blends:
         output.say(f"Tried with no gain: {' and '.join(_BLENDS[kind] for kind in best.blends)}.")
@@ -154,13 +171,13 @@ def _show_test(best: Best) -> None:
     rows = ([m, *(_spread(best.test.get(f"{split}/{m}")) for split in splits)] for m in METRICS)
     output.show(output.table(["", *(names[split] for split in splits)], rows))
     if best.test_looks > 1:
-        output.say(f"Test has been scored for {best.test_looks} selections of this sweep.")
+        output.say(f"This sweep has scored {best.test_looks} selections on the test set.")
 
 
 def _spread(spread: Spread | None) -> str:
     if spread is None:
         return ""
-    return score(spread.mean) + ("" if spread.sd is None else f" ± {score(spread.sd)}")
+    return _score(spread.mean) + ("" if spread.sd is None else f" ± {_score(spread.sd)}")
 
 
 def show_preview(preview: Preview) -> None:
@@ -173,14 +190,14 @@ def show_preview(preview: Preview) -> None:
     output.say(f"Trials: up to {spec.trials} by {spec.sampler}, then {spec.seeds} fresh seeds")
     if cost := preview.estimate:
         output.say(
-            f"Cost: about {duration(cost.trial_seconds)} a trial on {cost.device}, "
+            f"Cost: about {duration(cost.trial_seconds)} per trial on {cost.device}, "
             f"{duration(cost.seconds)} in all before pruning, and {size(cost.bytes)} of disk"
         )
     output.say()
     rows = (
         [
             name,
-            f"{each}{f' if {setting(dict(each.when))}' if each.when else ''}",
+            f"{each}{f' if {_setting(dict(each.when))}' if each.when else ''}",
             show_value(preview.first_trial[name]) if name in preview.first_trial else "",
         ]
         for name, each in sorted(plan.space.ordered(), key=lambda x: isinstance(x[1], Fixed))

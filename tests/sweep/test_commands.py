@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from cgsweep.cli.dashboard import trials_in_progress
+from cgsweep.core.records import Activity
 from cgsweep.core.spec import SweepSpec
 from tests.specs import quick
 
@@ -78,6 +80,34 @@ def test_a_sweep_ends_with_its_result_and_a_line_that_loads_the_model(cli):
     assert scope["model"].modality == "vector"
 
 
+def test_a_terminal_gets_live_progress_and_a_clean_result(cli, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    ran = cli("launch", "lp", *GAUSSIANS, "--trials", "2", "--set", "lp_iterations=5", "--json")
+    assert ran.json["state"] == "finished"
+    assert "\x1b[?25h" in ran.err  # The cursor is shown again.
+    assert "Trial 1 complete" not in ran.err
+
+
+def test_running_trials_count_as_progress_only_in_their_own_phase(workspace):
+    sweep = workspace.launch(quick(trials=3, seeds=2))
+    trials = workspace.trials(sweep.id)
+    for number in (2, 4):
+        trials[number] = trials[number].but(state="running")
+
+    def counted(total):
+        busy = sweep.but(activity=Activity(what="Anything", total=total))
+        return [trial.number for trial in trials_in_progress(busy, trials)]
+
+    assert [counted(total) for total in (3, 2, 0, 500)] == [[2], [4], [], []]
+
+
+def test_a_flag_that_is_not_given_leaves_the_sweep_files_value(cli, tmp_path):
+    (tmp_path / "sweep.yaml").write_text("method: lp\nskip_unreadable: true\n")
+    ran = cli("launch", "-f", tmp_path / "sweep.yaml", *GAUSSIANS, "--dry-run", "--json")
+    assert ran.json["spec"]["skip_unreadable"]
+
+
 def test_a_failed_sweep_exits_1(cli):
     ran = cli("launch", "lp", *GAUSSIANS, "--set", "lp_lr=1e38", "--set", "lp_iterations=3")
     assert ran.code == 1 and "diverged" in ran.err
@@ -93,7 +123,7 @@ for command in (["--help"], ["list"], ["status", "s"], ["trials", "s"], ["best",
         run(command)
     if command == ["--help"]:
         assert not {"sqlalchemy", "pydantic"} & set(sys.modules)
-assert not {"torch", "ray", "mlflow", "optuna", "pandas"} & set(sys.modules)
+assert not {"torch", "ray", "mlflow", "optuna", "pandas", "matplotlib"} & set(sys.modules)
 """
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert ran.returncode == 0 and "Best: trial" in ran.stdout, ran.stderr
@@ -112,7 +142,7 @@ def test_explain_names_the_field_behind_a_miss(cli, workspace):
 
 def test_pruning_spares_a_running_sweep_and_every_model(cli, workspace, tuning, monkeypatch):
     from cgsweep.cache.shared import open_cache
-    from cgsweep.diagnostics import cache_usage as upkeep
+    from cgsweep.diagnostics import cache_usage
     from cgsweep.sweep import driver
 
     old, select, seen = workspace.launch(quick()), driver.select, {}
@@ -120,7 +150,7 @@ def test_pruning_spares_a_running_sweep_and_every_model(cli, workspace, tuning, 
     def prune_first(run):
         cache = open_cache(run.store.settings)
         seen["before"] = {entry.key: entry for entry in cache.entries()}
-        upkeep.prune(cache, run.store, True, None, False)
+        cache_usage.prune(cache, run.store, True, None, False)
         seen["after"] = set(cache.keys())
         return select(run)
 
