@@ -1,10 +1,12 @@
-"""Reads the small text and YAML files that users write, however their editor saved them."""
+"""Reads the text and YAML files that users write."""
 
 import codecs
+import logging
 import re
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
 import yaml
 
 from cgsweep.core.errors import InputError
@@ -13,22 +15,20 @@ MAX_YAML_BYTES = 256 * 1024
 MAX_YAML_DEPTH = 20
 MAX_YAML_VALUES = 50_000
 
+# With more candidates, a few accents in a Windows-1252 file pass for another code page.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODING_FIX = "save the file as UTF-8 or, for a data set's table, pass --data encoding=NAME"
+_YAML_HINTS = {
+    r"^ *\t": " Indent with spaces, not tabs.",
+    r"^```": " Remove the ``` lines of Markdown around it.",
+    r"^\s*//": " A comment starts with #, not //.",
+}
 
-def decode_text(raw: bytes) -> str:
-    """UTF-8, with or without a mark; UTF-16, with or without; else Windows-1252."""
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return raw.decode("utf-32", errors="replace")
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", errors="replace")
-    if b"\0" in raw[:2] and raw[:2] != b"\0\0":
-        return raw.decode("utf-16-be" if raw[0] == 0 else "utf-16-le", errors="replace")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
+_log = logging.getLogger(__name__)
 
 
-def read_text(path: Path, max_bytes: int) -> str:
+def decode_file(path: Path, max_bytes: int, encoding: str | None = None) -> tuple[str, list[str]]:
+    """Return a file's text, and a note if its encoding was detected and is not UTF-8."""
     try:
         with path.expanduser().open("rb") as file:
             raw = file.read(max_bytes + 1)
@@ -36,7 +36,59 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if len(raw) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
-    return decode_text(raw).rstrip("\x1a\0")
+    text, notes = _decode_as(raw, encoding, path) if encoding else _detect(raw, path)
+    text = text.removeprefix("\ufeff").rstrip("\x1a\0")
+    if (at := text.find("\0")) >= 0:
+        line = text.count("\n", 0, at) + 1
+        raise InputError(
+            f"{path}, line {line} holds a NUL byte, which no text does. Remove it, or save the "
+            "file as UTF-8 text: it may be a spreadsheet, an archive or in another encoding."
+        )
+    return text, notes
+
+
+def _detect(raw: bytes, path: Path) -> tuple[str, list[str]]:
+    # A candidate must decode the whole file, but only the first bytes rank the candidates. They
+    # are enough to recognise UTF-16, and symbols further down would count against valid UTF-8.
+    match = charset_normalizer.from_bytes(
+        raw, cp_isolation=_ENCODINGS, steps=1, chunk_size=28, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise InputError(
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. If it has another encoding, "
+            f"such as shift_jis or gbk, or a damaged byte, {_ENCODING_FIX}."
+        )
+    name = codecs.lookup(match.encoding).name
+    note = f"{path} was read as {name}, not as UTF-8. If that is wrong, {_ENCODING_FIX}."
+    return str(match), [] if name == "utf-8" else [note]
+
+
+def _decode_as(raw: bytes, encoding: str, path: Path) -> tuple[str, list[str]]:
+    try:
+        return raw.decode(encoding), []
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line}: the byte {raw[error.start : error.start + 1].hex()} is not "
+            f"valid {encoding}. Correct the line, or name another encoding."
+        ) from None
+    except (LookupError, ValueError):
+        raise InputError(
+            f"Unknown encoding {encoding[:60]!r}. Give a name such as utf-8, cp1252 or shift_jis."
+        ) from None
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """Return a file's text, and log a warning if it is not UTF-8."""
+    text, notes = decode_file(path, max_bytes)
+    log_notes(notes)
+    return text
+
+
+def log_notes(notes: list[str]) -> None:
+    """Log the notes about a file. A data set's notes are stored with the sweep instead."""
+    for note in notes:
+        _log.warning("Note: %s", note)
 
 
 def read_yaml(path: Path) -> Any:
@@ -44,35 +96,27 @@ def read_yaml(path: Path) -> Any:
 
 
 def parse_yaml(text: str, source: str) -> Any:
+    """Parse one YAML document. `source` names it in error messages."""
     # Text pasted from a web page has no-break spaces where YAML needs plain ones.
     text = re.sub(r"(?m)(^|[:,-])[ \xa0]+", lambda found: found[0].replace("\xa0", " "), text)
     if text.lstrip().startswith("{"):
         text = text.replace("\t", " ")  # JSON may be indented with tabs; YAML may not.
     try:
         _check_size(text, source)
-        documents = [found for found in yaml.load_all(text, _Loader) if found is not None]
+        documents = [found for found in yaml.load_all(text, _YamlLoader) if found is not None]
+    except InputError:
+        raise
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = _hint(text)
-        raise InputError(f"{source}{line} is not valid YAML: {error.problem}.{hint}") from None
+        hints = (hint for cause, hint in _YAML_HINTS.items() if re.search(cause, text, re.M))
+        raise InputError(
+            f"{source}{line} is not valid YAML: {error.problem}.{next(hints, '')}"
+        ) from None
     except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError) as error:
-        if isinstance(error, InputError):
-            raise
         raise InputError(f"{source} is not valid YAML: {str(error).splitlines()[0]}.") from None
     if len(documents) > 1:
         raise InputError(f"{source} holds {len(documents)} YAML documents. Keep one.")
     return documents[0] if documents else None
-
-
-def _hint(text: str) -> str:
-    for start, hint in (
-        (r" *\t", "Indent with spaces, not tabs."),
-        (r"```", "Remove the ``` lines of Markdown around it."),
-        (r"\s*//", "A comment starts with #, not //."),
-    ):
-        if re.search(f"(?m)^{start}", text):
-            return f" {hint}"
-    return ""
 
 
 def _check_size(text: str, source: str) -> None:
@@ -80,7 +124,7 @@ def _check_size(text: str, source: str) -> None:
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
     total = 0
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(text, _YamlLoader):
         if isinstance(event, yaml.AliasEvent):
             recursive = any(anchor == event.anchor for anchor, _ in opened)
             total += MAX_YAML_VALUES if recursive else sizes.get(event.anchor, 1)
@@ -99,8 +143,8 @@ def _check_size(text: str, source: str) -> None:
             )
 
 
-class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """Scalars as YAML 1.2 reads them: 1e-5 is a number; `no`, `1:2` and `010` are text."""
+class _YamlLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Reads scalars as YAML 1.2 does: 1e-5 is a number; `no`, `1:2` and `010` are text."""
 
     yaml_implicit_resolvers: dict[str, Any] = {}  # noqa: RUF012
 
@@ -110,7 +154,7 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(
-                        problem=f"the key {key.value!r} stands twice", problem_mark=key.start_mark
+                        problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark
                     )
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
@@ -123,6 +167,6 @@ for _tag, _pattern, _first in (
     ("float", r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)", list("-+0123456789.")),
     ("merge", r"<<", ["<"]),
 ):
-    _Loader.add_implicit_resolver(
+    _YamlLoader.add_implicit_resolver(
         f"tag:yaml.org,2002:{_tag}", re.compile(f"^({_pattern})$"), _first
     )

@@ -1,4 +1,4 @@
-"""Descriptions of the named data sets that are installed."""
+"""Describes the named data sets that are installed."""
 
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,11 @@ from cgsweep.data.source import SOURCES
 
 
 def describe_sources(data_root: Path) -> list[dict[str, Any]]:
-    return [_entry(name, data_root) for name in SOURCES.names()]
+    """Return the name, status, folder, options and description of each data set."""
+    return [_describe(name, data_root) for name in SOURCES.names()]
 
 
-def _entry(name: str, data_root: Path) -> dict[str, Any]:
+def _describe(name: str, data_root: Path) -> dict[str, Any]:
     entry: dict[str, Any] = {"name": name, "status": "ready", "folder": None, "options": []}
     try:
         source = SOURCES.load(name)

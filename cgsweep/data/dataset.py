@@ -1,6 +1,5 @@
 """A loaded data set: rows with a class, attributes and a split."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -14,6 +13,17 @@ from cgsweep.system.digests import digest_arrays, digest_json
 
 
 class Split(IntEnum):
+    """The part of a data set that a row belongs to.
+
+    Attributes:
+        UNUSED: Neither trained on nor scored.
+        TRAIN: Trained on.
+        ID_VAL: Validation, in a cell that training has.
+        OOD_VAL: Validation, in a cell that training lacks.
+        ID_TEST: Test, in a cell that training has.
+        OOD_TEST: Test, in a cell that training lacks.
+    """
+
     UNUSED = 0
     TRAIN = 1
     ID_VAL = 2
@@ -24,55 +34,64 @@ class Split(IntEnum):
 
 @dataclass(frozen=True)
 class Attribute:
+    """A property of each row that should not affect its class, such as the site or the style.
+
+    Args:
+        name: The property's name.
+        values: The names of its values, which `Rows.attribute_codes` indexes.
+    """
+
     name: str
     values: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Defaults:
-    """What a data set suggests where the spec is silent."""
+    """The settings that a data set suggests where the user gives none.
+
+    Args:
+        objective: A SPLIT/METRIC to select by. None chooses one to suit the splits.
+        backbone: A backbone's name. None means `clip` for images and `bert` for texts.
+        image_size: The input size in pixels. It applies to the default backbone only.
+        max_tokens: The length at which texts are cut.
+        prompts: Zero-shot templates, with {} for the class. Empty means generic ones.
+        prompt_names: The words for a class or a domain in a prompt. The default is its name,
+            with spaces for underscores.
+        paper_resize: The `paper` recipe resizes the short side to this times the crop's size.
+    """
 
     objective: str | None = None
-    """None follows from the split. A loaded data set always has one."""
     backbone: str | None = None
-    """None is `clip` for images and `bert` for texts."""
     image_size: int | None = None
-    """For the default backbone only."""
     max_tokens: int = 256
     prompts: tuple[str, ...] = ()
-    """Zero-shot templates with {} for the class. None given means the generic ones."""
     prompt_names: Mapping[str, str] = field(default_factory=dict)
-    """Words for a class or a domain in a prompt, where its name with spaces for _ is poor."""
     paper_resize: float = 1.0
-    """Under the paper recipe, the short side is resized to this times the size of the crop."""
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """A checked and split data set. The fields are as in `Rows`; splits are int8."""
+
     name: str
     inputs: Inputs
     classes: tuple[str, ...]
     attributes: tuple[Attribute, ...]
     labels: np.ndarray
-    """int64, one index into `classes` a row."""
     attribute_codes: np.ndarray
-    """int64, rows × attributes."""
     splits: np.ndarray
-    """int8, one `Split` a row."""
     defaults: Defaults = field(default_factory=Defaults)
     unscored_domains: tuple[str, ...] = ()
-    """Left out of worst_domain_accuracy, as FMoW's region Other is."""
     notes: tuple[str, ...] = ()
-    """Sentences that the user should read before the sweep starts."""
 
     @property
     def domains(self) -> tuple[str, ...]:
-        """With several attributes, a domain is one combination of their values."""
+        """The domains' names. A domain is one combination of the attributes' values."""
         return domain_names(self.attributes)
 
     @cached_property
     def domain_codes(self) -> np.ndarray:
-        return combine(self.attribute_codes, self.attributes)
+        return domain_indices(self.attribute_codes, self.attributes)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -84,15 +103,11 @@ class Dataset:
         return np.flatnonzero(np.isin(self.splits, splits))
 
 
-def count_domains(attributes: tuple[Attribute, ...]) -> int:
-    return math.prod(len(attribute.values) for attribute in attributes)
-
-
 def domain_names(attributes: tuple[Attribute, ...]) -> tuple[str, ...]:
     return tuple("+".join(names) for names in product(*(each.values for each in attributes)))
 
 
-def combine(attribute_codes: np.ndarray, attributes: tuple[Attribute, ...]) -> np.ndarray:
-    """Each row's index into `domain_names`."""
+def domain_indices(attribute_codes: np.ndarray, attributes: tuple[Attribute, ...]) -> np.ndarray:
+    """Return each row's index into `domain_names`."""
     sizes = [len(attribute.values) for attribute in attributes]
     return np.asarray(np.ravel_multi_index(tuple(attribute_codes.T), sizes))

@@ -1,4 +1,4 @@
-"""A sweep's own rows, in the form that its MLflow model reads."""
+"""Turns a split into a DataFrame in the form that the MLflow model reads."""
 
 import io
 
@@ -19,7 +19,7 @@ def rows_frame(dataset: Dataset, split: str) -> pd.DataFrame:
         raise InputError(unknown("split", split, SPLITS))
     rows, inputs, domains = dataset.rows(*SPLITS[split]), dataset.inputs, dataset.domains
     if inputs.modality == "image":
-        columns: dict[str, list[object]] = {"image": [_file(inputs, row) for row in rows]}
+        columns: dict[str, list[object]] = {"image": [_image_bytes(inputs, row) for row in rows]}
     elif inputs.modality == "vector":
         columns = {"vector": [inputs.read(row).tolist() for row in rows]}
     elif isinstance(inputs.read(0), tuple):
@@ -32,7 +32,7 @@ def rows_frame(dataset: Dataset, split: str) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _file(inputs: Inputs, row: int) -> bytes:
+def _image_bytes(inputs: Inputs, row: int) -> bytes:
     if isinstance(inputs, ImageFiles):
         return (inputs.root / inputs.paths[row]).read_bytes()
     png = io.BytesIO()

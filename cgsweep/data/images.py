@@ -23,9 +23,7 @@ _SUFFIXES_BY_FORMAT = {
 }
 IMAGE_SUFFIXES = tuple(suffix for each in _SUFFIXES_BY_FORMAT.values() for suffix in each)
 
-_TOO_LARGE = f"it has more than {MAX_IMAGE_PIXELS:,} pixels, the limit"
-
-# Our own limit replaces Pillow's warning, which starts lower. Damaged EXIF spoils no pixel.
+# Our own limit replaces Pillow's warning, which starts lower. Damaged EXIF data is harmless.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", message=".*EXIF", module=r"PIL\.")
 
@@ -33,15 +31,14 @@ warnings.filterwarnings("ignore", message=".*EXIF", module=r"PIL\.")
 class UnreadableImage(InputError):
     def __init__(self, reason: str, name: str = "the image") -> None:
         super().__init__(reason, name)
-        self.reason = reason
-        self.name = name
+        self.reason, self.name = reason, name
 
     def __str__(self) -> str:
         return f"Cannot read {self.name}: {self.reason}."
 
 
 def open_image(source: Path | bytes | Image.Image, *, draft: bool = False) -> Image.Image:
-    """Raises InputError, with the reason, if the image is unreadable.
+    """Return an image as upright RGB, or raise UnreadableImage with the reason.
 
     With `draft`, a JPEG is read to its end but decoded at an eighth of its size, which is enough
     to tell whether it is whole.
@@ -66,7 +63,7 @@ def open_image(source: Path | bytes | Image.Image, *, draft: bool = False) -> Im
 
 def _reason(error: Exception) -> str:
     if isinstance(error, Image.DecompressionBombError):
-        return _TOO_LARGE
+        return f"it has more than {MAX_IMAGE_PIXELS:,} pixels, the limit"
     if isinstance(error, UnidentifiedImageError):
         return "it is not an image in a known format"
     if isinstance(error, OSError) and error.strerror:
@@ -89,7 +86,7 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns a 16-bit image white."""
+    """Scale to 8 bits. Pillow's own conversion clips at 255, which turns the image white."""
     pixels = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
     brightest = float(pixels.max())
     scales = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)

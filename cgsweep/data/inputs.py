@@ -18,6 +18,8 @@ from cgsweep.system.digests import digest_arrays, digest_json
 
 
 class Inputs(ABC):
+    """The inputs of all rows. `len` gives the number of rows."""
+
     modality: ClassVar[Modality]
 
     @abstractmethod
@@ -25,55 +27,42 @@ class Inputs(ABC):
 
     @abstractmethod
     def read(self, row: int) -> Any:
-        """An RGB image; a text, or a pair of them; or a float32 vector."""
+        """Return the input at a row index: an RGB image, a text, a text pair or a vector."""
+
+    @abstractmethod
+    def take(self, rows: np.ndarray) -> "Inputs":
+        """Return the inputs at an array of row indices."""
 
     @property
     @abstractmethod
     def digest(self) -> str:
-        """Of the content of all rows, in order, and never of where they are stored."""
+        """A hash of the content of all rows, in order. It does not depend on their location."""
 
-    @cached_property
+    @property
+    @abstractmethod
     def content_keys(self) -> np.ndarray:
-        """uint64, one a row: equal for copies, and otherwise as good as random.
-
-        This default reads no row, and so takes none for a copy."""
-        return _keys(f"{self.digest} {row}".encode() for row in range(len(self)))
-
-    def take(self, rows: np.ndarray) -> "Inputs":
-        """Only these rows."""
-        return _Subset(self, rows)
+        """A uint64 hash of each row's content, which is equal for copies."""
 
 
-def _keys(contents: Iterable[bytes]) -> np.ndarray:
+def _hash_each(contents: Iterable[bytes]) -> np.ndarray:
     digests = b"".join(hashlib.blake2b(content, digest_size=8).digest() for content in contents)
     return np.frombuffer(digests, "<u8")
 
 
-class _Subset(Inputs):
-    def __init__(self, whole: Inputs, rows: np.ndarray) -> None:
-        self.modality = whole.modality  # type: ignore[misc]
-        self._whole = whole
-        self._rows = rows
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def read(self, row: int) -> Any:
-        return self._whole.read(int(self._rows[row]))
-
-    @cached_property
-    def digest(self) -> str:
-        return digest_json([self._whole.digest, digest_arrays(self._rows)])
-
-
 @dataclass(frozen=True, eq=False)
 class ImageFiles(Inputs):
+    """Images in files, which are decoded as 8-bit RGB when they are needed.
+
+    Args:
+        root: The folder at which the paths start.
+        paths: Each row's file, relative to `root`.
+        file_digests: Each file's SHA-256, as uint8 rows × 32. Leave it out: cgsweep fills it in.
+    """
+
     modality = "image"
     root: Path
     paths: Sequence[str]
-    """Relative to `root`."""
     file_digests: np.ndarray | None = None
-    """One row of bytes a file. A data source leaves it out, and loading fills it in."""
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -98,9 +87,14 @@ class ImageFiles(Inputs):
 
 @dataclass(frozen=True, eq=False)
 class ImageArrays(Inputs):
+    """RGB images of one size, held in memory.
+
+    Args:
+        pixels: A uint8 array of rows × height × width × 3.
+    """
+
     modality = "image"
     pixels: np.ndarray
-    """uint8, rows × height × width × 3."""
 
     def __len__(self) -> int:
         return len(self.pixels)
@@ -114,7 +108,7 @@ class ImageArrays(Inputs):
 
     @cached_property
     def content_keys(self) -> np.ndarray:
-        return _keys(image.tobytes() for image in self.pixels)
+        return _hash_each(image.tobytes() for image in self.pixels)
 
     def take(self, rows: np.ndarray) -> "ImageArrays":
         return replace(self, pixels=self.pixels[rows])
@@ -122,10 +116,16 @@ class ImageArrays(Inputs):
 
 @dataclass(frozen=True, eq=False)
 class Texts(Inputs):
+    """One text, or one pair of texts, for each row.
+
+    Args:
+        texts: Each row's text.
+        pairs: Each row's second text, for tasks such as entailment.
+    """
+
     modality = "text"
     texts: Sequence[str]
     pairs: Sequence[str] | None = None
-    """Each row's second sentence."""
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -139,7 +139,7 @@ class Texts(Inputs):
 
     @cached_property
     def content_keys(self) -> np.ndarray:
-        return _keys(json.dumps(self.read(row)).encode() for row in range(len(self)))
+        return _hash_each(json.dumps(self.read(row)).encode() for row in range(len(self)))
 
     def take(self, rows: np.ndarray) -> "Texts":
         pairs = None if self.pairs is None else [self.pairs[row] for row in rows]
@@ -148,9 +148,14 @@ class Texts(Inputs):
 
 @dataclass(frozen=True, eq=False)
 class Vectors(Inputs):
+    """Precomputed features. A sweep on them trains only a head.
+
+    Args:
+        vectors: A float32 array of rows × width.
+    """
+
     modality = "vector"
     vectors: np.ndarray
-    """float32, rows × width."""
 
     def __len__(self) -> int:
         return len(self.vectors)
@@ -164,7 +169,7 @@ class Vectors(Inputs):
 
     @cached_property
     def content_keys(self) -> np.ndarray:
-        return _keys(vector.tobytes() for vector in self.vectors)
+        return _hash_each(vector.tobytes() for vector in self.vectors)
 
     def take(self, rows: np.ndarray) -> "Vectors":
         return replace(self, vectors=self.vectors[rows])

@@ -15,12 +15,3 @@ MAX_IMAGE_PIXELS = 120_000_000
 def check_rows(count: int, where: object) -> None:
     if count > MAX_ROWS:
         raise InputError(f"{where} has more than {MAX_ROWS:,} rows, the limit. Use a sample of it.")
-
-
-def check_groups(classes: int, domains: int) -> None:
-    if classes * domains > MAX_GROUPS:
-        raise InputError(
-            f"{classes:,} classes × {domains:,} domains make {classes * domains:,} groups, and the "
-            f"limit is {MAX_GROUPS:,}. Merge values or use fewer attributes; a column of ids or "
-            "measurements cannot be the label or the domain."
-        )

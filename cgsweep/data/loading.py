@@ -1,50 +1,43 @@
-"""From a request to a checked, split data set. Every source goes through these steps."""
+"""Reads, checks and splits a data set. Every source goes through these steps."""
 
 import os
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from cgsweep.core.errors import InputError, unknown
-from cgsweep.data.checks.findings import Findings, Problem
+from cgsweep.data.checks.findings import Findings, UnreadableFile
 from cgsweep.data.dataset import Attribute, Dataset, Split
 from cgsweep.data.inputs import ImageFiles
 from cgsweep.data.names import printable, some
 from cgsweep.data.prompts import prompts_for
-from cgsweep.data.readers.folder import Folder
+from cgsweep.data.readers.folder import FolderSource
 from cgsweep.data.readers.scan import scan_files
-from cgsweep.data.readers.table import Table
-from cgsweep.data.source import SOURCES, DataSource, Request, Rows
+from cgsweep.data.readers.table import TableSource
+from cgsweep.data.source import SOURCES, DataSource, Request, Rows, select_rows
+from cgsweep.data.splits import splitting
 from cgsweep.data.splits.grid import Cells, Grid, spell
-from cgsweep.data.splits.holdout import held_out_cells, reachable_fraction, single_holdouts
-from cgsweep.data.splits.splitting import (
-    TEST,
-    VALIDATION,
-    carve_validation,
-    draw_splits,
-    mark_unseen,
-    withhold,
-)
+from cgsweep.data.splits.holdout import default_holdout, held_out_cells, single_holdouts
+from cgsweep.data.splits.splitting import TEST, VALIDATION
 
 _FALLBACK_OBJECTIVE = "val/balanced_accuracy"
-_MOST_PROBLEMS_SHOWN = 10
+_MOST_FILES_SHOWN = 10
 
 
 def load_dataset(request: Request) -> Dataset:
-    """Raises InputError on anything that must stop a launch. Lesser findings become notes."""
-    findings = _examine(request)
+    """Load a data set. Faults that must stop a launch raise InputError; others become notes."""
+    findings = _load(request)
     return replace(findings.dataset, notes=(*findings.dataset.notes, *findings.warnings()))
 
 
 def check_dataset(request: Request) -> Findings:
-    """Reports on unreadable files where `load_dataset` would refuse them."""
-    return _examine(replace(request, skip_unreadable=True))
+    """Load a data set for `data check`, which lists unreadable files instead of refusing them."""
+    return _load(replace(request, skip_unreadable=True))
 
 
 def each_holdout(request: Request) -> list[str]:
-    """For `compare --holdout each`: a --holdout value for every group that can be dropped."""
-    findings = _examine(replace(request, holdout=("none",)))
+    """Return a --holdout value for every cell that `compare --holdout each` can drop."""
+    findings = _load(replace(request, holdout=("none",)))
     holdouts = single_holdouts(findings.grid, findings.counts(Split.TRAIN).ravel())
     if not holdouts:
         raise InputError(
@@ -55,17 +48,17 @@ def each_holdout(request: Request) -> list[str]:
 
 
 def find_source(request: Request) -> DataSource:
-    """A registered name wins over a folder of that name, which ./NAME reaches."""
+    """Return the data set's reader. A registered name wins over a folder; ./NAME does not."""
     name = request.dataset.partition(":")[0]
     path = request.path(request.dataset)
     source: type[DataSource]
     if name in SOURCES.names() and (name == request.dataset or SOURCES.load(name).family):
         source = SOURCES.load(name)
-    # Unlike Path's, these tests take a name that is too long or holds a NUL.
+    # Unlike Path's, these tests accept a name that is too long or holds a NUL.
     elif request.dataset and os.path.isdir(path):  # noqa: PTH112
-        source = Folder
+        source = FolderSource
     elif os.path.isfile(path):  # noqa: PTH113
-        source = Table
+        source = TableSource
     elif path.suffix or os.sep in request.dataset:
         raise InputError(
             f"There is no folder or table at {printable(str(path))}. Check the path: a folder is "
@@ -83,19 +76,20 @@ def find_source(request: Request) -> DataSource:
     return source.parse(request.options, "data option")
 
 
-def _examine(request: Request) -> Findings:
+def _load(request: Request) -> Findings:
     rows = find_source(request).read(request)
     if isinstance(rows.inputs, ImageFiles):
         request.admit(rows.inputs.root, rows.inputs.paths)
     if rows.splits is not None:
-        rows = _keep(rows, rows.splits != Split.UNUSED)
-    _check_shape(rows, request)
+        rows = select_rows(rows, rows.splits != Split.UNUSED)
+    _check_classes(rows, request)
+    grid = Grid(rows.classes, rows.attributes)
     if isinstance(rows.inputs, ImageFiles) and not rows.holdout_applied:
         # A mistyped holdout is refused now, and not after every image has been read.
-        held_out_cells(request, rows.classes, rows.attributes, None, partial(_no_accuracy, rows))
-    rows, unreadable = _scan(rows, request)
+        held_out_cells(request, grid, None, lambda: np.zeros(grid.size))
+    rows, unreadable = _scan_images(rows, request)
 
-    grid = Grid(rows.classes, rows.attributes)
+    grid = Grid(rows.classes, rows.attributes)  # Skipped images may take a class with them.
     cells = grid.locate(rows.labels, rows.attribute_codes)
     held_out, holdout_notes = _choose_holdout(rows, request, grid, cells)
     splits, split_notes = _split(rows, grid, cells, held_out)
@@ -115,7 +109,7 @@ def _examine(request: Request) -> Findings:
     return Findings(dataset, unreadable, rows.ignored)
 
 
-def _check_shape(rows: Rows, request: Request) -> None:
+def _check_classes(rows: Rows, request: Request) -> None:
     if not len(rows.labels):
         raise InputError(f"{request.dataset} has no rows to use. Check that it is complete.")
     if len(rows.classes) < 2:
@@ -124,57 +118,36 @@ def _check_shape(rows: Rows, request: Request) -> None:
             "classifier needs two. Check that the labels are where cgsweep looks for them: a "
             "folder's second level, or a table's label column."
         )
-    Grid(rows.classes, rows.attributes)
 
 
-def _keep(rows: Rows, wanted: np.ndarray) -> Rows:
-    if wanted.all():
-        return rows
-    return replace(
-        rows,
-        inputs=rows.inputs.take(np.flatnonzero(wanted)),
-        labels=rows.labels[wanted],
-        attribute_codes=rows.attribute_codes[wanted],
-        splits=None if rows.splits is None else rows.splits[wanted],
-    )
-
-
-def _scan(rows: Rows, request: Request) -> tuple[Rows, tuple[Problem, ...]]:
+def _scan_images(rows: Rows, request: Request) -> tuple[Rows, tuple[UnreadableFile, ...]]:
+    """Add the digests of image files, and refuse or drop the unreadable ones."""
     files = rows.inputs
     if not isinstance(files, ImageFiles) or files.file_digests is not None:
         return rows, ()
-    scan = scan_files(files.root, files.paths, request.index_folder, request.progress)
-    rows = replace(rows, inputs=replace(files, file_digests=scan.digests))
-    problems = tuple(
-        Problem(printable(files.paths[row]), reason) for row, reason in scan.unreadable.items()
-    )
-    if not problems:
+    digests, reasons = scan_files(files, request)
+    rows = replace(rows, inputs=replace(files, file_digests=digests))
+    if not reasons:
         return rows, ()
-    if len(problems) == len(files) or not request.skip_unreadable:
-        raise InputError(_unreadable_message(problems, files))
-    readable = np.ones(len(files), bool)
-    readable[list(scan.unreadable)] = False
-    rows = _keep(rows, readable)
-    if rows.splits is None:
-        rows = _without_unused_names(rows)
-        _check_shape(rows, request)
-    return rows, problems
-
-
-def _unreadable_message(problems: tuple[Problem, ...], files: ImageFiles) -> str:
-    lines = [f"{len(problems):,} of the {len(files):,} images under {files.root} cannot be read:"]
-    lines += [f"  {path}: {reason}" for path, reason in problems[:_MOST_PROBLEMS_SHOWN]]
-    if len(problems) == len(files):
-        lines.append("Check that the images are there, and that their paths start at that folder.")
-    else:
-        lines.append(
-            "Repair or remove them, or pass --skip-unreadable. `cgsweep data check` lists them all."
+    bad = tuple(UnreadableFile(printable(files.paths[row]), why) for row, why in reasons.items())
+    if len(bad) == len(files) or not request.skip_unreadable:
+        listed = "".join(f"  {path}: {reason}\n" for path, reason in bad[:_MOST_FILES_SHOWN])
+        fix = "Repair or remove them, or pass --skip-unreadable. `cgsweep data check` lists all."
+        if len(bad) == len(files):
+            fix = "Check that the images are there, and that their paths start at that folder."
+        raise InputError(
+            f"{len(bad):,} of the {len(files):,} images under {files.root} cannot be read:\n"
+            f"{listed}{fix}"
         )
-    return "\n".join(lines)
+    rows = select_rows(rows, ~np.isin(np.arange(len(files)), list(reasons)))
+    if rows.splits is None:
+        rows = _drop_unused_names(rows)
+        _check_classes(rows, request)
+    return rows, bad
 
 
-def _without_unused_names(rows: Rows) -> Rows:
-    """As if the skipped files had never been there."""
+def _drop_unused_names(rows: Rows) -> Rows:
+    """Remove the classes and attribute values that no row has."""
     axes = (*rows.attributes, Attribute("class", rows.classes))
     kept, columns = [], []
     for axis, codes in zip(axes, (*rows.attribute_codes.T, rows.labels), strict=True):
@@ -195,7 +168,7 @@ def _choose_holdout(
 ) -> tuple[Cells, list[str]]:
     if rows.holdout_applied:
         return rows.cells or {}, []
-    # Given validation and test rows have no say in which cells are held out.
+    # Given validation and test rows do not affect which cells are held out.
     trainable = np.arange(len(cells))
     if rows.splits is not None:
         trainable = trainable[rows.splits == Split.TRAIN]
@@ -208,14 +181,12 @@ def _choose_holdout(
         return np.asarray(grid.count(cells[trainable[right[trainable]]]) / counts.clip(1))
 
     can_score = request.zero_shot is not None and rows.inputs.modality == "image"
-    chosen = held_out_cells(
-        request, rows.classes, rows.attributes, counts, accuracy if can_score else None
-    )
+    chosen = held_out_cells(request, grid, counts, accuracy if can_score else None)
     if chosen is not None:
         return chosen, []
     if rows.cells is not None or rows.splits is not None:
         return rows.cells or {}, []
-    chosen = reachable_fraction(grid, counts)
+    chosen = default_holdout(grid, counts)
     if not chosen:
         return chosen, ["No cell can be held out and still be reached from the other cells."]
     return chosen, [
@@ -224,16 +195,13 @@ def _choose_holdout(
     ]
 
 
-def _no_accuracy(rows: Rows) -> np.ndarray:
-    return np.zeros(Grid(rows.classes, rows.attributes).size)
-
-
 def _split(
     rows: Rows, grid: Grid, cells: np.ndarray, held_out: Cells
 ) -> tuple[np.ndarray, list[str]]:
     notes = []
     if rows.splits is None:
-        splits = draw_splits(rows.inputs.content_keys, cells, grid, held_out, id_test=rows.id_test)
+        keys = rows.inputs.content_keys
+        splits = splitting.draw_splits(keys, cells, grid, held_out, id_test=rows.id_test)
         lost = set(grid.absent(cells[splits == Split.TRAIN])) - set(grid.absent(cells))
         if lost:
             raise InputError(
@@ -243,11 +211,11 @@ def _split(
     else:
         splits = rows.splits.astype(np.int8)
         if not np.isin(splits, VALIDATION).any():
-            splits = carve_validation(splits, rows.inputs.content_keys, cells, grid)
+            splits = splitting.split_off_validation(splits, rows.inputs.content_keys, cells, grid)
             notes.append("No row is marked for validation, so a tenth of training is used for it.")
-        splits = withhold(splits, cells, grid, held_out)
+        splits = splitting.apply_holdout(splits, cells, grid, held_out)
         if rows.ood_by_cell:
-            splits = mark_unseen(splits, cells, grid)
+            splits = splitting.mark_unseen(splits, cells, grid)
     if not (splits == Split.TRAIN).any():
         raise InputError("No row is left for training. Check the split and --holdout.")
     if not np.isin(splits, VALIDATION).any():
@@ -266,7 +234,7 @@ def _split(
 
 
 def _choose_objective(rows: Rows, splits: np.ndarray, held_out: Cells) -> tuple[str, list[str]]:
-    """Reads no test row, so that test labels cannot change what is selected."""
+    """Choose the default objective. No test row is read, so test labels cannot affect it."""
     ood_val = splits == Split.OOD_VAL
     if (suggested := rows.defaults.objective) is not None:
         split, _, metric = suggested.partition("/")

@@ -1,4 +1,4 @@
-"""Names of classes and domains: their one spelling, and their codes."""
+"""Normalises, encodes and looks up the names of classes and domains."""
 
 import re
 import unicodedata
@@ -13,12 +13,12 @@ _INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
 
 
 def clean(name: str) -> str:
-    """One spelling for names that look alike: macOS decomposes accents, and editors pad."""
+    """Normalise accents, which macOS decomposes, and drop padding and invisible characters."""
     return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", printable(name))).split())
 
 
 def printable(path: str) -> str:
-    """A file name need not be UTF-8, but what is printed or stored must be."""
+    """Escape what is not valid UTF-8, as a file name may be, so that it can be printed."""
     try:
         return path.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
     except UnicodeEncodeError:  # Half an emoji, which JSON can hold.
@@ -26,20 +26,28 @@ def printable(path: str) -> str:
 
 
 def loose(name: str) -> str:
-    """What is left of a name without its case, letter width, underscores and a last . or .0"""
+    """Return a key for matching that ignores case, letter width, underscores and a final .0."""
     folded = clean(unicodedata.normalize("NFKC", name).replace("_", " ")).casefold()
     return re.sub(r"\.0*$", "", folded)
 
 
+def lookalikes(names: Iterable[str]) -> list[list[str]]:
+    """Return the groups of names that may mean one thing, such as Cat and cat, or 01 and 1."""
+    groups = defaultdict(list)
+    for name in names:
+        groups[re.sub(r"^\+?0*(?=\d)", "", loose(name))].append(name)
+    return [group for group in groups.values() if len(group) > 1]
+
+
 def encode(names: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
-    """The distinct names in sorted order, and each given name's index among them."""
+    """Return the distinct names in sorted order, and each given name's index among them."""
     distinct = tuple(sorted(set(names)))
     codes = {name: code for code, name in enumerate(distinct)}
     return distinct, np.fromiter(map(codes.__getitem__, names), np.int64, len(names))
 
 
 def some(names: Iterable[str], most: int = 5) -> str:
-    """A list for a message, cut short if it is long."""
+    """Join names for a message, and cut a long list short."""
     listed = list(names)
     shown = ", ".join(name[:100] for name in listed[:most])
     return shown if len(listed) <= most else f"{shown} and {len(listed) - most:,} more"
@@ -63,6 +71,3 @@ class Vocabulary:
 
     def unknown(self, typed: str) -> str:
         return unknown(self._what, clean(typed), self._exact)
-
-    def lookalikes(self) -> list[list[str]]:
-        return [names for names in self._alike.values() if len(names) > 1]

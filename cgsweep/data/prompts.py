@@ -33,6 +33,6 @@ GENERIC_PROMPTS = (
 def prompts_for(
     names: Sequence[str], templates: Sequence[str], prompt_names: Mapping[str, str]
 ) -> list[list[str]]:
-    """Each name in each template. No templates means the generic ones."""
+    """Return each name in each template, or in the generic ones if none is given."""
     words = (prompt_names.get(name, name.replace("_", " ")) for name in names)
     return [[each.replace("{}", word) for each in templates or GENERIC_PROMPTS] for word in words]

@@ -1,8 +1,8 @@
-"""How a published data set lies on disk, and where it comes from."""
+"""Describes a published data set: its files on disk, and where to download them."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from textwrap import dedent, indent
+from textwrap import indent
 from typing import ClassVar
 
 from cgsweep.core.errors import InputError
@@ -10,97 +10,96 @@ from cgsweep.data.source import DataSource
 
 
 @dataclass(frozen=True)
-class Remote:
+class RemoteFile:
     """One file to download. A .zip or a .tar.gz is unpacked."""
 
     url: str
-    filename: str
     digest: str | None = None
     """ALGORITHM:HEX, where a publisher or a well-known library states one."""
-    gives: tuple[str, ...] = ()
-    """Which of the release's needs this supplies. None given means all."""
+    provides: tuple[str, ...] = ()
+    """The required entries that this file supplies. Empty means all of them."""
+
+    @property
+    def filename(self) -> str:
+        # The address of a WILDS bundle ends in a slash.
+        return self.url.partition("?")[0].rpartition("/")[2] or "archive.tar.gz"
 
 
 @dataclass(frozen=True)
 class Release:
+    """The published files of one data set."""
+
     name: str
     folders: tuple[str, ...]
-    """The names that its folder has in a data root, the usual one first."""
-    needs: tuple[str, ...]
-    """Entries of that folder. Other spellings of an entry follow it after a |."""
-    layout: str
-    """The folder's content, as it is shown to the user."""
-    by_hand: str
-    """How to get it without `cgsweep data download`."""
-    remotes: tuple[Remote, ...] = ()
+    """The names that its folder may have in a data root, the usual one first."""
+    required: tuple[str, ...]
+    """The entries of a complete folder. Other spellings of an entry follow it after a |."""
+    remotes: tuple[RemoteFile, ...] = ()
+    layout: tuple[str, ...] = ()
+    """The folder's content as shown to the user. The default is `required`."""
+    by_hand: str = ""
+    """How to get it manually. The default is to unpack the first remote file."""
     installed: tuple[Path, ...] = ()
     """Where a system package puts it."""
 
     def find(self, data_root: Path) -> Path | None:
-        """The folder of a complete copy. The data root may be that folder itself."""
-        places = (*self._places(data_root), *self.installed)
+        """Return the folder of a complete copy, if any. It may be the data root itself."""
+        places = (*(data_root / folder for folder in self.folders), data_root, *self.installed)
         return next((place for place in places if not self.missing(place)), None)
 
     def locate(self, data_root: Path) -> Path:
+        """Return the folder of a complete copy, or raise an error that says how to get one."""
         if folder := self.find(data_root):
             return folder
-        nearest = self.home(data_root)
-        if self._begun(nearest):
-            lacking = ", ".join(self.missing(nearest))
-            problem = f"The copy of {self.name} in {nearest} lacks {lacking}."
+        folder = self.destination(data_root)
+        if self._has_any(folder):
+            lacking = ", ".join(self.missing(folder))
+            problem = f"The copy of {self.name} in {folder} lacks {lacking}."
         else:
             problem = f"The data set {self.name} is not in {data_root}."
         fix = f"Run `cgsweep data download {self.name}`, or do it by hand. " if self.remotes else ""
         raise InputError(f"{problem} {fix}{self.instructions(data_root)}")
 
-    def home(self, data_root: Path) -> Path:
-        """The folder of the copy that has been begun, or else the folder for a new one."""
-        places = self._places(data_root)
-        # A data root may hold a `train` or a `metadata.csv` that has nothing to do with us.
-        if data_root.resolve().name not in self.folders:
-            places.remove(data_root)
-        return next(filter(self._begun, places), places[0])
+    def destination(self, data_root: Path) -> Path:
+        """Return the folder of a partial copy, or else the folder for a new one."""
+        places = [data_root / folder for folder in self.folders]
+        # Any other data root may hold an unrelated `train` or `metadata.csv`.
+        if data_root.resolve().name in self.folders:
+            places.append(data_root)
+        return next(filter(self._has_any, places), places[0])
 
     def missing(self, folder: Path, among: tuple[str, ...] = ()) -> list[str]:
-        """The needs that the folder lacks, each in its first spelling."""
+        """Return the required entries that the folder lacks, each in its first spelling."""
         return [
             spellings[0]
-            for spellings in (need.split("|") for need in self.needs)
+            for spellings in (entry.split("|") for entry in self.required)
             if (not among or spellings[0] in among)
             and not any((folder / spelling).exists() for spelling in spellings)
         ]
 
     def instructions(self, data_root: Path) -> str:
-        layout = indent(dedent(self.layout).strip(), "    ")
+        by_hand = self.by_hand or f"Get {self.remotes[0].url} and unpack it."
+        layout = indent("\n".join(self.layout or self.required), "    ")
         return (
-            f"{self.by_hand} The layout must be:\n  {self.home(data_root)}/\n{layout}\n"
+            f"{by_hand} The layout must be:\n  {self.destination(data_root)}/\n{layout}\n"
             "If you have a copy elsewhere, name its folder with --data-root."
         )
 
-    def _places(self, data_root: Path) -> list[Path]:
-        return [*(data_root / folder for folder in self.folders), data_root]
-
-    def _begun(self, folder: Path) -> bool:
-        return len(self.missing(folder)) < len(self.needs)
+    def _has_any(self, folder: Path) -> bool:
+        return len(self.missing(folder)) < len(self.required)
 
 
 class PublishedSource(DataSource):
-    """The reader of a data set whose files somebody publishes."""
+    """The reader of a data set whose files are published."""
 
     release: ClassVar[Release]
 
     @classmethod
-    def __pydantic_init_subclass__(cls) -> None:  # type: ignore[override]
-        if hasattr(cls, "release"):
-            cls.folder = cls.release.folders[0]
-
-    @classmethod
     def release_for(cls, name: str) -> Release:
-        """For a reader that serves several data sets, as `wilds:NAME` does."""
+        """Return the release for a name. A reader of several data sets overrides this."""
         return cls.release
 
 
-def wilds_bundle(bundle: str) -> Remote:
-    """WILDS keeps each data set as a bundle on CodaLab, and states no digest for it."""
-    url = f"https://worksheets.codalab.org/rest/bundles/{bundle}/contents/blob/"
-    return Remote(url, "archive.tar.gz")
+def wilds_bundle(bundle: str) -> RemoteFile:
+    """Return the archive of a WILDS data set on CodaLab. WILDS states no digests."""
+    return RemoteFile(f"https://worksheets.codalab.org/rest/bundles/{bundle}/contents/blob/")

@@ -1,9 +1,9 @@
-"""What a data set's reader implements. Checking and splitting are shared; see loading.py."""
+"""The interface of a data set's reader. loading.py checks and splits what a reader returns."""
 
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -16,76 +16,141 @@ from cgsweep.system.plugins import Registry
 from cgsweep.system.progress import Progress, silent
 
 ZeroShot = Callable[[Inputs, Sequence[Sequence[str]]], np.ndarray]
-"""Given images and some prompts for each name, the pinned CLIP's choice of name for each image."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """The data set that the user asked for, as `DataSource.read` receives it.
+
+    Args:
+        dataset: A name, `wilds:NAME`, or the path of a folder or a table.
+        data_root: The folder that holds the named data sets.
+        index_folder: Where file digests are cached, so that an unchanged file is read once.
+        base: The folder at which relative paths in `dataset`, `holdout` and `options` start.
+        holdout: The values of `--holdout`.
+        options: The values of `--data`, which become the source's fields.
+        skip_unreadable: Whether unreadable images are left out instead of refused.
+        zero_shot: Takes images and a list of prompts for each name, and returns the index of
+            the name that CLIP chooses for each image.
+        progress: Called with a description, the units done and the total (0 if unknown).
+    """
+
     dataset: str
-    """A name, `wilds:NAME`, or the path of a folder or a table."""
     data_root: Path
-    """Holds the named data sets' folders."""
     index_folder: Path
-    """For what is remembered about files, so that an unchanged one is not read again."""
     base: Path = field(default_factory=Path.cwd)
-    """Relative paths in `dataset`, `holdout` and `options` start here."""
     holdout: tuple[str, ...] = ()
     options: Mapping[str, object] = field(default_factory=dict)
-    """Values for the source's fields."""
     skip_unreadable: bool = False
     zero_shot: ZeroShot | None = None
     progress: Progress = silent
 
     def path(self, given: str | Path) -> Path:
-        """Where a path that the user wrote leads."""
-        # Unlike Path.expanduser, this takes a name such as ~draft.csv.
+        """Resolve a path that the user wrote. Use it for every option that names a file.
+
+        Args:
+            given: An absolute path, or one that starts at `~` or at `base`.
+
+        Returns:
+            The path to open. It may not exist.
+
+        Raises:
+            InputError: In the service, if the path leads outside the data root.
+        """
+        # Unlike Path.expanduser, this accepts a name such as ~draft.csv.
         return self.base / os.path.expanduser(given)  # noqa: PTH111
 
     def admit(self, root: Path, paths: Sequence[str]) -> None:
-        """Gets the files that a folder or a table names, unread. The service refuses some."""
+        """Check that image files may be read. cgsweep calls this before it opens them.
+
+        Args:
+            root: The folder at which the paths start.
+            paths: The files that the data set names.
+
+        Raises:
+            InputError: In the service, if a file lies outside the data root.
+        """
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """A data set as its publisher or its owner laid it out."""
+    """A data set as `DataSource.read` returns it, before cgsweep checks and splits it.
+
+    Args:
+        inputs: `ImageFiles`, `ImageArrays`, `Texts` or `Vectors`, with one item for each row.
+        classes: The names of the classes.
+        attributes: What should not matter to the model. A domain has one value of each.
+        labels: Each row's index into `classes`.
+        attribute_codes: Rows × attributes. Each is an index into that attribute's `values`.
+        splits: Each row's `Split`, or None to have the splits drawn.
+        ood_by_cell: If True, a validation or test row is OOD exactly when training lacks its
+            cell. If False, ID and OOD stay as `splits` gives them.
+        cells: The (domain, class) cells to hold out when the user names none, each mapped to
+            `Split.OOD_VAL`, `Split.OOD_TEST`, or None for both. Without `cells` and `splits`,
+            a fifth of the cells are held out.
+        holdout_applied: Whether the source has read `Request.holdout` itself, into `cells`.
+        id_test: Whether drawn splits include an ID test set. Without one they are 9:1.
+        defaults: The objective, backbone and prompts to use where the user gives none.
+        unscored_domains: The domains that `worst_domain_accuracy` leaves out.
+        ignored: Paths that were skipped, such as `Thumbs.db`. They are listed to the user.
+        notes: Sentences to show the user before a sweep starts.
+    """
 
     inputs: Inputs
     classes: tuple[str, ...]
     attributes: tuple[Attribute, ...]
     labels: np.ndarray
     attribute_codes: np.ndarray
-    """rows × attributes."""
     splits: np.ndarray | None = None
-    """A `Split` a row, or None to have them drawn."""
     ood_by_cell: bool = True
-    """Whether a validation or test row is OOD exactly when training lacks its cell, whatever
-    `splits` calls it. False keeps the given ID and OOD, as for FMoW's years."""
     cells: Mapping[tuple[str, str], Split | None] | None = None
-    """The (domain, class) cells held out unless the user says otherwise, each for OOD_VAL, for
-    OOD_TEST, or for both (None). With neither this nor `splits`, a fifth is chosen."""
     holdout_applied: bool = False
-    """Whether `cells` already is the user's holdout, from `holdout.held_out_cells`. For a source
-    that needs the held-out cells to make its rows."""
     id_test: bool = True
-    """Whether drawn splits have an ID test set. CG-Bench has none, and splits ID rows 9:1."""
     defaults: Defaults = field(default_factory=Defaults)
     unscored_domains: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
-    """Paths that were passed over, such as `Thumbs.db`."""
     notes: tuple[str, ...] = ()
 
 
+def select_rows(rows: Rows, mask: np.ndarray) -> Rows:
+    """Return the rows for which the mask is true."""
+    if mask.all():
+        return rows
+    return replace(
+        rows,
+        inputs=rows.inputs.take(np.flatnonzero(mask)),
+        labels=rows.labels[mask],
+        attribute_codes=rows.attribute_codes[mask],
+        splits=None if rows.splits is None else rows.splits[mask],
+    )
+
+
 class DataSource(Frozen):
-    """The reader of one data set. Its fields are its options, and its docstring's first line
-    describes it."""
+    """The base class of a data set's reader. A subclass implements `read`.
+
+    Its fields are its `--data` options. `cgsweep data list` shows its docstring's first line.
+
+    Attributes:
+        folder: The usual name of its folder in the data root, for the subclass's own use.
+        family: Whether it reads several data sets, each named as NAME:MEMBER.
+    """
 
     folder: ClassVar[str | None] = None
-    """The usual name of its folder in the data root, if it has one."""
     family: ClassVar[bool] = False
-    """Whether it is named as NAME:MEMBER, like wilds:amazon."""
 
     @abstractmethod
-    def read(self, request: Request) -> Rows: ...
+    def read(self, request: Request) -> Rows:
+        """Read the data set.
+
+        Args:
+            request: Where the data lies, and what the user asked for.
+
+        Returns:
+            All rows, in the same order on every call.
+
+        Raises:
+            InputError: If the files are missing or damaged.
+        """
 
 
 SOURCES = Registry("data set", DataSource, "cgsweep.data.sets", "cgsweep.datasets")  # type: ignore[type-abstract]

@@ -1,4 +1,4 @@
-"""What `cgsweep predict` makes of its arguments, for each kind of model."""
+"""Turns the arguments of `cgsweep predict` into inputs for each kind of model."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ _MAX_TEXT_BYTES = 256 * 2**20
 
 
 def expand(arguments: Sequence[str], modality: str) -> list[Any]:
-    """A folder stands for its files, a .txt file for its lines, and a .npy file for its rows."""
+    """Expand a folder to its files, a .txt file to its lines, and a .npy file to its rows."""
     readers: dict[str, Callable[[str], Iterable[Any]]] = {"image": _images, "vector": _vectors}
     reader = readers.get(modality, _texts)
     inputs = [each for argument in arguments for each in reader(argument)]
@@ -46,12 +46,12 @@ def _texts(argument: str) -> list[str]:
     elif argument.lower().endswith(".txt") and (is_file or " " not in argument):
         files = [argument]
     elif is_file and Path(argument).suffix:
-        raise InputError(f"This model reads texts, or .txt files with one a line, not {argument}.")
+        raise InputError(f"This model reads texts, or .txt files of them, not {argument}.")
     else:
         return [argument]
     whole = "\n".join(read_text(Path(file), _MAX_TEXT_BYTES) for file in files)
     if not whole.strip():
-        raise InputError(f"There is no text in {argument}. Write one a line.")
+        raise InputError(f"There is no text in {argument}. Write one on each line.")
     return [line for line in whole.replace("\r", "\n").split("\n") if line.strip()]
 
 

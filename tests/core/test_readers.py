@@ -97,12 +97,13 @@ def test_a_deeply_nested_value_from_python_is_refused():
         SweepSpec.parse(BASE | {"set": {"lr": nested}})
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_a_sweep_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_a_sweep_file_reads_the_same_however_it_was_saved(tmp_path, encoding, caplog):
     text = "# café\r\nmethod: cfa\r\ndataset: digits\r\nmax-concurrent: 2\r\nset: {lr: 1e-5}\r\n"
     (tmp_path / "sweep.yaml").write_bytes(text.encode(encoding))
     expected = SweepSpec(**BASE, max_concurrent=2, set={"lr": 0.00001})
     assert SweepSpec.from_file(tmp_path / "sweep.yaml") == expected
+    assert (f"was read as {encoding}," in caplog.text) == ("utf-8" not in encoding)
 
 
 def test_no_break_spaces_from_a_web_page_are_spaces():

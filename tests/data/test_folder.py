@@ -69,7 +69,7 @@ def test_unreadable_files_are_all_named_and_skipping_is_opt_in(photos):
     assert "Unreadable files skipped: 3" in notes(dataset)
 
 
-def test_a_class_with_only_unreadable_files_goes_with_them(photos):
+def test_a_class_with_only_unreadable_files_is_dropped(photos):
     before = load(photos)
     (photos / "art/ant").mkdir()
     (photos / "art/ant/0.png").touch()
@@ -126,7 +126,7 @@ def test_other_layouts_are_refused_with_the_reason(tmp_path, files, message):
 def test_a_registered_name_wins_over_a_folder(tmp_path):
     request = request_for(write_tree(tmp_path / "digits", count=1))
     assert type(find_source(replace(request, dataset="digits"))).__name__ == "Digits"
-    assert type(find_source(replace(request, dataset="./digits"))).__name__ == "Folder"
+    assert type(find_source(replace(request, dataset="./digits"))).__name__ == "FolderSource"
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from cgsweep.data.dataset import Attribute, Split
 from cgsweep.data.loading import check_dataset, each_holdout, load_dataset
 from cgsweep.data.prompts import GENERIC_PROMPTS, prompts_for
 from cgsweep.data.splits.grid import Grid
-from cgsweep.data.splits.holdout import reachable_fraction
+from cgsweep.data.splits.holdout import default_holdout
 from tests.data.samples import CLASSES, cells_in, load, notes, request_for, reviews, write_csv
 
 OOD = (Split.OOD_VAL, Split.OOD_TEST)
@@ -40,9 +40,9 @@ def test_a_fraction_stays_reachable(table, fraction, count):
     assert len(findings.unreachable) == 0
 
 
-def test_a_fraction_falls_evenly():
+def test_a_fraction_covers_classes_and_domains_evenly():
     grid = Grid(tuple(map(str, range(60))), (Attribute("domain", tuple("abcde")),))
-    domains, classes = zip(*reachable_fraction(grid), strict=True)
+    domains, classes = zip(*default_holdout(grid, np.full(grid.size, 2)), strict=True)
     assert set(Counter(domains).values()) == {12}
     assert len(set(classes)) == 60
 
@@ -167,7 +167,7 @@ def test_zero_shot_holds_out_the_hardest_cells_that_training_can_spare(photos):
     assert val | test == {"art:cat", "photo:cat", "art:dog", "photo:fish"}
 
 
-def test_each_lists_the_cells_that_can_go_alone(tmp_path):
+def test_each_lists_the_cells_that_can_be_held_out_alone(tmp_path):
     table = write_csv(tmp_path / "t.csv", reviews("ab", "xy") + reviews("a", "z"))
     holdouts = each_holdout(request_for(table, "each"))
     assert holdouts == ["a:x", "a:y", "b:x", "b:y"]

@@ -46,7 +46,7 @@ def test_a_changed_added_or_removed_file_changes_the_digest(photos):
     assert len(set(digests)) == 4
 
 
-def test_a_repaired_file_is_taken(photos):
+def test_a_repaired_file_is_read_again(photos):
     (photos / "art/cat/0.png").write_text("damaged")
     assert len(load_dataset(request_for(photos, skip_unreadable=True)).labels) == 119
     write_image(photos / "art/cat/0.png")
@@ -59,14 +59,14 @@ def test_a_damaged_index_is_rebuilt(photos, damage):
     (index,) = (photos.parent / "index").iterdir()
     whole = index.read_bytes()
     half = len(whole) // 2
-    spoilt = {"emptied": b"", "halved": whole[:half]}
-    index.write_bytes(spoilt.get(damage, whole[:half] + bytes(16) + whole[half + 16 :]))
+    damaged = {"emptied": b"", "halved": whole[:half]}
+    index.write_bytes(damaged.get(damage, whole[:half] + bytes(16) + whole[half + 16 :]))
     index.with_suffix(".left-by-a-kill.draft").touch()
     assert load(photos).fingerprint == expected
     assert list(index.parent.iterdir()) == [index]
 
 
-def test_an_index_that_cannot_be_written_is_done_without(photos):
+def test_an_index_that_cannot_be_written_is_not_needed(photos):
     (photos.parent / "index").write_text("a file where the folder should be")
     assert len(load(photos).labels) == 120
 
@@ -83,7 +83,7 @@ def test_an_interrupted_scan_keeps_what_it_has_read(photos, reads):
     assert len(reads) == 120 - 64
 
 
-def test_scans_at_once_agree_and_leave_a_whole_index(photos, reads):
+def test_concurrent_scans_agree_and_leave_a_whole_index(photos, reads):
     with ThreadPoolExecutor(4) as pool:
         assert len({dataset.fingerprint for dataset in pool.map(load, [photos] * 4)}) == 1
     reads.clear()

@@ -8,7 +8,7 @@ import pytest
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Defaults, Split
 from cgsweep.data.loading import check_dataset
-from cgsweep.data.readers.table import Table
+from cgsweep.data.readers.table import TableSource
 from cgsweep.data.splits.grid import Grid
 from cgsweep.data.splits.splitting import draw_splits
 from tests.data.samples import (
@@ -135,7 +135,7 @@ def test_a_name_that_only_test_has_is_refused(tmp_path, column):
         load(write_csv(tmp_path / "t.csv", rows))
 
 
-def test_validation_is_carved_from_training_when_none_is_given(tmp_path):
+def test_validation_is_taken_from_training_when_none_is_given(tmp_path):
     dataset = load(write_csv(tmp_path / "t.csv", reviews(splits=("train",) * 10 + ("test",))))
     assert np.bincount(dataset.splits).tolist() == [0, 108, 12, 0, 12]
     assert "a tenth of training" in notes(dataset)
@@ -173,9 +173,11 @@ def test_a_constant_answer_cannot_win_the_default_objective(tmp_path, classes, h
 
 
 def test_a_sources_objective_falls_back_when_its_split_is_empty(tmp_path, monkeypatch):
-    read = Table.read
+    read = TableSource.read
     suggested = Defaults(objective="ood_val/macro_f1")
-    monkeypatch.setattr(Table, "read", lambda *given: replace(read(*given), defaults=suggested))
+    monkeypatch.setattr(
+        TableSource, "read", lambda *given: replace(read(*given), defaults=suggested)
+    )
     table = write_csv(tmp_path / "t.csv", reviews())
     assert load(table, "art:cat").defaults.objective == "ood_val/macro_f1"
     fallen = load(table, "none")

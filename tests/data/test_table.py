@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from cgsweep.core.errors import InputError
 from cgsweep.data import limits
 from cgsweep.data.readers import formats
-from cgsweep.data.readers.table import Table
+from cgsweep.data.readers.table import TableSource
 from tests.data.samples import load, notes, request_for, reviews, write_csv
 
 HEADER = "text,label,domain\n"
@@ -30,7 +30,7 @@ def write(path, rows):
 
 def read(path, content):
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    rows = Table().read(request_for(path))
+    rows = TableSource().read(request_for(path))
     labels = [rows.classes[label] for label in rows.labels]
     return list(rows.inputs.texts), labels, rows.attributes[0].values
 
@@ -50,6 +50,9 @@ def test_every_format_gives_the_same_data_set(tmp_path, suffix):
     [
         pytest.param(PLAIN.encode("utf-8-sig"), id="mark"),
         pytest.param(PLAIN.encode("utf-16"), id="utf-16"),
+        pytest.param(PLAIN.encode("utf-16-le"), id="utf-16-le without a mark"),
+        pytest.param(PLAIN.encode("utf-16-be"), id="utf-16-be without a mark"),
+        pytest.param(PLAIN.encode("utf-32"), id="utf-32"),
         pytest.param(PLAIN.encode("cp1252"), id="windows"),
         pytest.param(PLAIN.replace("\n", "\r"), id="carriage returns"),
         pytest.param("sep=;\r\n" + PLAIN.replace(",", ";"), id="semicolons"),
@@ -92,7 +95,7 @@ def test_stray_quotes_in_a_tsv_swallow_no_rows(tmp_path):
         ("t.parquet", "PAR1", "Cannot read .* as Parquet"),
         ("t.json", '[{"text": "a"}]', "line 1.*is not an object"),
         ("t.jsonl", '{"text": "a"}\n{"text": \n', "line 2.*not valid JSON"),
-        ("t.jsonl", '{"label": 1, "label": 2}', "a key stands twice"),
+        ("t.jsonl", '{"label": 1, "label": 2}', "a key appears twice"),
         ("t.jsonl", '{"text": "a", "label": [1], "domain": 2}', "must be one text or number"),
         ("t.jsonl", '{"text": "a", "label": NaN, "domain": 2}', "'label' is empty"),
         pytest.param("t.jsonl", "[" * 100_000, "not valid JSON", id="deep"),
@@ -104,13 +107,29 @@ def test_a_bad_table_is_explained(tmp_path, name, content, message):
 
 
 @pytest.mark.parametrize(
-    ("slip", "message"),
+    ("typo", "message"),
     [("CAT", "'CAT' and 'cat'"), ("n/a", "value is missing"), ("cta", "check their spelling")],
 )
-def test_a_slip_in_a_label_is_pointed_out(tmp_path, slip, message):
+def test_a_typo_in_a_label_is_pointed_out(tmp_path, typo, message):
     rows = reviews()
-    rows[0]["label"] = slip
+    rows[0]["label"] = typo
     assert message in notes(load(write(tmp_path / "t.csv", rows)))
+
+
+@pytest.mark.parametrize(
+    ("classes", "message"),
+    [
+        (["0", "1", "01"], "'01' and '1'"),
+        (["0", "1", "1.0"], "'1' and '1.0'"),
+        (["0", "1", "-1"], "include '-1'"),
+    ],
+)
+def test_a_number_that_makes_an_extra_class_is_pointed_out(tmp_path, classes, message):
+    assert message in notes(load(write(tmp_path / "t.csv", reviews(classes=classes))))
+
+
+def test_minus_one_and_one_are_ordinary_classes(tmp_path):
+    assert "'-1'" not in notes(load(write(tmp_path / "t.csv", reviews(classes=["-1", "1"]))))
 
 
 def test_options_name_other_columns(tmp_path):
@@ -199,7 +218,7 @@ def test_too_many_rows_are_refused(tmp_path, monkeypatch, suffix):
 
 
 def test_too_large_a_file_is_refused_unread(tmp_path, monkeypatch):
-    monkeypatch.delattr(formats, "read_text")
+    monkeypatch.delattr(formats, "decode_file")
     with (tmp_path / "t.csv").open("wb") as file:
         file.truncate(limits.MAX_TABLE_BYTES + 1)
     with pytest.raises(InputError, match="the limit"):

@@ -1,4 +1,4 @@
-"""Small copies of the published data sets, in their real layouts and with their traps.
+"""Small copies of the published data sets, in their real layouts and with their irregularities.
 
 `MINIATURES[name](data_root)` writes one. Load it with `OPTIONS[name]` and `HOLDOUTS[name]`.
 """

@@ -105,5 +105,5 @@ def yelp(data_root: Path) -> None:
 
 
 def _reviews() -> list[tuple[int, int, int]]:
-    """Each one's split, stars and domain. The split −1 is no part of the benchmark."""
+    """Return each review's split, stars and domain. The split −1 is not in the benchmark."""
     return list(product((-1, 0, 0, 1, 2, 3, 4), range(1, 6), (0, 1)))

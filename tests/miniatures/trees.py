@@ -37,7 +37,7 @@ def domainnet(data_root: Path) -> None:
 
 
 def metashift(data_root: Path) -> None:
-    """train/ and test/ are no split, and train/ has a folder that is no part of the benchmark."""
+    """train/ and test/ are not the splits, and train/ has a folder that is not in the benchmark."""
     folder = data_root / "MetaShift-Cat-Dog-indoor-outdoor"
     groups = {
         "train/cat/cat(indoor)": (1, 1),

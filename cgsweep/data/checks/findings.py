@@ -1,4 +1,4 @@
-"""What a user should know about a data set before spending compute on it."""
+"""Finds what a user should know about a data set before running a sweep on it."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -9,7 +9,7 @@ import numpy as np
 
 from cgsweep.data.dataset import Dataset, Split
 from cgsweep.data.inputs import ImageFiles
-from cgsweep.data.names import Vocabulary, printable, some
+from cgsweep.data.names import lookalikes, printable, some
 from cgsweep.data.splits.grid import Cell, Grid, spell
 from cgsweep.data.splits.hull import fewest_to_add, in_hull
 from cgsweep.data.splits.splitting import TEST, VALIDATION
@@ -17,22 +17,16 @@ from cgsweep.data.splits.splitting import TEST, VALIDATION
 FEWEST_TO_SCORE = 5
 """With fewer rows than this, one row moves a group's accuracy by more than 20 points."""
 
-_PLACEHOLDERS = {"na", "n/a", "nan", "null", "<na>", "\\n", "-", "?"}
+_PLACEHOLDERS = {"na", "n/a", "nan", "null", "<na>", "\\n", "-", "?", "inf"}
 
 
-class Problem(NamedTuple):
+class UnreadableFile(NamedTuple):
     path: str
     reason: str
 
 
-class SmallGroup(NamedTuple):
-    cell: Cell
-    val_rows: int
-    test_rows: int
-
-
 class Use(IntEnum):
-    """What a cell's rows are for."""
+    """What a cell's rows are used for."""
 
     TRAINING = 0
     HELD_OUT = 1
@@ -46,7 +40,7 @@ class Use(IntEnum):
         return ("in training", *held_out, "no rows")[self]
 
 
-class Matrix(NamedTuple):
+class CellMatrix(NamedTuple):
     """The cells as they are shown: the longer axis runs down the page."""
 
     axes: tuple[str, str]
@@ -59,9 +53,10 @@ class Matrix(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Findings:
+    """The checks of a data set, from which the unreadable files have been removed."""
+
     dataset: Dataset
-    """Without its unreadable files."""
-    unreadable: tuple[Problem, ...] = ()
+    unreadable: tuple[UnreadableFile, ...] = ()
     ignored: tuple[str, ...] = ()
 
     @cached_property
@@ -73,14 +68,14 @@ class Findings:
         return self.grid.locate(self.dataset.labels, self.dataset.attribute_codes)
 
     def counts(self, *splits: Split) -> np.ndarray:
-        """Domains × classes: the rows of these splits, or of all that are used."""
+        """Count the rows of these splits (default: all used rows), as domains × classes."""
         rows = self.dataset.rows(*splits or (Split.TRAIN, *VALIDATION, *TEST))
         return self.grid.count(self._cells[rows]).reshape(self.grid.shape)
 
     def split_sizes(self) -> dict[str, int]:
         return {split.name.lower(): len(self.dataset.rows(split)) for split in Split}
 
-    def matrix(self) -> Matrix:
+    def matrix(self) -> CellMatrix:
         train, val, test = (self.counts(*part) > 0 for part in ((Split.TRAIN,), VALIDATION, TEST))
         uses = np.select(
             [train, val & test, val, test],
@@ -91,8 +86,8 @@ class Findings:
         figures = self.counts(), uses, unreachable
         domains, classes = self.grid.domains, self.grid.classes
         if len(domains) > len(classes):
-            return Matrix(("domain", "class"), domains, classes, *figures)
-        return Matrix(("class", "domain"), classes, domains, *(each.T for each in figures))
+            return CellMatrix(("domain", "class"), domains, classes, *figures)
+        return CellMatrix(("class", "domain"), classes, domains, *(each.T for each in figures))
 
     @cached_property
     def unseen(self) -> np.ndarray:
@@ -121,7 +116,7 @@ class Findings:
 
     @cached_property
     def duplicates(self) -> list[np.ndarray]:
-        """Each set of rows that have one content, and lie in several of train, val and test."""
+        """Each set of identical rows that spans more than one of train, val and test."""
         splits = self.dataset.splits
         parts = [splits == Split.TRAIN, np.isin(splits, VALIDATION), np.isin(splits, TEST)]
         keys = self.dataset.inputs.content_keys
@@ -134,15 +129,16 @@ class Findings:
         return np.split(rows, starts)[1:]
 
     @cached_property
-    def small_groups(self) -> list[SmallGroup]:
+    def small_groups(self) -> list[tuple[Cell, int, int]]:
+        """The cells that are too small to score, with their validation and test row counts."""
         val, test = self.counts(*VALIDATION).ravel(), self.counts(*TEST).ravel()
         trained = self.counts(Split.TRAIN).ravel() > 0
         # A held-out cell may belong to validation alone, or to test alone.
         small = (val < FEWEST_TO_SCORE) & (trained | (val > 0))
         small |= (test < FEWEST_TO_SCORE) & (test > 0)
         cells = np.flatnonzero(small)
-        figures = self.grid.names(cells), val[cells].tolist(), test[cells].tolist()
-        return [SmallGroup(*group) for group in zip(*figures, strict=True)]
+        names = self.grid.names(cells)
+        return list(zip(names, val[cells].tolist(), test[cells].tolist(), strict=True))
 
     def describe_row(self, row: int) -> str:
         inputs = self.dataset.inputs
@@ -150,7 +146,7 @@ class Findings:
         return f"{name} ({Split(self.dataset.splits[row]).name.lower()})"
 
     def warnings(self) -> list[str]:
-        """One sentence for each kind of finding."""
+        """Return one note for each kind of finding."""
         warnings = []
         if self.unreadable:
             paths = some((problem.path for problem in self.unreadable), 3)
@@ -161,7 +157,7 @@ class Findings:
             example = some(map(self.describe_row, self.duplicates[0]), 2)
             warnings.append(
                 f"Inputs with copies in more than one of train, val and test: "
-                f"{len(self.duplicates):,}, such as {example}. They can flatter the scores."
+                f"{len(self.duplicates):,}, such as {example}. They can inflate the scores."
             )
         if self.small_groups:
             warnings.append(
@@ -182,8 +178,8 @@ class Findings:
         if absent := self.grid.absent(np.flatnonzero(self.counts(Split.TRAIN))):
             warnings.append(f"Training has no rows for {some(absent)}.")
         counts = self.counts()
-        warnings += _odd_names("classes", self.grid.classes, counts.sum(axis=0))
-        return warnings + _odd_names("domains", self.grid.domains, counts.sum(axis=1))
+        warnings += _suspicious_names("classes", self.grid.classes, counts.sum(axis=0))
+        return warnings + _suspicious_names("domains", self.grid.domains, counts.sum(axis=1))
 
     def to_json(self) -> dict[str, Any]:
         def named(cell: Cell) -> dict[str, str]:
@@ -213,13 +209,15 @@ class Findings:
         }
 
 
-def _odd_names(what: str, names: tuple[str, ...], counts: np.ndarray) -> list[str]:
-    """A slip of the hand or a missing value would otherwise pass for a name of its own."""
+def _suspicious_names(what: str, names: tuple[str, ...], counts: np.ndarray) -> list[str]:
+    """Return notes on names that look like typos or missing values."""
     warnings = []
-    if alike := Vocabulary(what, names).lookalikes():
+    if alike := lookalikes(names):
         pairs = some(" and ".join(map(repr, each)) for each in alike)
         warnings.append(f"These count as different {what}; rename them if they are not: {pairs}.")
-    if blanks := [repr(name) for name in names if name.casefold() in _PLACEHOLDERS]:
+    # -1 marks a missing value among codes that start at 0, but is a class of its own beside 1.
+    placeholders = _PLACEHOLDERS | {"-1"} if "0" in names else _PLACEHOLDERS
+    if blanks := [repr(name) for name in names if name.casefold() in placeholders]:
         warnings.append(f"The {what} include {some(blanks)}. Remove rows whose value is missing.")
     if lone := [repr(names[code]) for code in np.flatnonzero(counts == 1)]:
         warnings.append(f"These {what} have one row each; check their spelling: {some(lone)}.")

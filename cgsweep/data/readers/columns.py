@@ -1,7 +1,8 @@
 """The columns of a user's table, whatever its format, with errors that name the line."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!",
 
 
 class BadValue(Exception):
-    """Its message completes the sentence "the column ...", and gives the fix."""
+    """A value cannot be used. The message follows the column's name, and gives the fix."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,7 @@ class Columns:
     positions: Sequence[int]
     """Where each row is in the file."""
     unit: str = "line"
+    notes: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -35,7 +37,7 @@ class Columns:
         return f"{self.path}, {self.unit} {self.positions[row]}"
 
     def find(self, name: str) -> str | None:
-        """The column of that name, whatever its case."""
+        """Return the column of that name, ignoring case, or None."""
         alike = [column for column in self.values if loose(column) == loose(name)]
         if len(alike) > 1 and name not in alike:
             raise InputError(f"{self.path} has the columns {some(map(repr, alike))}. Rename one.")
@@ -46,11 +48,12 @@ class Columns:
         if found is None:
             guess = nearest(name, self.header)
             hint = "" if guess is None else f" Did you mean {guess!r}?"
-            raise InputError(f"{self.lacking(f'column {name!r}')}{hint} {fix}")
+            raise InputError(f"{self.describe_missing(f'column {name!r}')}{hint} {fix}")
         return found
 
-    def lacking(self, what: str) -> str:
-        return f"{self.path} has no {what}; its columns are {some(map(repr, self.header), 20)}."
+    def describe_missing(self, what: str) -> str:
+        problem = f"{self.path} has no {what}; its columns are {some(map(repr, self.header), 20)}."
+        return " ".join([*self.notes, problem])  # A wrong encoding garbles the header.
 
     def read(self, column: str, convert: Callable[[Any], T]) -> list[T]:
         values = self.values[column]
@@ -63,18 +66,11 @@ class Columns:
         return converted
 
     def names(self, column: str) -> list[str]:
-        known: dict[str, str] = {}  # Few names fill many rows: convert and store each once.
-
-        def convert(value: Any) -> str:
-            text = as_text(value)
-            if text not in known:
-                known[text] = _as_name(text)
-            return known[text]
-
-        return self.read(column, convert)
+        as_name = cache(_as_name)  # Few names fill many rows, so each is cleaned and stored once.
+        return self.read(column, lambda value: as_name(as_text(value)))
 
 
-def wanted_among(header: Sequence[str], wanted: Collection[str], path: Path) -> list[str]:
+def matching_columns(header: Sequence[str], wanted: Collection[str], path: Path) -> list[str]:
     looked_for = {loose(name) for name in wanted}
     found = [name for name in header if loose(name) in looked_for]
     for name in found:
@@ -84,7 +80,7 @@ def wanted_among(header: Sequence[str], wanted: Collection[str], path: Path) -> 
 
 
 def as_text(value: Any) -> str:
-    """The number 1, 1.0 and the text "1" are one value, as they are in a spreadsheet."""
+    """Return a value as text. As in a spreadsheet, 1, 1.0 and "1" are the same value."""
     if isinstance(value, str):
         text = value.strip()
     elif value is None or value != value:

@@ -1,4 +1,4 @@
-"""CSV and TSV, as spreadsheets, scripts and people write them."""
+"""Reads CSV and TSV as spreadsheets, scripts and people write them."""
 
 import csv
 import re
@@ -11,15 +11,12 @@ from typing import NamedTuple
 from cgsweep.core.errors import InputError
 from cgsweep.data.limits import MAX_TABLE_BYTES, check_rows
 from cgsweep.data.names import clean, loose
-from cgsweep.data.readers.columns import Columns, wanted_among
+from cgsweep.data.readers.columns import Columns, matching_columns
 
 _DELIMITERS = ",\t;|"
 _LINES_SEARCHED_FOR_HEADER = 50
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _QUOTED = re.compile(r'"((?:[^"]++|"")*+)"')
-
-Records = Iterator[tuple[int, list[str]]]
-"""The line on which each record starts, and its fields."""
 
 
 class _Header(NamedTuple):
@@ -29,19 +26,20 @@ class _Header(NamedTuple):
 
 
 def lines_of(text: str) -> Iterator[str]:
-    """Unlike `str.splitlines`, this makes no second copy, and a form feed ends no line."""
+    """Yield lines. Unlike `str.splitlines`, this makes no copy and keeps form feeds."""
     return (line[0] for line in _LINE.finditer(text))
 
 
 def read_delimited(text: str, path: Path, wanted: Collection[str]) -> Columns:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TABLE_BYTES))
     header = _find_header(text, path, wanted)
-    indices = {name: header.names.index(name) for name in wanted_among(header.names, wanted, path)}
+    names = matching_columns(header.names, wanted, path)
+    indices = {name: header.names.index(name) for name in names}
     values: dict[str, list[str]] = {name: [] for name in indices}
     positions = array("l")
     width = len(header.names)
     for line, fields in _records(text, header, path):
-        if not "".join(fields).strip() or _repeats(fields, header):
+        if not "".join(fields).strip() or _is_header(fields, header):
             continue
         if len(fields) < width or "".join(fields[width:]).strip():
             if len(fields) == 1 and fields[0].startswith("#"):
@@ -55,7 +53,7 @@ def read_delimited(text: str, path: Path, wanted: Collection[str]) -> Columns:
 
 
 def _find_header(text: str, path: Path, wanted: Collection[str]) -> _Header:
-    """The line and the delimiter that give the most of the wanted names; titles come before it."""
+    """Return the line and delimiter that give the most wanted names. Titles may come before."""
     looked_for = {loose(name) for name in wanted}
     candidates = [
         _Header(number, delimiter, _names(line, delimiter))
@@ -64,13 +62,13 @@ def _find_header(text: str, path: Path, wanted: Collection[str]) -> _Header:
     ]
     candidates = [header for header in candidates if header.names]
     if not candidates:
-        raise InputError(f"{path} is empty. A table has a header line and then one line a row.")
+        raise InputError(f"{path} is empty. A table has a header line and then its rows.")
 
-    def merit(header: _Header) -> tuple[int, bool, int, int]:
+    def score(header: _Header) -> tuple[int, bool, int, int]:
         known = len(looked_for.intersection(map(loose, header.names)))
         return known, len(header.names) > 1, -header.line, len(header.names)
 
-    return max(candidates, key=merit)
+    return max(candidates, key=score)
 
 
 def _names(line: str, delimiter: str) -> list[str]:
@@ -82,8 +80,8 @@ def _names(line: str, delimiter: str) -> list[str]:
     return names
 
 
-def _repeats(fields: list[str], header: _Header) -> bool:
-    """Files that were joined end to end have their header again."""
+def _is_header(fields: list[str], header: _Header) -> bool:
+    """Return whether a record repeats the header, as in files that were concatenated."""
     last = len(header.names) - 1
     return (
         len(fields) > last
@@ -92,12 +90,14 @@ def _repeats(fields: list[str], header: _Header) -> bool:
     )
 
 
-def _records(text: str, header: _Header, path: Path) -> Records:
+def _records(text: str, header: _Header, path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Yield the number of the line on which each record starts, and its fields."""
+
     def body() -> Iterator[str]:
         return islice(lines_of(text), header.line, None)
 
     tabs = len(header.names) - 1
-    if header.delimiter == "\t" and all(_is_plain(line, tabs) for line in body()):
+    if header.delimiter == "\t" and all(x.count("\t") == tabs or x.isspace() for x in body()):
         # Many TSV writers never quote, and then a text may start with a quote that never closes.
         for number, line in enumerate(body(), header.line + 1):
             yield number, [_unquoted(field) for field in line.rstrip("\r\n").split("\t")]
@@ -115,17 +115,13 @@ def _records(text: str, header: _Header, path: Path) -> Records:
         ) from None
 
 
-def _is_plain(line: str, tabs: int) -> bool:
-    return line.count("\t") == tabs or line.isspace()
-
-
 def _unquoted(field: str) -> str:
     quoted = _QUOTED.fullmatch(field.strip())
     return quoted[1].replace('""', '"') if quoted else field
 
 
 def _check_ragged(fields: list[str], header: _Header, last_wanted: int, place: str) -> None:
-    """Some writers leave off a row's empty last fields, which is harmless if none is needed."""
+    """Refuse a row of the wrong length, unless it only lacks last fields that are not needed."""
     if last_wanted < len(fields) < len(header.names):
         return
     shown = header.delimiter.join(fields)[:80]

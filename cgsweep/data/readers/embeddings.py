@@ -1,4 +1,4 @@
-"""Precomputed embeddings, from a column of lists or from an array file. Never from a pickle."""
+"""Reads precomputed embeddings from a column of lists or an array file, never from a pickle."""
 
 import json
 import math
@@ -26,7 +26,7 @@ def from_column(columns: Columns, column: str) -> Vectors:
     values = columns.values[column]
     if isinstance(values, pa.ChunkedArray) and (matrix := _from_arrow(values)) is not None:
         _check_size(matrix.shape, columns.path)
-        return _finite(matrix, columns)
+        return _finite_vectors(matrix, columns)
     vectors = columns.read(column, _as_vector)
     for row, vector in enumerate(vectors):
         if len(vector) != len(vectors[0]):
@@ -34,18 +34,18 @@ def from_column(columns: Columns, column: str) -> Vectors:
                 f"{columns.place(row)}: {column!r} has {len(vector)} numbers, but the first row's "
                 f"has {len(vectors[0])}. Make all embeddings with one model."
             )
-    return _finite(np.stack(vectors), columns)
+    return _finite_vectors(np.stack(vectors), columns)
 
 
 def from_file(path: Path, columns: Columns) -> Vectors:
-    """The array's rows belong to the table's rows, in order."""
+    """Read an array that has one embedding for each row of the table, in order."""
     if path.suffix.lower() not in ARRAY_SUFFIXES:
         raise InputError(f"{path} is not a .npy or .npz file. Save the array with numpy.save.")
     try:
         if path.suffix.lower() == ".npy":
             with path.open("rb") as file:
                 return _read_array(file, path, columns)
-        with zipfile.ZipFile(path) as archive, archive.open(_member(archive, path)) as member:
+        with zipfile.ZipFile(path) as archive, archive.open(_array_name(archive, path)) as member:
             return _read_array(member, path, columns)
     except InputError:
         raise
@@ -56,7 +56,7 @@ def from_file(path: Path, columns: Columns) -> Vectors:
         ) from None
 
 
-def _member(archive: zipfile.ZipFile, path: Path) -> str:
+def _array_name(archive: zipfile.ZipFile, path: Path) -> str:
     names = archive.namelist()
     if len(names) != 1 and _ARRAY_NAME not in names:
         raise InputError(
@@ -67,7 +67,7 @@ def _member(archive: zipfile.ZipFile, path: Path) -> str:
 
 
 def _read_array(file: IO[bytes], path: Path, columns: Columns) -> Vectors:
-    """Checks the header first, so that an array of the wrong kind or size is never loaded."""
+    """Check the header first, so that an array of the wrong kind or size is never loaded."""
     old = npy.read_magic(file) == (1, 0)
     shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
     if dtype.kind not in _NUMERIC_KINDS:
@@ -78,15 +78,15 @@ def _read_array(file: IO[bytes], path: Path, columns: Columns) -> Vectors:
     if len(shape) != 2 or shape[0] != len(columns) or not shape[1]:
         raise InputError(
             f"{path} has the shape {shape}, but {columns.path} has {len(columns):,} rows. Give one "
-            "embedding a row, in the table's order."
+            "embedding per row, in the table's order."
         )
     _check_size(shape, path)
     file.seek(0)
-    return _finite(npy.read_array(file, allow_pickle=False), columns)
+    return _finite_vectors(npy.read_array(file, allow_pickle=False), columns)
 
 
 def _from_arrow(lists: pa.ChunkedArray) -> np.ndarray | None:
-    """None if anything is irregular; the row-by-row reader then says where."""
+    """Return the lists as a matrix, or None if they are irregular and need a row-by-row check."""
     lengths = pc.unique(pc.list_value_length(lists)).to_pylist()
     kind = lists.type.value_type
     numeric = pa.types.is_floating(kind) or pa.types.is_integer(kind)
@@ -113,7 +113,7 @@ def _check_size(shape: tuple[int, ...], path: Path) -> None:
         )
 
 
-def _finite(matrix: np.ndarray, columns: Columns) -> Vectors:
+def _finite_vectors(matrix: np.ndarray, columns: Columns) -> Vectors:
     with np.errstate(over="ignore"):
         vectors = np.require(matrix, np.float32, ["C_CONTIGUOUS", "WRITEABLE"])
     bad = np.flatnonzero(~np.isfinite(vectors).all(axis=1))

@@ -1,4 +1,4 @@
-"""A folder of images laid out as DOMAIN/CLASS/*."""
+"""Reads a folder of images laid out as DOMAIN/CLASS/*."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -19,7 +19,7 @@ _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found"}
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
-class Folder(DataSource):
+class FolderSource(DataSource):
     """Your own images, as DOMAIN/CLASS/*."""
 
     def read(self, request: Request) -> Rows:
@@ -38,7 +38,7 @@ class Folder(DataSource):
 def list_tree(
     root: Path, *, domains: Collection[str] | None = None, progress: Progress = silent
 ) -> Rows:
-    """The images at any depth under root/DOMAIN/CLASS, in sorted order.
+    """List the images at any depth under root/DOMAIN/CLASS, in sorted order.
 
     Classes and domains are the names of the folders that hold an image, sorted by code point.
     With `domains`, other top folders are ignored. Change the result with `dataclasses.replace`.
@@ -63,7 +63,7 @@ def list_tree(
                 ignored.append(f"{domain}/{name}/")
             progress("Listing files", len(paths), 0)
     if not paths:
-        raise InputError(_no_images(root, ignored))
+        raise InputError(_explain_no_images(root, ignored))
     progress("Listing files", len(paths), len(paths))
     domain_names, domain_codes = encode([domain for domain, _ in cells])
     classes, labels = encode([name for _, name in cells])
@@ -109,13 +109,12 @@ def _folders(folder: Path, prefix: str, ignored: list[str]) -> Iterator[str]:
 
 
 def _images(folder: Path, prefix: str, ignored: list[str], above: set[Path]) -> Iterator[str]:
-    """Follows links, except those that lead back to a folder on the way here."""
+    """Yield image paths. Links are followed, except those that lead back to a parent."""
     above = above | {folder}
     for entry in _entries(folder):
         path = prefix + entry.name
         if not _is_folder(entry):
-            wanted = entry.name.lower().endswith(IMAGE_SUFFIXES) and not _is_clutter(entry.name)
-            if wanted:
+            if entry.name.lower().endswith(IMAGE_SUFFIXES) and not _is_clutter(entry.name):
                 yield path
             else:
                 ignored.append(path)
@@ -130,7 +129,7 @@ def _leads_up(link: Path, above: set[Path]) -> bool:
     return any(folder.resolve().is_relative_to(target) for folder in above)
 
 
-def _no_images(root: Path, ignored: list[str]) -> str:
+def _explain_no_images(root: Path, ignored: list[str]) -> str:
     message = (
         f"{root} has no images laid out as DOMAIN/CLASS/*, such as {root / 'sketch/dog/1.jpg'}."
     )

@@ -3,6 +3,7 @@
 import json
 from array import array
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,50 +11,51 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cgsweep.core.errors import InputError, describe
-from cgsweep.core.files import read_text
-from cgsweep.data.limits import MAX_PARQUET_BYTES, MAX_TABLE_BYTES, check_rows
+from cgsweep.core.files import decode_file
+from cgsweep.data.limits import MAX_PARQUET_BYTES, check_rows
 from cgsweep.data.names import clean
-from cgsweep.data.readers.columns import Columns, wanted_among
+from cgsweep.data.readers.columns import Columns, matching_columns
 from cgsweep.data.readers.delimited import lines_of, read_delimited
 
-_DELIMITED = (".csv", ".tsv", ".txt")
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
 _PARQUET = (".parquet", ".pq")
-TABLE_SUFFIXES = (*_DELIMITED, *_JSON_LINES, *_PARQUET)
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *_JSON_LINES, *_PARQUET)
+_LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
-def read_columns(path: Path, wanted: Collection[str], max_bytes: int = MAX_TABLE_BYTES) -> Columns:
-    """Those of the wanted columns that the table has, whatever their case."""
+def read_columns(
+    path: Path, wanted: Collection[str], max_bytes: int, encoding: str | None = None
+) -> Columns:
+    """Read those of the wanted columns that the table has, ignoring the case of their names."""
     suffix = path.suffix.lower()
-    if suffix in _PARQUET:
-        columns = _read_parquet(path, wanted)
-    elif suffix in _JSON_LINES:
-        columns = _read_json_lines(_text(path, max_bytes), path, wanted)
-    elif suffix in _DELIMITED:
-        columns = read_delimited(_text(path, max_bytes), path, wanted)
-    else:
+    if suffix not in TABLE_SUFFIXES:
         raise InputError(
             f"{path} is not a table that cgsweep reads. Unpack it or save it as CSV, TSV, "
             "JSON Lines or Parquet, with a name that ends in .csv, .tsv, .jsonl or .parquet."
         )
+    if suffix in _PARQUET:
+        columns = _read_parquet(path, wanted)
+    else:
+        columns = _read_text_table(path, wanted, max_bytes, encoding)
     if not len(columns):
-        raise InputError(f"{path} has no rows. A table has column names and then one row an item.")
+        problem = f"{path} has no rows. A table has a line of column names and then its rows."
+        raise InputError(" ".join([*columns.notes, problem]))
     return columns
 
 
-def _text(path: Path, max_bytes: int) -> str:
+def _read_text_table(
+    path: Path, wanted: Collection[str], max_bytes: int, encoding: str | None
+) -> Columns:
     if path.stat().st_size > max_bytes:
         raise InputError(
             f"{path} is larger than {max_bytes:,} bytes, the limit for text. Save it as Parquet."
         )
-    text = read_text(path, max_bytes)
-    if (at := text.find("\0")) >= 0:
-        line = text.count("\n", 0, at) + 1
-        raise InputError(
-            f"{path}, line {line} holds a NUL byte, which no text does. Remove it; or, if the file "
-            "is really a spreadsheet or an archive, save or unpack it as CSV."
-        )
-    return text
+    text, notes = decode_file(path, max_bytes, encoding)
+    read = _read_json_lines if path.suffix.lower() in _JSON_LINES else read_delimited
+    try:
+        return replace(read(text, path, wanted), notes=notes)
+    except InputError as error:  # A wrong encoding may be the cause.
+        raise InputError(" ".join([*notes, str(error)])) from None
 
 
 def _read_json_lines(text: str, path: Path, wanted: Collection[str]) -> Columns:
@@ -61,13 +63,13 @@ def _read_json_lines(text: str, path: Path, wanted: Collection[str]) -> Columns:
     values: dict[str, list[Any]] = {}
     positions = array("l")
     for number, line in enumerate(lines_of(text), 1):
-        line = line.lstrip("\ufeff").strip()  # Files joined end to end keep their marks.
+        line = line.lstrip("\ufeff").strip()  # Concatenated files keep their byte order marks.
         if not line:
             continue
         record = _parse_record(line, path, number)
         for key in record:
             if key not in column_by_key:
-                column_by_key[key] = next(iter(wanted_among([clean(key)], wanted, path)), None)
+                column_by_key[key] = next(iter(matching_columns([clean(key)], wanted, path)), None)
         row = {column_by_key[key]: value for key, value in record.items()}
         for column in row.keys() - values.keys():
             if column is not None:
@@ -82,7 +84,7 @@ def _read_json_lines(text: str, path: Path, wanted: Collection[str]) -> Columns:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     record = dict(pairs)
     if len(record) < len(pairs):
-        raise ValueError("a key stands twice")
+        raise ValueError("a key appears twice")
     return record
 
 
@@ -110,11 +112,11 @@ def _read_parquet(path: Path, wanted: Collection[str]) -> Columns:
             file = pq.ParquetFile(stream)
             check_rows(file.metadata.num_rows, path)
             header = file.schema_arrow.names
-            names = wanted_among(header, wanted, path)
+            names = matching_columns(header, wanted, path)
             _check_unpacked_size(file.metadata, names, path)
             table = file.read(names)
         values = {
-            clean(name): column if _holds_lists(column.type) else column.to_pylist()
+            clean(name): column if isinstance(column.type, _LIST_TYPES) else column.to_pylist()
             for name, column in zip(table.column_names, table.columns, strict=True)
         }
     except InputError:
@@ -130,17 +132,11 @@ def _read_parquet(path: Path, wanted: Collection[str]) -> Columns:
 def _check_unpacked_size(metadata: pq.FileMetaData, names: list[str], path: Path) -> None:
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     chunks = (group.column(index) for group in groups for index in range(group.num_columns))
-    read = (each for each in chunks if {each.path_in_schema, _top(each)} & set(names))
-    if sum(each.total_uncompressed_size for each in read) > MAX_PARQUET_BYTES:
+    # The path of a list column continues after a dot.
+    prefixes = tuple(f"{name}." for name in names)
+    read = (chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(prefixes))
+    if sum(chunk.total_uncompressed_size for chunk in read) > MAX_PARQUET_BYTES:
         raise InputError(
             f"The columns of {path} unpack to more than {MAX_PARQUET_BYTES:,} bytes, the limit. "
             "Use a sample of it."
         )
-
-
-def _top(chunk: pq.ColumnChunkMetaData) -> str:
-    return str(chunk.path_in_schema).partition(".")[0]
-
-
-def _holds_lists(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)

@@ -1,4 +1,4 @@
-"""A table of images, texts or embeddings, with a label and a domain for each."""
+"""Reads a table of images, texts or embeddings, with a label and a domain for each."""
 
 import os
 import unicodedata
@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Attribute, Split
 from cgsweep.data.inputs import ImageFiles, Inputs, Texts
+from cgsweep.data.limits import MAX_TABLE_BYTES
 from cgsweep.data.names import encode, loose, some
 from cgsweep.data.readers import embeddings
 from cgsweep.data.readers.columns import BadValue, Columns, as_sentence, as_text
@@ -26,14 +27,14 @@ _SPLITS = {
 _INPUT_COLUMNS = ("path", "text", "embedding")
 
 
-def _listed(value: Any) -> Any:
+def _split_commas(value: Any) -> Any:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
 
-ColumnNames = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+ColumnNames = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
 
 
-class Table(DataSource):
+class TableSource(DataSource):
     """Your own CSV, TSV, JSON Lines or Parquet table."""
 
     path: str | None = None
@@ -49,14 +50,17 @@ class Table(DataSource):
     domain: ColumnNames = Field(("domain",), min_length=1, max_length=20)
     """The column of domains, or one column for each attribute."""
     split: str | None = None
-    """The column of train, val and test. `none` has the splits drawn."""
+    """The column of train, val and test. With `none`, the splits are drawn."""
     image_root: str | None = None
     """The folder at which image paths start, if it is not the table's."""
+    encoding: str | None = None
+    """The encoding of a text table, such as shift_jis. By default it is detected."""
 
     def read(self, request: Request) -> Rows:
         path = request.path(request.dataset)
         named = (self.path, *self.text, self.embedding, self.label, *self.domain, self.split)
-        columns = read_columns(path, {*filter(None, named), *_INPUT_COLUMNS, "split"})
+        wanted = {*filter(None, named), *_INPUT_COLUMNS, "split"}
+        columns = read_columns(path, wanted, MAX_TABLE_BYTES, self.encoding)
         label = columns.require(self.label, "Name the column of classes with --data label=COLUMN.")
         domains = [
             columns.require(name, "Name the column of domains with --data domain=COLUMN.")
@@ -76,7 +80,9 @@ class Table(DataSource):
             Attribute(name, values) for name, (values, _) in zip(self.domain, coded, strict=True)
         )
         used = {label, *domains, split, *input_columns}
-        unread = [name for name in columns.header if name not in used]
+        notes = tuple(columns.notes)
+        if unread := [name for name in columns.header if name not in used]:
+            notes += (f"Columns not used: {some(unread, 10)}.",)
         return Rows(
             inputs=inputs,
             classes=classes,
@@ -84,7 +90,7 @@ class Table(DataSource):
             labels=labels,
             attribute_codes=np.stack([codes for _, codes in coded], axis=1),
             splits=splits,
-            notes=(f"Columns not used: {some(unread, 10)}.",) if unread else (),
+            notes=notes,
         )
 
     def _split_column(self, columns: Columns) -> str | None:
@@ -95,7 +101,7 @@ class Table(DataSource):
         return columns.require(self.split, "Check --data split=COLUMN.")
 
     def _inputs(self, columns: Columns, request: Request) -> tuple[Inputs, list[str]]:
-        """The inputs, and the columns that they came from."""
+        """Return the inputs, and the columns that they came from."""
         kind, given = self._input_option(columns)
         if kind == "embedding_file":
             # A bare name means the file beside the table, as the paths inside the table do.
@@ -108,10 +114,12 @@ class Table(DataSource):
         if kind == "text":
             return Texts(*(columns.read(name, as_sentence) for name in names)), names
         root = columns.path.parent if self.image_root is None else request.path(self.image_root)
-        return ImageFiles(root, columns.read(names[0], lambda value: _on_disk(value, root))), names
+        return ImageFiles(
+            root, columns.read(names[0], lambda value: _existing_path(value, root))
+        ), names
 
     def _input_option(self, columns: Columns) -> tuple[str, tuple[str, ...]]:
-        """The option that names the input and its value, as given or as the table implies."""
+        """Return the option that names the input and its value, as given or as implied."""
         options = {kind: getattr(self, kind) for kind in (*_INPUT_COLUMNS, "embedding_file")}
         given = {kind: value for kind, value in options.items() if value}
         if len(given) > 1:
@@ -122,19 +130,20 @@ class Table(DataSource):
                 f"{columns.path} has the columns {' and '.join(given)}, and a model reads one "
                 f"input. Choose with {' or '.join(f'--data {kind}={kind}' for kind in given)}."
             )
-        for kind, value in given.items():
+        if given:
+            kind, value = given.popitem()
             return kind, (value,) if isinstance(value, str) else value
         for file in map(columns.path.with_suffix, embeddings.ARRAY_SUFFIXES):
             if file.exists():
                 return "embedding_file", (file.name,)
         raise InputError(
-            f"{columns.lacking('column path, text or embedding')} Name the input with --data "
-            "path=COLUMN, text=COLUMN, embedding=COLUMN or embedding_file=FILE."
+            f"{columns.describe_missing('column path, text or embedding')} Name the input with "
+            "--data path=COLUMN, text=COLUMN, embedding=COLUMN or embedding_file=FILE."
         )
 
 
-def _on_disk(value: Any, root: Path) -> str:
-    """Windows writes backslashes, and macOS decomposes accents."""
+def _existing_path(value: Any, root: Path) -> str:
+    """Return the spelling that exists: Windows writes backslashes, macOS decomposes accents."""
     path = as_text(value)
     if path.isascii() and "\\" not in path:
         return path
@@ -151,7 +160,8 @@ def _read_splits(columns: Columns, column: str) -> np.ndarray:
     words, codes = encode(columns.names(column))
     meanings = [_SPLITS.get(loose(word), Split.UNUSED) for word in words]
     splits = np.array(meanings, np.int8)[codes]
-    for row in np.flatnonzero(splits == Split.UNUSED)[:1]:
+    if Split.UNUSED in meanings:
+        row = int(np.argmax(splits == Split.UNUSED))
         raise InputError(
             f"{columns.place(row)}: {column!r} is {words[codes[row]][:60]!r}. Write train, val or "
             "test, or pass --data split=none to have the splits drawn."
@@ -167,13 +177,13 @@ def _read_splits(columns: Columns, column: str) -> np.ndarray:
 def _read_codes(
     columns: Columns, column: str, splits: np.ndarray | None, defining: tuple[Split, ...]
 ) -> tuple[tuple[str, ...], np.ndarray]:
-    """Every name must occur in the `defining` splits, so that no test row shapes the model."""
+    """Encode a column. Each name must occur in `defining`, so that test rows add no names."""
     names, codes = encode(columns.names(column))
-    if splits is not None:
-        for row in np.flatnonzero(~np.isin(codes, codes[np.isin(splits, defining)]))[:1]:
-            where = "training or validation" if Split.ID_VAL in defining else "training"
-            raise InputError(
-                f"{columns.place(row)}: {column!r} is {names[codes[row]][:60]!r}, which no {where} "
-                f"row has. Correct it, remove its rows, or move some of them to {where}."
-            )
+    if splits is not None and not (known := np.isin(codes, codes[np.isin(splits, defining)])).all():
+        row = int(np.argmin(known))
+        where = "training or validation" if Split.ID_VAL in defining else "training"
+        raise InputError(
+            f"{columns.place(row)}: {column!r} is {names[codes[row]][:60]!r}, which no {where} "
+            f"row has. Correct it, remove its rows, or move some of them to {where}."
+        )
     return names, codes

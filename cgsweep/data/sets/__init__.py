@@ -1,1 +1,1 @@
-"""One file a named data set. The file's name, with - for _, is the data set's name."""
+"""Each named data set has one file. The file's name, with - for _, is the data set's name."""

@@ -1,6 +1,6 @@
 """What OfficeHome and DomainNet share: the cells that the CFA authors published as held out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import ClassVar
@@ -9,11 +9,11 @@ import numpy as np
 
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Defaults, Split
-from cgsweep.data.release import PublishedSource, Remote
+from cgsweep.data.download import DownloadError, fetch, has_digest
+from cgsweep.data.release import PublishedSource, RemoteFile
 from cgsweep.data.sets._pickles import read_pickle
 from cgsweep.data.source import Request, Rows
 from cgsweep.data.splits.grid import Cells, Grid
-from cgsweep.data.transfer import TransferError, fetch, has_digest
 
 MASKS_URL = (
     "https://raw.githubusercontent.com/Haoxiang-Wang/Compositional-Feature-Alignment/"
@@ -22,59 +22,18 @@ MASKS_URL = (
 WITHOUT_MASK = "choose the cells with --holdout, such as --holdout zero-shot:0.2"
 
 
-@dataclass(frozen=True)
-class PublishedMask:
-    remote: Remote
-    landmarks: dict[str, int]
+class CGBenchSource(PublishedSource):
+    published_mask: ClassVar[RemoteFile]
+    class_positions: ClassVar[dict[str, int]]
     """A mask has no names: its columns are the class folders, sorted with capitals first. These
     positions move if a mirror has renamed the folders, and the mask would then be misread."""
-
-    @classmethod
-    def named(cls, filename: str, sha256: str, landmarks: dict[str, int]) -> "PublishedMask":
-        return cls(Remote(f"{MASKS_URL}/{filename}", filename, f"sha256:{sha256}"), landmarks)
-
-    def cells(self, grid: Grid, folder: Path, request: Request) -> Cells:
-        cells = read_mask(self._obtain(folder, request), grid, folder)
-        for name, position in self.landmarks.items():
-            if grid.classes[position] != name:
-                raise InputError(
-                    f"The published cells need the original folder names, but {folder} has "
-                    f"{grid.classes[position]!r} in the place of {name!r}. Restore the names, or "
-                    f"{WITHOUT_MASK}."
-                )
-        return cells
-
-    def _obtain(self, folder: Path, request: Request) -> Path:
-        remote = self.remote
-        # A data root is often shared and read-only, so a downloaded mask stays in the workspace.
-        kept = request.index_folder / remote.filename
-        for path in (folder / remote.filename, request.data_root / remote.filename, kept):
-            if path.is_file():
-                if not has_digest(path, remote.digest):
-                    raise InputError(
-                        f"{path} is not the published mask: its digest differs. Replace it with "
-                        f"{remote.url}, or read it as your own with --data mask={path}."
-                    )
-                return path
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with TemporaryDirectory(dir=kept.parent) as private:
-                return fetch(remote, Path(private), request.progress).replace(kept)
-        except TransferError as error:
-            raise InputError(
-                f"The published held-out cells are missing. {error} Save that file as "
-                f"{folder / remote.filename}, or {WITHOUT_MASK}."
-            ) from None
-
-
-class CGBenchSource(PublishedSource):
-    published_mask: ClassVar[PublishedMask]
 
     mask: str | None = None
     """A mask of your own in the authors' format, instead of theirs. A relative path may also
     start in the data set's folder."""
 
     def hold_out(self, rows: Rows, folder: Path, request: Request, defaults: Defaults) -> Rows:
+        """Add the mask's held-out cells to the rows, unless the user gave --holdout."""
         grid = Grid(rows.classes, rows.attributes)
         if self.mask and request.holdout:
             raise InputError("Both --holdout and the data option 'mask' choose cells. Keep one.")
@@ -84,8 +43,38 @@ class CGBenchSource(PublishedSource):
             inside = folder / self.mask
             cells = read_mask(inside if inside.exists() and not own.exists() else own, grid, folder)
         elif not request.holdout:
-            cells = self.published_mask.cells(grid, folder, request)
+            cells = read_mask(_find_mask(self.published_mask, folder, request), grid, folder)
+            for name, position in self.class_positions.items():
+                if grid.classes[position] != name:
+                    raise InputError(
+                        f"The published cells need the original folder names, but {folder} has "
+                        f"{grid.classes[position]!r} in the place of {name!r}. Restore the names, "
+                        f"or {WITHOUT_MASK}."
+                    )
         return replace(rows, cells=cells, id_test=False, defaults=defaults)
+
+
+def _find_mask(remote: RemoteFile, folder: Path, request: Request) -> Path:
+    """Return the verified file of a published mask, downloading it if necessary."""
+    # A data root is often shared and read-only, so a downloaded mask stays in the workspace.
+    kept = request.index_folder / remote.filename
+    for path in (folder / remote.filename, request.data_root / remote.filename, kept):
+        if path.is_file():
+            if not has_digest(path, remote.digest):
+                raise InputError(
+                    f"{path} is not the published mask: its digest differs. Replace it with "
+                    f"{remote.url}, or read it as your own with --data mask={path}."
+                )
+            return path
+    kept.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with TemporaryDirectory(dir=kept.parent) as private:
+            return fetch(remote, Path(private), request.progress).replace(kept)
+    except DownloadError as error:
+        raise InputError(
+            f"The published held-out cells are missing. {error} Save that file as "
+            f"{folder / remote.filename}, or {WITHOUT_MASK}."
+        ) from None
 
 
 def read_mask(path: Path, grid: Grid, folder: Path) -> Cells:

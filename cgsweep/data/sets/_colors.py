@@ -11,16 +11,16 @@ from cgsweep.data.source import Rows
 COLOR = Attribute("color", ("red", "green", "blue"))
 
 SMALL_BACKBONE = Defaults(backbone="timm:resnet18.a1_in1k@layer2", image_size=32)
-"""Early layers keep shape and colour apart; the uncut network mixes them."""
+"""Early layers keep shape and colour apart; the whole network mixes them."""
 
 
 def two_colors_each(class_count: int) -> np.ndarray:
-    """Classes × colours: whether training sees the cell, unless the user says otherwise."""
+    """Return which cells training sees by default, as classes × colours."""
     return (np.arange(3) - np.arange(class_count)[:, None]) % 3 < 2
 
 
-def deal(count: int, shares: Mapping[Split, int]) -> np.ndarray:
-    """The splits of `count` rows, in runs whose lengths are in proportion to the shares."""
+def split_in_order(count: int, shares: Mapping[Split, int]) -> np.ndarray:
+    """Return the splits of `count` rows, in consecutive runs in proportion to the shares."""
     ends = np.cumsum([0, *shares.values()]) * count // sum(shares.values())
     return np.repeat(np.array(list(shares), dtype=np.int8), np.diff(ends))
 
@@ -39,8 +39,8 @@ def colored_rows(
         inputs=ImageArrays(pixels),
         classes=classes,
         attributes=(COLOR,),
-        labels=labels.astype(np.int64),
-        attribute_codes=colors.astype(np.int64)[:, None],
+        labels=labels,
+        attribute_codes=colors[:, None],
         splits=splits,
         defaults=defaults,
     )

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from cgsweep.data.dataset import Attribute, Defaults, Split, combine, count_domains
+from cgsweep.data.dataset import Attribute, Defaults, Split
 from cgsweep.data.inputs import Inputs
 from cgsweep.data.source import Request, Rows
+from cgsweep.data.splits.grid import Grid
 
 NUMBERED_SPLITS = {"0": Split.TRAIN, "1": Split.ID_VAL, "2": Split.ID_TEST}
 BINARY = {"0": 0, "1": 1}
@@ -24,19 +25,22 @@ def group_rows(
     defaults: Defaults,
     ignored: tuple[str, ...] = (),
 ) -> Rows:
-    """Loading tells ID from OOD by cell, so `splits` calls every scored row ID."""
-    codes = np.column_stack(list(attributes.values())).astype(np.int64)
-    groups = labels * count_domains(tuple(attributes)) + combine(codes, tuple(attributes))
+    """Build the rows, selecting by the worst group if training lacks one.
+
+    `splits` marks every scored row as ID, and loading finds the OOD ones by their cells.
+    """
+    codes = np.column_stack(list(attributes.values()))
+    groups = Grid(classes, tuple(attributes)).locate(labels, codes)
     untrained = not np.isin(groups, groups[splits == Split.TRAIN]).all()
     if untrained or any(entry.strip().casefold() != "none" for entry in request.holdout):
         defaults = replace(defaults, objective="val/worst_group_accuracy")
     return Rows(
-        inputs=inputs,
-        classes=classes,
-        attributes=tuple(attributes),
-        labels=labels.astype(np.int64),
-        attribute_codes=codes,
-        splits=splits.astype(np.int8),
+        inputs,
+        classes,
+        tuple(attributes),
+        labels,
+        codes,
+        splits,
         defaults=defaults,
         ignored=ignored,
     )

@@ -3,46 +3,50 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from cgsweep.core.errors import InputError, describe
+from cgsweep.data.dataset import Split
 
 RESTORE = "Restore the file from the published archive."
+WILDS_SPLITS = {
+    "train": Split.TRAIN,
+    "id_val": Split.ID_VAL,
+    "val": Split.OOD_VAL,
+    "id_test": Split.ID_TEST,
+    "test": Split.OOD_TEST,
+}
 
 
 @dataclass(frozen=True, eq=False)
-class Metadata:
+class MetadataTable:
     """Some columns of a table, as text. The frame's index is the row's position in the file."""
 
     path: Path
     frame: pd.DataFrame
 
     @classmethod
-    def read(cls, path: Path, columns: Sequence[str]) -> Self:
-        """A first column with no name is called `Unnamed: 0`."""
+    def read(cls, path: Path, columns: Sequence[str], **layout: Any) -> Self:
+        """Read columns of a CSV file, or of the layout that these pandas options describe.
+
+        A first column with no name is called `Unnamed: 0`.
+        """
+        layout = layout or {"usecols": columns.__contains__, "index_col": False}
         try:
             # To pandas, a comment that reads "null" would otherwise be a missing value.
-            frame = pd.read_csv(
-                path, usecols=columns.__contains__, index_col=False, dtype=str, na_filter=False
-            )
+            frame = pd.read_csv(path, dtype=str, na_filter=False, **layout)
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read {path} ({describe(error)}). {RESTORE}") from None
-        return cls.of(path, frame, columns)
-
-    @classmethod
-    def of(cls, path: Path, frame: pd.DataFrame, columns: Sequence[str]) -> Self:
+        if not isinstance(frame.index, pd.RangeIndex):  # The header omits the first column.
+            frame = frame.reset_index(names=columns[0])
         if missing := [column for column in columns if column not in frame.columns]:
             raise InputError(f"{path} lacks the column {missing[0]!r}. {RESTORE}")
         if frame.empty:
             raise InputError(f"{path} has no rows. {RESTORE}")
         return cls(path, frame)
-
-    @property
-    def positions(self) -> np.ndarray:
-        return self.frame.index.to_numpy()
 
     def where(self, keep: np.ndarray) -> Self:
         return type(self)(self.path, self.frame[keep])
@@ -51,7 +55,7 @@ class Metadata:
         return self.frame[column].tolist()
 
     def names(self, column: str) -> list[str]:
-        """Texts that cannot be blank."""
+        """Return texts, refusing blank ones."""
         self._require(column, self.frame[column] != "", "a name")
         return self.texts(column)
 
@@ -62,7 +66,7 @@ class Metadata:
         return codes.to_numpy(dtype=np.int64)
 
     def numbers(self, column: str, blank: str = "") -> np.ndarray:
-        """`blank` stands in for an empty value, where one is allowed."""
+        """Return numbers. An empty value is read as `blank`."""
         numbers = pd.to_numeric(self.frame[column].replace("", blank), errors="coerce")
         self._require(column, numbers.notna(), "a number")
         return numbers.to_numpy()

@@ -2,14 +2,12 @@
 
 from pathlib import Path
 
-import pandas as pd
-
-from cgsweep.core.errors import InputError, describe
+from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Attribute, Defaults
 from cgsweep.data.inputs import ImageFiles
 from cgsweep.data.release import PublishedSource, Release, wilds_bundle
 from cgsweep.data.sets._groups import NUMBERED_SPLITS, group_rows
-from cgsweep.data.sets._metadata import RESTORE, Metadata
+from cgsweep.data.sets._metadata import MetadataTable
 from cgsweep.data.source import Request, Rows
 
 IMAGES = "img_align_celeba"
@@ -34,16 +32,16 @@ class CelebA(PublishedSource):
     release = Release(
         name="celeba",
         folders=("celeba", "celebA_v1.0", "CelebA"),
-        needs=(
+        required=(
             "list_attr_celeba.txt|list_attr_celeba.csv",
             "list_eval_partition.txt|list_eval_partition.csv",
             IMAGES,
         ),
-        layout=f"""
-            list_attr_celeba.txt (or .csv)
-            list_eval_partition.txt (or .csv)
-            {IMAGES}/000001.jpg ...
-        """,
+        layout=(
+            "list_attr_celeba.txt (or .csv)",
+            "list_eval_partition.txt (or .csv)",
+            f"{IMAGES}/000001.jpg ...",
+        ),
         by_hand="Get the aligned images (1.3 GB, for non-commercial use), the attributes and the "
         "partition from https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html.",
         remotes=(wilds_bundle("0xfe55077f5cd541f985ebf9ec50473293"),),
@@ -58,13 +56,8 @@ class CelebA(PublishedSource):
         faces = _read_list(folder, "list_attr_celeba", ["image_id", "Blond_Hair", *columns])
         partition = _read_list(folder, "list_eval_partition", ["image_id", "partition"])
         names = faces.names("image_id")
-        split_of = dict(
-            zip(
-                partition.names("image_id"),
-                partition.codes("partition", NUMBERED_SPLITS),
-                strict=True,
-            )
-        )
+        splits = partition.codes("partition", NUMBERED_SPLITS)
+        split_of = dict(zip(partition.names("image_id"), splits, strict=True))
         if unmatched := split_of.keys() ^ set(names):
             raise InputError(
                 f"Only one of {faces.path} and {partition.path.name} lists {min(unmatched)}. "
@@ -83,16 +76,10 @@ class CelebA(PublishedSource):
         )
 
 
-def _read_list(folder: Path, stem: str, columns: list[str]) -> Metadata:
+def _read_list(folder: Path, stem: str, columns: list[str]) -> MetadataTable:
     path = folder / f"{stem}.txt"
     if not path.exists():
-        return Metadata.read(path.with_suffix(".csv"), columns)
-    # The partition has no header. The attributes have a count, then a header that omits the
-    # first column, which pandas therefore takes as the index.
-    shape = {"names": columns, "index_col": 0} if "partition" in columns else {"skiprows": 1}
-    try:
-        frame = pd.read_csv(path, sep=r"\s+", dtype=str, na_filter=False, **shape)
-        frame = frame.rename_axis("image_id").reset_index()
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path} ({describe(error)}). {RESTORE}") from None
-    return Metadata.of(path, frame, columns)
+        return MetadataTable.read(path.with_suffix(".csv"), columns)
+    if "partition" in columns:  # This file has no header.
+        return MetadataTable.read(path, columns, sep=r"\s+", names=columns)
+    return MetadataTable.read(path, columns, sep=r"\s+", skiprows=1)  # The first line is a count.

@@ -6,7 +6,7 @@ from cgsweep.data.dataset import Attribute, Defaults, Split
 from cgsweep.data.inputs import Texts
 from cgsweep.data.release import PublishedSource, Release, wilds_bundle
 from cgsweep.data.sets._groups import group_rows
-from cgsweep.data.sets._metadata import Metadata
+from cgsweep.data.sets._metadata import MetadataTable
 from cgsweep.data.source import Request, Rows
 
 TABLE = "all_data_with_identities.csv"
@@ -22,15 +22,16 @@ class CivilComments(PublishedSource):
     release = Release(
         name="civilcomments",
         folders=("civilcomments_v1.0", "civilcomments"),
-        needs=(TABLE,),
-        layout=TABLE,
+        required=(TABLE,),
         by_hand="Get its archive (91 MB) from https://wilds.stanford.edu/downloads and unpack it.",
         remotes=(wilds_bundle("0x8cd3de0634154aeaad2ee6eb96723c6e"),),
     )
 
     def read(self, request: Request) -> Rows:
         folder = self.release.locate(request.data_root)
-        table = Metadata.read(folder / TABLE, ["comment_text", "split", "toxicity", *IDENTITIES])
+        table = MetadataTable.read(
+            folder / TABLE, ["comment_text", "split", "toxicity", *IDENTITIES]
+        )
         scores = np.column_stack([table.numbers(name, blank="0") for name in IDENTITIES])
         comments, identities = np.nonzero(scores >= THRESHOLD)
         texts = table.texts("comment_text")

@@ -7,8 +7,8 @@ import numpy as np
 
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Defaults, Split
-from cgsweep.data.release import PublishedSource, Release, Remote
-from cgsweep.data.sets._colors import colored_rows, deal
+from cgsweep.data.release import PublishedSource, Release, RemoteFile
+from cgsweep.data.sets._colors import colored_rows, split_in_order
 from cgsweep.data.sets._pickles import read_pickle
 from cgsweep.data.source import Request, Rows
 
@@ -26,10 +26,8 @@ class ColorCifar(PublishedSource):
     release = Release(
         name="color-cifar",
         folders=("cifar-10-batches-py",),
-        needs=(*TRAIN_BATCHES, "test_batch"),
-        layout="data_batch_1 ... data_batch_5\ntest_batch",
-        by_hand=f"Get {URL} and unpack it.",
-        remotes=(Remote(URL, "cifar-10-python.tar.gz", "md5:c58f30108f718f92721af3b95e74349a"),),
+        required=(*TRAIN_BATCHES, "test_batch"),
+        remotes=(RemoteFile(URL, "md5:c58f30108f718f92721af3b95e74349a"),),
     )
 
     def read(self, request: Request) -> Rows:
@@ -44,21 +42,19 @@ class ColorCifar(PublishedSource):
             rows = np.flatnonzero(labels == label)
             colors[rows] = np.arange(len(rows)) % 3
             rows = rows[~in_test[rows]]
-            splits[rows] = deal(len(rows), {Split.TRAIN: 9, Split.ID_VAL: 1})
+            splits[rows] = split_in_order(len(rows), {Split.TRAIN: 9, Split.ID_VAL: 1})
         defaults = Defaults(backbone="open_clip:ViT-B-32-quickgelu/openai")
-        everything = colored_rows(grey, colors, labels, CLASSES, splits, defaults)
-        return replace(everything, cells={HELD_OUT: None})
+        colored = colored_rows(grey, colors, labels, CLASSES, splits, defaults)
+        return replace(colored, cells={HELD_OUT: None})
 
 
 def _read_batch(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """The grey images and the labels of our four classes."""
+    """Return the grey images and the labels of our four classes."""
     match read_pickle(path):
-        case {"data": np.ndarray() as pixels, "labels": list() as listed} if pixels.shape == (
-            len(listed),
-            3 * 32 * 32,
-        ) and all(label in range(10) for label in listed):
-            labels = np.array(listed, dtype=np.int64)
-            ours = labels < len(CLASSES)
-            grey = LUMA @ pixels[ours].reshape(-1, 3, 32 * 32)
-            return np.rint(grey).astype(np.uint8).reshape(-1, 32, 32), labels[ours]
+        case {"data": np.ndarray(shape=(count, 3072)) as pixels, "labels": list() as listed}:
+            if count == len(listed) and all(label in range(10) for label in listed):
+                labels = np.array(listed, dtype=np.int64)
+                ours = labels < len(CLASSES)
+                grey = LUMA @ pixels[ours].reshape(-1, 3, 32 * 32)
+                return np.rint(grey).astype(np.uint8).reshape(-1, 32, 32), labels[ours]
     raise InputError(f"{path} is not a batch of CIFAR-10. Replace it with the one in {URL}.")

@@ -12,9 +12,9 @@ from pydantic import Field
 
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Split
-from cgsweep.data.download import obtain
-from cgsweep.data.release import PublishedSource, Release, Remote
-from cgsweep.data.sets._colors import SMALL_BACKBONE, colored_rows, deal, two_colors_each
+from cgsweep.data.download import install
+from cgsweep.data.release import PublishedSource, Release, RemoteFile
+from cgsweep.data.sets._colors import SMALL_BACKBONE, colored_rows, split_in_order, two_colors_each
 from cgsweep.data.source import Request, Rows
 
 CLASSES = (
@@ -37,8 +37,8 @@ UNSEEN_SHARES = {Split.OOD_VAL: 500, Split.OOD_TEST: 975}
 PROMPTS = ("a small catalogue photo of a {}.", "a {} on a black background.")
 
 
-def _remote(name: str, md5: str) -> Remote:
-    return Remote(f"{HOST}/{name}.gz", f"{name}.gz", f"md5:{md5}", gives=(f"{name}.gz",))
+def _remote(name: str, md5: str) -> RemoteFile:
+    return RemoteFile(f"{HOST}/{name}.gz", f"md5:{md5}", provides=(f"{name}.gz",))
 
 
 class ColorFashion(PublishedSource):
@@ -47,8 +47,8 @@ class ColorFashion(PublishedSource):
     release = Release(
         name="color-fashion",
         folders=("fashion-mnist", "FashionMNIST/raw"),
-        needs=(f"{IMAGES}.gz|{IMAGES}", f"{LABELS}.gz|{LABELS}"),
-        layout=f"{IMAGES}.gz\n{LABELS}.gz",
+        required=(f"{IMAGES}.gz|{IMAGES}", f"{LABELS}.gz|{LABELS}"),
+        layout=(f"{IMAGES}.gz", f"{LABELS}.gz"),
         by_hand="Get the two training files from https://github.com/zalandoresearch/fashion-mnist, "
         "or install Debian's package dataset-fashion-mnist.",
         remotes=(
@@ -62,8 +62,8 @@ class ColorFashion(PublishedSource):
     """How many images to use, from the start of the training file."""
 
     def read(self, request: Request) -> Rows:
-        # At 26 MB, it is fetched without being asked for.
-        folder = obtain(self.release, request.data_root, request.progress)
+        # It has only 26 MB, so it is downloaded on first use.
+        folder = install(self.release, request.data_root, request.progress)
         images = _read_idx(folder, IMAGES, axes=3, count=self.size)
         labels = _read_idx(folder, LABELS, axes=1, count=self.size)
         if labels.max() >= len(CLASSES):
@@ -72,7 +72,7 @@ class ColorFashion(PublishedSource):
                 "Replace it with the published file."
             )
         colors = np.arange(self.size) % 3
-        # Around the user's own cells, loading draws the splits.
+        # With the user's own --holdout, the splits are drawn later.
         splits = None if request.holdout else _split(two_colors_each(len(CLASSES))[labels, colors])
         defaults = replace(SMALL_BACKBONE, prompts=PROMPTS)
         return colored_rows(images, colors, labels, CLASSES, splits, defaults)
@@ -80,13 +80,13 @@ class ColorFashion(PublishedSource):
 
 def _split(seen: np.ndarray) -> np.ndarray:
     splits = np.empty(len(seen), dtype=np.int8)
-    splits[seen] = deal(seen.sum(), SEEN_SHARES)
-    splits[~seen] = deal((~seen).sum(), UNSEEN_SHARES)
+    splits[seen] = split_in_order(seen.sum(), SEEN_SHARES)
+    splits[~seen] = split_in_order((~seen).sum(), UNSEEN_SHARES)
     return splits
 
 
 def _read_idx(folder: Path, name: str, axes: int, count: int) -> np.ndarray:
-    """The first `count` entries of an IDX file of bytes."""
+    """Read the first `count` entries of an IDX file of bytes."""
     path = next(path for path in (folder / name, folder / f"{name}.gz") if path.is_file())
     damaged = InputError(f"{path} is damaged or is not an IDX file. Delete it and get it again.")
     try:

@@ -8,7 +8,13 @@ import numpy as np
 from pydantic import Field
 
 from cgsweep.data.dataset import Split
-from cgsweep.data.sets._colors import COLOR, SMALL_BACKBONE, colored_rows, deal, two_colors_each
+from cgsweep.data.sets._colors import (
+    COLOR,
+    SMALL_BACKBONE,
+    colored_rows,
+    split_in_order,
+    two_colors_each,
+)
 from cgsweep.data.source import DataSource, Request, Rows
 from cgsweep.data.splits.grid import Grid
 from cgsweep.data.splits.holdout import held_out_cells
@@ -25,19 +31,19 @@ class Digits(DataSource):
     size: int = Field(1797, ge=100, le=1797)
     """How many of the source digits to use. The splits keep their proportions."""
     seed: int = Field(0, ge=0)
-    """Decides the splits and the colours."""
+    """The seed of the splits and the colours."""
 
     def read(self, request: Request) -> Rows:
-        held_out = held_out_cells(request, CLASSES, (COLOR,))
+        grid = Grid(CLASSES, (COLOR,))
+        held_out = held_out_cells(request, grid)
         if held_out is None:
             seen_cells = two_colors_each(len(CLASSES))
         else:
-            grid = Grid(CLASSES, (COLOR,))
             seen_cells = ~grid.mask(held_out).reshape(grid.shape).T
         images, labels = _source_digits()
         random = np.random.default_rng(self.seed)
         digits = random.permutation(len(labels))[: self.size]
-        splits = deal(self.size, SHARES)
+        splits = split_in_order(self.size, SHARES)
 
         # Each digit's colours in random order, the seen ones first.
         seen = seen_cells[labels[digits]]
@@ -58,7 +64,7 @@ class Digits(DataSource):
 
 
 def _source_digits() -> tuple[np.ndarray, np.ndarray]:
-    """8 × 8 images with values from 0 to 16, and their labels."""
+    """Return 8 × 8 images with values from 0 to 16, and their labels."""
     # Importing scikit-learn takes over a second; its data file is read in a hundredth of that.
     package = find_spec("sklearn")
     if package and package.origin:
@@ -73,7 +79,7 @@ def _source_digits() -> tuple[np.ndarray, np.ndarray]:
 
 
 def _enlarge(images: np.ndarray) -> np.ndarray:
-    """Bilinear, from values between 0 and 1 to bytes."""
+    """Resize bilinearly, and scale values between 0 and 1 to bytes."""
     side = images.shape[-1]
     centres = (np.arange(PIXELS) + 0.5) * side / PIXELS - 0.5
     weights = np.array([np.interp(centres, np.arange(side), unit) for unit in np.eye(side)])

@@ -10,9 +10,9 @@ from cgsweep.core.files import read_text
 from cgsweep.data.dataset import Defaults
 from cgsweep.data.inputs import ImageFiles
 from cgsweep.data.readers.folder import list_tree
-from cgsweep.data.release import Release, Remote
-from cgsweep.data.sets._cg_bench import CGBenchSource, PublishedMask
-from cgsweep.data.source import Request, Rows
+from cgsweep.data.release import Release, RemoteFile
+from cgsweep.data.sets._cg_bench import MASKS_URL, CGBenchSource
+from cgsweep.data.source import Request, Rows, select_rows
 
 DOMAINS = ("clipart", "infograph", "painting", "quickdraw", "real", "sketch")
 HOST = "http://csr.bu.edu/ftp/visda/2019/multi-source"
@@ -38,9 +38,9 @@ PROMPT_NAMES = {
 }
 
 
-def _remote(domain: str) -> Remote:
+def _remote(domain: str) -> RemoteFile:
     place = "groundtruth/" if domain in ("clipart", "painting") else ""
-    return Remote(f"{HOST}/{place}{domain}.zip", f"{domain}.zip", gives=(domain,))
+    return RemoteFile(f"{HOST}/{place}{domain}.zip", provides=(domain,))
 
 
 class DomainNet(CGBenchSource):
@@ -49,42 +49,37 @@ class DomainNet(CGBenchSource):
     release = Release(
         name="domainnet",
         folders=("domainnet", "domain_net", "DomainNet"),
-        needs=DOMAINS,
-        layout="\n".join(f"{domain}/CLASS/*" for domain in DOMAINS),
+        required=DOMAINS,
+        layout=tuple(f"{domain}/CLASS/*" for domain in DOMAINS),
         by_hand="Get the six domains' cleaned zip files from https://ai.bu.edu/M3SDA/ and unpack "
         "them side by side.",
         remotes=tuple(map(_remote, DOMAINS)),
     )
-    published_mask = PublishedMask.named(
-        "DomainNet-custom-1.pkl",
-        sha256="341856a3057c0ef868c4d26df3a7d287c14b344f73b5076ace1fe7e337fd57da",
-        landmarks={"The_Eiffel_Tower": 0, "aircraft_carrier": 3, "zigzag": 344},
+    published_mask = RemoteFile(
+        f"{MASKS_URL}/DomainNet-custom-1.pkl",
+        "sha256:341856a3057c0ef868c4d26df3a7d287c14b344f73b5076ace1fe7e337fd57da",
     )
+    class_positions = {"The_Eiffel_Tower": 0, "aircraft_carrier": 3, "zigzag": 344}  # noqa: RUF012
 
     exclude: str | None = None
-    """A text file of images to leave out, one DOMAIN/CLASS/FILE a line, such as DomainBed's list
+    """A text file of images to leave out, one DOMAIN/CLASS/FILE per line, such as DomainBed's list
     of duplicates."""
 
     def read(self, request: Request) -> Rows:
         folder = self.release.locate(request.data_root)
         rows = list_tree(folder, domains=DOMAINS, progress=request.progress)
         if self.exclude:
-            rows = _without(rows, request.path(self.exclude))
+            rows = _exclude(rows, request.path(self.exclude))
         return self.hold_out(rows, folder, request, Defaults(prompt_names=PROMPT_NAMES))
 
 
-def _without(rows: Rows, listing: Path) -> Rows:
+def _exclude(rows: Rows, listing: Path) -> Rows:
     assert isinstance(rows.inputs, ImageFiles)
     listed = {line.strip() for line in read_text(listing, MAX_LIST_BYTES).splitlines()} - {""}
-    if strangers := [line for line in listed if line.partition("/")[0] not in DOMAINS]:
+    if invalid := [line for line in listed if line.partition("/")[0] not in DOMAINS]:
         raise InputError(
-            f"{listing} lists {min(strangers)[:200]!r}. Each line must be DOMAIN/CLASS/FILE."
+            f"{listing} lists {min(invalid)[:200]!r}. Each line must be DOMAIN/CLASS/FILE."
         )
-    kept = np.flatnonzero([path not in listed for path in rows.inputs.paths])
-    return replace(
-        rows,
-        inputs=rows.inputs.take(kept),
-        labels=rows.labels[kept],
-        attribute_codes=rows.attribute_codes[kept],
-        notes=(f"Images left out by {listing.name}: {len(rows.labels) - len(kept):,}.",),
-    )
+    kept = np.array([path not in listed for path in rows.inputs.paths])
+    note = f"Images left out by {listing.name}: {(~kept).sum():,}."
+    return replace(select_rows(rows, kept), notes=(note,))

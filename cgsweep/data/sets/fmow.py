@@ -7,7 +7,7 @@ from cgsweep.data.dataset import Attribute, Defaults, Split
 from cgsweep.data.inputs import ImageFiles
 from cgsweep.data.names import encode
 from cgsweep.data.release import PublishedSource, Release, wilds_bundle
-from cgsweep.data.sets._metadata import RESTORE, Metadata
+from cgsweep.data.sets._metadata import RESTORE, MetadataTable
 from cgsweep.data.source import Request, Rows
 
 OTHER = "Other"
@@ -37,21 +37,16 @@ class FMoW(PublishedSource):
     release = Release(
         name="fmow",
         folders=("fmow_v1.1",),
-        needs=("rgb_metadata.csv", "country_code_mapping.csv", "images"),
-        layout="""
-            rgb_metadata.csv
-            country_code_mapping.csv
-            images/rgb_img_0.png ...
-        """,
+        required=("rgb_metadata.csv", "country_code_mapping.csv", "images"),
+        layout=("rgb_metadata.csv", "country_code_mapping.csv", "images/rgb_img_0.png ..."),
         by_hand="Get FMoW v1.1 (54 GB) from https://wilds.stanford.edu/downloads and unpack it.",
         remotes=(wilds_bundle("0xaec91eb7c9d548ebb15e1b5e60f966ab"),),
     )
 
     def read(self, request: Request) -> Rows:
         folder = self.release.locate(request.data_root)
-        table = Metadata.read(
-            folder / "rgb_metadata.csv", ["split", "category", "country_code", "timestamp"]
-        )
+        columns = ["split", "category", "country_code", "timestamp"]
+        table = MetadataTable.read(folder / "rgb_metadata.csv", columns)
         periods = np.digitize(table.years("timestamp"), PERIOD_STARTS)
         splits = SPLITS[table.codes("split", PARTS), periods]
         if Split.TRAIN not in splits:
@@ -60,14 +55,14 @@ class FMoW(PublishedSource):
         used = splits != Split.UNUSED
         table = table.where(used)
 
-        countries = Metadata.read(folder / "country_code_mapping.csv", ["alpha-3", "region"])
+        countries = MetadataTable.read(folder / "country_code_mapping.csv", ["alpha-3", "region"])
         region_of = dict(zip(countries.texts("alpha-3"), countries.texts("region"), strict=True))
         regions, region_codes = encode(
             [region_of.get(country) or OTHER for country in table.texts("country_code")]
         )
         classes, labels = encode(table.names("category"))
         return Rows(
-            inputs=ImageFiles(folder, [f"images/rgb_img_{row}.png" for row in table.positions]),
+            inputs=ImageFiles(folder, [f"images/rgb_img_{row}.png" for row in table.frame.index]),
             classes=classes,
             attributes=(Attribute("region", regions),),
             labels=labels,

@@ -42,9 +42,9 @@ class Gaussians(DataSource):
     """A fixed problem. A: μ = (2y, 2a) with (1, 1) dropped. B: the default means, with (y, a) seen
     where (a − y) mod 10 < 2."""
     m: int = Field(2, ge=2, le=11)
-    """Attributes, counting the class."""
+    """The number of attributes, counting the class."""
     d: int = Field(10, ge=2, le=50)
-    """Values of each attribute."""
+    """The number of values of each attribute."""
     dimensions: int | None = Field(None, le=10_000)
     """At least m · d, which is the default. The rest are noise."""
     amplitude: float = Field(2.0, gt=0, le=1000)
@@ -63,7 +63,7 @@ class Gaussians(DataSource):
         return design.upper() if isinstance(design, str) else design
 
     @model_validator(mode="after")
-    def _is_possible(self) -> Self:
+    def _check_options(self) -> Self:
         fields = type(self).model_fields
         changed = sorted(name for name in SHAPE_OPTIONS if dict(self)[name] != fields[name].default)
         if self.design and changed:
@@ -87,8 +87,8 @@ class Gaussians(DataSource):
 
     def read(self, request: Request) -> Rows:
         mixture = self._mixture()
-        grid = _name(mixture.groups)
-        held_out = held_out_cells(request, grid.classes, grid.attributes)
+        grid = _named_grid(mixture.groups)
+        held_out = held_out_cells(request, grid)
         seen = mixture.seen
         if held_out is not None:
             seen = ~grid.mask(held_out)[grid.locate(mixture.groups[:, 0], mixture.groups[:, 1:])]
@@ -106,8 +106,8 @@ class Gaussians(DataSource):
             inputs=Vectors(np.concatenate([train, val, test])),
             classes=grid.classes,
             attributes=grid.attributes,
-            labels=codes[:, 0].copy(),
-            attribute_codes=codes[:, 1:].copy(),
+            labels=codes[:, 0],
+            attribute_codes=codes[:, 1:],
             splits=np.concatenate(splits, dtype=np.int8),
             cells=held_out,
             holdout_applied=True,
@@ -115,7 +115,7 @@ class Gaussians(DataSource):
         )
 
     def bayes_accuracy(self) -> float:
-        """Of the classifier that knows the true means, on the test rows of all groups."""
+        """Return the test accuracy of the classifier that knows the true means."""
         mixture = self._mixture()
         vectors, groups = self._sample(mixture, Split.ID_TEST, np.ones_like(mixture.seen))
         labels = mixture.groups[groups, 0]
@@ -151,7 +151,7 @@ class Gaussians(DataSource):
         return _Mixture(groups, means, self._random_seen())
 
     def _random_seen(self) -> np.ndarray:
-        """A staircase of groups that spans all the others, and then some at random.
+        """Choose the seen groups: a staircase that spans all the others, and more at random.
 
         The order depends on the seed alone, so dropping more only ever removes groups.
         """
@@ -167,15 +167,15 @@ class Gaussians(DataSource):
     def _sample(
         self, mixture: _Mixture, split: Split, included: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Vectors and their groups. A stream for each split keeps test the same for any mask."""
+        """Draw vectors and their groups. Each split has its own stream, so no mask alters test."""
         groups = np.repeat(np.flatnonzero(included), self._rows_per_group[split])
         means = mixture.means.astype(np.float32)[groups]
         random = np.random.default_rng([self.seed, split])
         return means + random.standard_normal(means.shape, dtype=np.float32), groups
 
 
-def _name(groups: np.ndarray) -> Grid:
-    """The classes are y0, y1, …; the other attributes' values a0, a1, …, then b0, b1, …"""
+def _named_grid(groups: np.ndarray) -> Grid:
+    """Name the classes y0, y1, … and the other attributes' values a0, a1, …, b0, b1, …"""
     values = range(groups.max() + 1)
     return Grid(
         classes=tuple(f"y{value}" for value in values),

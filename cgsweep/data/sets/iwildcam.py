@@ -15,17 +15,10 @@ from cgsweep.data.inputs import ImageFiles
 from cgsweep.data.names import clean
 from cgsweep.data.readers.scan import scan_files
 from cgsweep.data.release import PublishedSource, Release, wilds_bundle
-from cgsweep.data.sets._metadata import Metadata
+from cgsweep.data.sets._metadata import WILDS_SPLITS, MetadataTable
 from cgsweep.data.source import Request, Rows
 from cgsweep.data.splits.splitting import TEST, VALIDATION
 
-SPLITS = {
-    "train": Split.TRAIN,
-    "id_val": Split.ID_VAL,
-    "val": Split.OOD_VAL,
-    "id_test": Split.ID_TEST,
-    "test": Split.OOD_TEST,
-}
 UNUSED_CATEGORY = "99999"
 DEFAULTS = Defaults(
     objective="ood_val/macro_f1",
@@ -59,8 +52,8 @@ class IWildCam(PublishedSource):
     release = Release(
         name="iwildcam",
         folders=("iwildcam_v2.0",),
-        needs=("metadata.csv", "categories.csv", "train"),
-        layout="metadata.csv\ncategories.csv\ntrain/*.jpg (the images of every split)",
+        required=("metadata.csv", "categories.csv", "train"),
+        layout=("metadata.csv", "categories.csv", "train/*.jpg (the images of every split)"),
         by_hand="Get version 2.0 (12 GB) from https://wilds.stanford.edu/downloads and unpack it.",
         remotes=(wilds_bundle("0x6313da2b204647e79a14b468131fcd64"),),
     )
@@ -73,21 +66,18 @@ class IWildCam(PublishedSource):
 
     def read(self, request: Request) -> Rows:
         folder = self.release.locate(request.data_root)
-        table = Metadata.read(
-            folder / "metadata.csv", ["split", "location_remapped", "y", "filename"]
-        )
+        columns = ["split", "location_remapped", "y", "filename"]
+        table = MetadataTable.read(folder / "metadata.csv", columns)
         species = _read_species(folder / "categories.csv")
-        cameras, camera_codes = np.unique(
-            table.whole_numbers("location_remapped"), return_inverse=True
-        )
+        cameras, codes = np.unique(table.whole_numbers("location_remapped"), return_inverse=True)
         files = ImageFiles(folder, [f"train/{name}" for name in table.names("filename")])
         rows = Rows(
             inputs=files,
             classes=tuple(species.values()),
             attributes=(Attribute("camera", tuple(f"camera_{camera}" for camera in cameras)),),
             labels=table.codes("y", {y: code for code, y in enumerate(species)}),
-            attribute_codes=camera_codes[:, None],
-            splits=table.codes("split", SPLITS).astype(np.int8),
+            attribute_codes=codes[:, None],
+            splits=table.codes("split", WILDS_SPLITS),
             ood_by_cell=False,
             defaults=DEFAULTS,
         )
@@ -99,12 +89,12 @@ class IWildCam(PublishedSource):
                 "The paper's protocol for iwildcam needs CLIP to label the scenes, and none was "
                 "supplied. Use --data protocol=wilds."
             )
-        scan = scan_files(files.root, files.paths, request.index_folder, request.progress)
-        readable = np.setdiff1d(np.arange(len(files)), list(scan.unreadable))
-        if not len(readable) or (scan.unreadable and not request.skip_unreadable):
-            return rows  # Loading refuses them, and CLIP's time would be wasted.
+        digests, unreadable = scan_files(files, request)
+        readable = np.setdiff1d(np.arange(len(files)), list(unreadable))
+        if not len(readable) or (unreadable and not request.skip_unreadable):
+            return rows  # Loading will refuse the unreadable images, so CLIP need not run.
         scenes = np.zeros(len(files), dtype=np.int64)
-        images = replace(files, file_digests=scan.digests).take(readable)
+        images = replace(files, file_digests=digests).take(readable)
         scenes[readable] = request.zero_shot(images, list(SCENES.values()))
 
         assert rows.splits is not None
@@ -128,8 +118,8 @@ class IWildCam(PublishedSource):
 
 
 def _read_species(path: Path) -> dict[str, str]:
-    """The name for each value of `y`, in the order of those values."""
-    table = Metadata.read(path, ["y", "name"])
+    """Return the name for each value of `y`, in the order of those values."""
+    table = MetadataTable.read(path, ["y", "name"])
     table = table.where(np.array(table.texts("y")) != UNUSED_CATEGORY)
     names = dict(zip(table.whole_numbers("y"), map(clean, table.names("name")), strict=True))
     uses = Counter(names.values())

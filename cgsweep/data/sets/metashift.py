@@ -6,14 +6,14 @@ from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Attribute, Split
 from cgsweep.data.inputs import ImageFiles
 from cgsweep.data.readers.folder import list_tree
-from cgsweep.data.release import PublishedSource, Release, Remote
+from cgsweep.data.release import PublishedSource, Release, RemoteFile
 from cgsweep.data.sets._groups import RESNET, group_rows
 from cgsweep.data.source import Request, Rows
 
 FOLDER = "MetaShift-Cat-Dog-indoor-outdoor"
 URL = "https://www.dropbox.com/s/a7k65rlj4ownyr2/metashift.tar.gz?dl=1"
 GROUPS = (
-    # In the order of 2 · class + scene. These folders are pooled: train and test are no split.
+    # In the order of 2 · class + scene. They are pooled: train/ and test/ are not the splits.
     "train/dog/dog(outdoor)",
     "test/dog/dog(indoor)",
     "test/cat/cat(outdoor)",
@@ -29,10 +29,9 @@ class MetaShift(PublishedSource):
     release = Release(
         name="metashift",
         folders=(FOLDER, f"metashift/{FOLDER}"),
-        needs=GROUPS,
-        layout="\n".join(f"{group}/*.jpg" for group in GROUPS),
-        by_hand=f"Get {URL} and unpack it.",
-        remotes=(Remote(URL, "metashift.tar.gz"),),
+        required=GROUPS,
+        layout=tuple(f"{group}/*.jpg" for group in GROUPS),
+        remotes=(RemoteFile(URL),),
     )
 
     def read(self, request: Request) -> Rows:

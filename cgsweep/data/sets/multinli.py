@@ -12,9 +12,9 @@ from pyarrow import json as arrow_json
 from cgsweep.core.errors import InputError, describe
 from cgsweep.data.dataset import Attribute, Defaults
 from cgsweep.data.inputs import Texts
-from cgsweep.data.release import PublishedSource, Release, Remote
+from cgsweep.data.release import PublishedSource, Release, RemoteFile
 from cgsweep.data.sets._groups import BINARY, NUMBERED_SPLITS, group_rows
-from cgsweep.data.sets._metadata import RESTORE, Metadata
+from cgsweep.data.sets._metadata import RESTORE, MetadataTable
 from cgsweep.data.source import Request, Rows
 
 CLASSES = ("contradiction", "entailment", "neutral")
@@ -35,20 +35,15 @@ class MultiNLI(PublishedSource):
     release = Release(
         name="multinli",
         folders=("multinli_1.0", "multinli"),
-        needs=(*PARTS, TABLE),
-        layout="\n".join((*PARTS, TABLE)),
+        required=(*PARTS, TABLE),
         by_hand=f"Unpack {TEXT_URL} and put {TABLE_URL} beside its files.",
-        remotes=(
-            Remote(TEXT_URL, "multinli_1.0.zip", gives=PARTS),
-            Remote(TABLE_URL, TABLE, gives=(TABLE,)),
-        ),
+        remotes=(RemoteFile(TEXT_URL, provides=PARTS), RemoteFile(TABLE_URL, provides=(TABLE,))),
     )
 
     def read(self, request: Request) -> Rows:
         folder = self.release.locate(request.data_root)
-        table = Metadata.read(
-            folder / TABLE, ["Unnamed: 0", "gold_label", "sentence2_has_negation", "split"]
-        )
+        columns = ["Unnamed: 0", "gold_label", "sentence2_has_negation", "split"]
+        table = MetadataTable.read(folder / TABLE, columns)
         lines = table.whole_numbers("Unnamed: 0")
         labels = table.codes("gold_label", {str(code): code for code in range(len(CLASSES))})
         pairs = pa.concat_tables(_read_pairs(folder / part) for part in PARTS)

@@ -6,7 +6,7 @@ from pydantic import Field
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Attribute, Split
 from cgsweep.data.readers.folder import list_tree
-from cgsweep.data.release import PublishedSource, Release, Remote
+from cgsweep.data.release import PublishedSource, Release, RemoteFile
 from cgsweep.data.sets._groups import RESNET, group_rows
 from cgsweep.data.source import Request, Rows
 
@@ -22,10 +22,9 @@ class NicoPlusPlus(PublishedSource):
     release = Release(
         name="nicopp",
         folders=("public_dg_0416", "nicopp/public_dg_0416"),
-        needs=tuple(f"train/{context}" for context in CONTEXTS),
-        layout="\n".join(f"train/{context}/CLASS/*.jpg" for context in CONTEXTS),
-        by_hand=f"Get {URL} and unpack it.",
-        remotes=(Remote(URL, "track_1.zip"),),
+        required=tuple(f"train/{context}" for context in CONTEXTS),
+        layout=tuple(f"train/{context}/CLASS/*.jpg" for context in CONTEXTS),
+        remotes=(RemoteFile(URL),),
     )
 
     scored_per_group: int = Field(75, ge=3)

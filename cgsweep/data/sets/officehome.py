@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from cgsweep.data.dataset import Attribute, Defaults
 from cgsweep.data.readers.folder import list_tree
-from cgsweep.data.release import Release
-from cgsweep.data.sets._cg_bench import CGBenchSource, PublishedMask
+from cgsweep.data.release import Release, RemoteFile
+from cgsweep.data.sets._cg_bench import MASKS_URL, CGBenchSource
 from cgsweep.data.source import Request, Rows
 
 IMAGES = 15_588
@@ -28,20 +28,15 @@ class OfficeHome(CGBenchSource):
     release = Release(
         name="officehome",
         folders=("OfficeHomeDataset_10072016", "office_home", "OfficeHome", "officehome"),
-        needs=("Art", "Clipart", "Product", "|".join(REAL_WORLD)),
-        layout="""
-            Art/Alarm_Clock/*.jpg ...
-            Clipart/...
-            Product/...
-            Real World/...
-        """,
+        required=("Art", "Clipart", "Product", "|".join(REAL_WORLD)),
+        layout=("Art/Alarm_Clock/*.jpg ...", "Clipart/...", "Product/...", "Real World/..."),
         by_hand="Get the zip file from https://hemanthdv.org/OfficeHome-Dataset/ and unpack it.",
     )
-    published_mask = PublishedMask.named(
-        "OfficeHome-custom-1.pkl",
-        sha256="f65c81eb55e1d232f4f4026f8886ed86d9c5ab5f9447caeb2e9fd81ad89a7074",
-        landmarks={"Alarm_Clock": 0, "TV": 58, "Table": 59, "Webcam": 64},
+    published_mask = RemoteFile(
+        f"{MASKS_URL}/OfficeHome-custom-1.pkl",
+        "sha256:f65c81eb55e1d232f4f4026f8886ed86d9c5ab5f9447caeb2e9fd81ad89a7074",
     )
+    class_positions = {"Alarm_Clock": 0, "TV": 58, "Table": 59, "Webcam": 64}  # noqa: RUF012
 
     def read(self, request: Request) -> Rows:
         folder = self.release.locate(request.data_root)

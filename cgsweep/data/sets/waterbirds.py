@@ -2,9 +2,9 @@
 
 from cgsweep.data.dataset import Attribute
 from cgsweep.data.inputs import ImageFiles
-from cgsweep.data.release import PublishedSource, Release, Remote
+from cgsweep.data.release import PublishedSource, Release, RemoteFile
 from cgsweep.data.sets._groups import BINARY, NUMBERED_SPLITS, RESNET, group_rows
-from cgsweep.data.sets._metadata import Metadata
+from cgsweep.data.sets._metadata import MetadataTable
 from cgsweep.data.source import Request, Rows
 
 FOLDER = "waterbird_complete95_forest2water2"
@@ -17,15 +17,14 @@ class Waterbirds(PublishedSource):
     release = Release(
         name="waterbirds",
         folders=(FOLDER, "waterbirds_v1.0", f"waterbirds/{FOLDER}"),
-        needs=("metadata.csv", "001.Black_footed_Albatross"),
-        layout="metadata.csv\n001.Black_footed_Albatross/*.jpg ...",
-        by_hand=f"Get {URL} and unpack it.",
-        remotes=(Remote(URL, f"{FOLDER}.tar.gz"),),
+        required=("metadata.csv", "001.Black_footed_Albatross"),
+        layout=("metadata.csv", "001.Black_footed_Albatross/*.jpg ..."),
+        remotes=(RemoteFile(URL),),
     )
 
     def read(self, request: Request) -> Rows:
         folder = self.release.locate(request.data_root)
-        table = Metadata.read(folder / "metadata.csv", ["img_filename", "y", "split", "place"])
+        table = MetadataTable.read(folder / "metadata.csv", ["img_filename", "y", "split", "place"])
         return group_rows(
             request,
             ImageFiles(folder, table.names("img_filename")),

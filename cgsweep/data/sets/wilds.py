@@ -16,56 +16,50 @@ from cgsweep.core.errors import InputError, describe, unknown
 from cgsweep.data.dataset import Attribute, Defaults, Split
 from cgsweep.data.inputs import ImageFiles, Modality, Texts
 from cgsweep.data.release import PublishedSource, Release, wilds_bundle
+from cgsweep.data.sets._metadata import WILDS_SPLITS
 from cgsweep.data.source import Request, Rows
 
-SPLITS = {
-    "train": Split.TRAIN,
-    "id_val": Split.ID_VAL,
-    "val": Split.OOD_VAL,
-    "id_test": Split.ID_TEST,
-    "test": Split.OOD_TEST,
-}
 STARS = ("1_star", "2_stars", "3_stars", "4_stars", "5_stars")
 
 
 @dataclass(frozen=True)
-class _Supported:
+class _WildsSet:
     version: str
-    needs: tuple[str, ...]
+    required: tuple[str, ...]
     bundle: str | None
     modality: Modality
     domain: str
     classes: tuple[str, ...] = ()
-    """None given means numbered ones."""
+    """Empty means that the classes are numbered."""
 
 
 SUPPORTED = {
-    "amazon": _Supported(
+    "amazon": _WildsSet(
         version="2.1",
-        needs=("RELEASE_v2.1.txt", "reviews.csv", "splits"),
+        required=("RELEASE_v2.1.txt", "reviews.csv", "splits"),
         bundle="0xe3ed909786d34ee79d430d065582aa29",
         modality="text",
         domain="category",
         classes=STARS,
     ),
-    "camelyon17": _Supported(
+    "camelyon17": _WildsSet(
         version="1.0",
-        needs=("RELEASE_v1.0.txt", "metadata.csv", "patches"),
+        required=("RELEASE_v1.0.txt", "metadata.csv", "patches"),
         bundle="0xe45e15f39fb54e9d9e919556af67aabe",
         modality="image",
         domain="hospital",
         classes=("normal", "tumor"),
     ),
-    "rxrx1": _Supported(
+    "rxrx1": _WildsSet(
         version="1.0",
-        needs=("RELEASE_v1.0.txt", "metadata.csv", "images"),
+        required=("RELEASE_v1.0.txt", "metadata.csv", "images"),
         bundle="0x6b7a05a3056a434498f0bb1252eb8440",
         modality="image",
         domain="cell_type",
     ),
-    "yelp": _Supported(
+    "yelp": _WildsSet(
         version="1.0",
-        needs=("reviews.csv", "splits"),
+        required=("reviews.csv", "splits"),
         bundle=None,
         modality="text",
         domain="year",
@@ -100,8 +94,7 @@ class Wilds(PublishedSource):
         return Release(
             name=f"wilds:{short}",
             folders=(f"{short}_v{known.version}",),
-            needs=known.needs,
-            layout="\n".join(known.needs),
+            required=known.required,
             by_hand=f"Get {short} v{known.version} from https://wilds.stanford.edu/downloads."
             if known.bundle
             else "WILDS does not distribute it; https://github.com/p-lambda/wilds has the scripts "
@@ -117,7 +110,7 @@ class Wilds(PublishedSource):
 
         splits = np.full(len(opened), Split.UNUSED, dtype=np.int8)
         for split, code in opened.split_dict.items():
-            splits[opened.split_array == code] = SPLITS[split]
+            splits[opened.split_array == code] = WILDS_SPLITS[split]
         attribute, codes = _attribute(opened, self.domain or known.domain)
         # The public `get_input` gives a decoded image, and checking and caching need its file.
         listed = list(opened._input_array)
@@ -134,7 +127,7 @@ class Wilds(PublishedSource):
 
 
 def import_wilds() -> ModuleType:
-    """Given the package `outdated`, importing wilds starts a thread that asks PyPI for news."""
+    """Import wilds without `outdated`, through which it would check online for a new version."""
     sys.modules["outdated"] = None  # type: ignore[assignment]
     return import_module("wilds")
 
@@ -189,7 +182,7 @@ class _WritableFrame(pd.DataFrame):
 
 @contextmanager
 def _writable_columns(reader: Any) -> Iterator[None]:
-    """wilds 2.0 writes into a column's `values`, which pandas 3 made read-only."""
+    """Let wilds 2.0 write into a column's `values`, which pandas 3 made read-only."""
 
     def read_csv(path: Path, **options: Any) -> pd.DataFrame:
         return _WritableFrame(pd.read_csv(path, **options))

@@ -1,9 +1,10 @@
-"""A table of held-out cells, with the columns domain, class and optionally split."""
+"""Reads a table of held-out cells, with the columns domain, class and optionally split."""
 
 from pathlib import Path
 from typing import Any
 
 from cgsweep.core.errors import InputError
+from cgsweep.core.files import log_notes
 from cgsweep.data.dataset import Split
 from cgsweep.data.limits import MAX_CELL_LIST_BYTES
 from cgsweep.data.names import Vocabulary, loose
@@ -22,10 +23,10 @@ _LAYOUT = "A list of cells starts with the line domain,class or domain,class,spl
 
 def read_cell_list(path: Path, domains: Vocabulary, classes: Vocabulary) -> Cells:
     columns = read_columns(path, ("domain", "class", "label", "split"), MAX_CELL_LIST_BYTES)
+    log_notes(columns.notes)
     class_column = "label" if columns.find("label") and not columns.find("class") else "class"
-    listed = zip(
-        _known(columns, "domain", domains), _known(columns, class_column, classes), strict=True
-    )
+    domain_names = _known_names(columns, "domain", domains)
+    listed = zip(domain_names, _known_names(columns, class_column, classes), strict=True)
     split_column = columns.find("split")
     splits = columns.read(split_column, _as_split) if split_column else [None] * len(columns)
     cells: dict[Cell, Split | None] = {}
@@ -41,7 +42,7 @@ def read_cell_list(path: Path, domains: Vocabulary, classes: Vocabulary) -> Cell
     return held_out
 
 
-def _known(columns: Columns, column: str, vocabulary: Vocabulary) -> list[str]:
+def _known_names(columns: Columns, column: str, vocabulary: Vocabulary) -> list[str]:
     known = []
     for row, typed in enumerate(columns.names(columns.require(column, _LAYOUT))):
         name = vocabulary.find(typed)

@@ -1,16 +1,18 @@
 """The domain × class matrix. Its cells are numbered row by row."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from cgsweep.data.dataset import Attribute, Split, combine, count_domains, domain_names
-from cgsweep.data.limits import check_groups
+from cgsweep.core.errors import InputError
+from cgsweep.data.dataset import Attribute, Split, domain_indices, domain_names
+from cgsweep.data.limits import MAX_GROUPS
 
 Cell = tuple[str, str]
-"""A domain's name and a class's."""
+"""A domain's name and a class's name."""
 
 Cells = Mapping[Cell, Split | None]
 """Held-out cells, each for OOD_VAL, for OOD_TEST, or for both (None)."""
@@ -22,7 +24,12 @@ class Grid:
     attributes: tuple[Attribute, ...]
 
     def __post_init__(self) -> None:
-        check_groups(len(self.classes), count_domains(self.attributes))
+        if self.size > MAX_GROUPS:
+            raise InputError(
+                f"{len(self.classes):,} classes × {math.prod(self.sizes[:-1]):,} domains make "
+                f"{self.size:,} groups, and the limit is {MAX_GROUPS:,}. Merge values or use fewer "
+                "attributes; a column of ids or measurements cannot be the label or the domain."
+            )
 
     @cached_property
     def domains(self) -> tuple[str, ...]:
@@ -34,23 +41,25 @@ class Grid:
 
     @property
     def size(self) -> int:
-        return len(self.domains) * len(self.classes)
+        return math.prod(self.sizes)
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        """Of each attribute, then of the class."""
+        """The number of values of each attribute, then the number of classes."""
         return *(len(attribute.values) for attribute in self.attributes), len(self.classes)
 
     def locate(self, labels: np.ndarray, attribute_codes: np.ndarray) -> np.ndarray:
-        """Each row's cell."""
-        return np.asarray(combine(attribute_codes, self.attributes) * len(self.classes) + labels)
+        """Return the number of each row's cell."""
+        return np.asarray(
+            domain_indices(attribute_codes, self.attributes) * len(self.classes) + labels
+        )
 
     def count(self, cells: np.ndarray) -> np.ndarray:
-        """How often each cell of the grid is among `cells`."""
+        """Return how often each cell of the grid occurs in `cells`."""
         return np.bincount(cells, minlength=self.size)
 
     def groups(self, cells: np.ndarray) -> np.ndarray:
-        """The cells as hull.py takes them: a code for each of `sizes`."""
+        """Return each cell's attribute codes and label, which is the form that hull.py takes."""
         return np.stack(np.unravel_index(cells, self.sizes), axis=1)
 
     def names(self, cells: np.ndarray) -> list[Cell]:
@@ -58,7 +67,7 @@ class Grid:
         return [(self.domains[domain], self.classes[label]) for domain, label in pairs]
 
     def mask(self, cells: Iterable[Cell]) -> np.ndarray:
-        """Whether each cell of the grid is among `cells`, which may name others too."""
+        """Return whether each cell of the grid is in `cells`. Unknown names are ignored."""
         domains = {name: code for code, name in enumerate(self.domains)}
         classes = {name: code for code, name in enumerate(self.classes)}
         mask = np.zeros(self.shape, bool)
@@ -68,7 +77,7 @@ class Grid:
         return mask.ravel()
 
     def absent(self, cells: np.ndarray) -> list[str]:
-        """The classes and attribute values that none of `cells` has, in words."""
+        """Describe the classes and attribute values that none of `cells` has."""
         axes = (*self.attributes, Attribute("class", self.classes))
         return [
             f"{axis.name} {axis.values[code]!r}"
@@ -78,5 +87,5 @@ class Grid:
 
 
 def spell(cell: Cell) -> str:
-    """A cell as --holdout takes it."""
+    """Return a cell as DOMAIN:CLASS, the form that --holdout takes."""
     return ":".join(cell)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.dataset import Attribute, Split
+from cgsweep.data.dataset import Split
 from cgsweep.data.names import Vocabulary, some
 from cgsweep.data.readers.formats import TABLE_SUFFIXES
 from cgsweep.data.source import Request
@@ -24,19 +24,17 @@ _FORMS = "DOMAIN:CLASS, a fraction such as 0.2, zero-shot:FRACTION, a CSV file o
 
 def held_out_cells(
     request: Request,
-    classes: tuple[str, ...],
-    attributes: tuple[Attribute, ...],
+    grid: Grid,
     counts: np.ndarray | None = None,
     zero_shot_accuracy: Callable[[], np.ndarray] | None = None,
 ) -> Cells | None:
-    """The cells that the user holds out: None without --holdout, and empty for `none`.
+    """Return the cells that the user holds out: None without --holdout, and empty for `none`.
 
-    `counts` gives the rows that each cell of the `Grid` could train on; without it, every cell
+    `counts` gives the number of rows that each cell could train on; without it, every cell
     has enough. `zero_shot_accuracy` gives a figure for each cell, and is called only if needed.
     """
     if not request.holdout:
         return None
-    grid = Grid(classes, attributes)
     counts = np.full(grid.size, 2) if counts is None else counts.ravel()
     entries = [entry.strip() for entry in request.holdout]
     if len(entries) == 1:
@@ -44,25 +42,22 @@ def held_out_cells(
         if entry.casefold() == "none":
             return {}
         if _FRACTION.fullmatch(entry):
-            return dict.fromkeys(_take(_spread(grid, counts), entry, grid, counts))
+            return dict.fromkeys(_take_fraction(_spread(grid, counts), entry, grid, counts))
         if entry.startswith(_ZERO_SHOT) and _FRACTION.fullmatch(entry.removeprefix(_ZERO_SHOT)):
             return _hardest(entry.removeprefix(_ZERO_SHOT), grid, counts, zero_shot_accuracy)
-    cells = _named(entries, request, grid)
+    cells = _parse_cells(entries, request, grid)
     _check_training(cells, grid, counts)
     return cells
 
 
-def reachable_fraction(
-    grid: Grid, counts: np.ndarray | None = None, fraction: float = DEFAULT_FRACTION
-) -> Cells:
-    """That share of the cells, or as many of them as the other cells still reach."""
-    counts = np.full(grid.size, 2) if counts is None else counts.ravel()
-    spare = _spare(_spread(grid, counts), grid)
-    return dict.fromkeys(grid.names(np.sort(spare[: _how_many(fraction, counts)])))
+def default_holdout(grid: Grid, counts: np.ndarray) -> Cells:
+    """Return a fifth of the cells, or as many as the remaining cells still reach."""
+    removable = _removable(_spread(grid, counts), grid)
+    return dict.fromkeys(grid.names(np.sort(removable[: _how_many(DEFAULT_FRACTION, counts)])))
 
 
 def single_holdouts(grid: Grid, counts: np.ndarray) -> list[str]:
-    """Each cell that can be held out alone, without its class or domain leaving training."""
+    """Return each cell that can be held out without its class or domain leaving training."""
     cells = np.flatnonzero(counts)
     shared = [np.bincount(codes)[codes] > 1 for codes in grid.groups(cells).T]
     return [spell(cell) for cell in grid.names(cells[np.all(shared, axis=0)])]
@@ -72,22 +67,18 @@ def _how_many(fraction: float, counts: np.ndarray) -> int:
     return max(1, round(fraction * np.count_nonzero(counts))) if fraction else 0
 
 
-def _parse_fraction(text: str) -> float:
-    fraction = float(text.rstrip("%")) / (100 if text.endswith("%") else 1)
-    if not 0 <= fraction < 1:
-        raise InputError(f"Cannot hold out {text} of the cells. Give a fraction, such as 0.2.")
-    return fraction
-
-
 def _shuffled_ranks(names: Sequence[str]) -> np.ndarray:
-    """A shuffle that depends on the names alone."""
+    """Return a pseudo-random rank for each name, which depends on the names alone."""
     digests = np.array([hashlib.sha256(name.encode()).hexdigest()[:16] for name in names])
     return digests.argsort().argsort()
 
 
 def _spread(grid: Grid, counts: np.ndarray) -> np.ndarray:
-    """The cells that have rows, diagonal by diagonal, so that the first few fall evenly on the
-    classes and the domains. A single row cannot serve both validation and test, and comes last."""
+    """Order the cells that have rows so that the first few cover classes and domains evenly.
+
+    The order runs along the diagonals. A cell with one row cannot serve both validation and test,
+    so it comes last.
+    """
     cells = np.flatnonzero(counts)
     domains, labels = np.unravel_index(cells, grid.shape)
     ranks = _shuffled_ranks(grid.domains)[domains], _shuffled_ranks(grid.classes)[labels]
@@ -95,27 +86,30 @@ def _spread(grid: Grid, counts: np.ndarray) -> np.ndarray:
     return cells[np.lexsort((long, (long - short) % min(grid.shape), counts[cells] < 2))]
 
 
-def _spare(cells: np.ndarray, grid: Grid) -> np.ndarray:
-    """Those of `cells` that can all go while the rest keep the same hull, favouring the first."""
+def _removable(cells: np.ndarray, grid: Grid) -> np.ndarray:
+    """Return the cells that can all go without shrinking the hull, preferring earlier ones."""
     return cells[~spanning(grid.groups(cells[::-1]), grid.sizes)[::-1]]
 
 
-def _take(cells: np.ndarray, fraction: str, grid: Grid, counts: np.ndarray) -> list[Cell]:
-    wanted = _how_many(_parse_fraction(fraction), counts)
-    spare = _spare(cells, grid)
-    if wanted > len(spare):
+def _take_fraction(cells: np.ndarray, fraction: str, grid: Grid, counts: np.ndarray) -> list[Cell]:
+    """Return the first removable cells, as many as the user's fraction asks for."""
+    share = float(fraction.rstrip("%")) / (100 if fraction.endswith("%") else 1)
+    if not 0 <= share < 1:
+        raise InputError(f"Cannot hold out {fraction} of the cells. Give a fraction, such as 0.2.")
+    wanted, removable = _how_many(share, counts), _removable(cells, grid)
+    if wanted > len(removable):
         raise InputError(
             f"Holding out {fraction} means {wanted:,} of the {len(cells):,} cells, but at most "
-            f"{len(spare):,} can go while training still links every class to every domain. "
+            f"{len(removable):,} can go while training still links every class to every domain. "
             "Give a smaller fraction, or name the cells as DOMAIN:CLASS."
         )
-    return grid.names(np.sort(spare[:wanted]))
+    return grid.names(np.sort(removable[:wanted]))
 
 
 def _hardest(
     fraction: str, grid: Grid, counts: np.ndarray, accuracy: Callable[[], np.ndarray] | None
 ) -> Cells:
-    """The CFA paper's rule: the cells of lowest zero-shot accuracy, half of them for validation."""
+    """Hold out the cells of lowest zero-shot accuracy, half for validation, as CFA does."""
     if accuracy is None:
         raise InputError(
             "--holdout zero-shot:FRACTION needs images whose domains are fixed beforehand. For "
@@ -123,13 +117,13 @@ def _hardest(
         )
     cells = _spread(grid, counts)
     # How many can go does not depend on their order, so a bad fraction is refused before CLIP runs.
-    if len(_take(cells, fraction, grid, counts)) < 2:
+    if len(_take_fraction(cells, fraction, grid, counts)) < 2:
         raise InputError(
             f"zero-shot:{fraction} holds out fewer than 2 of the {len(cells):,} cells, and "
             "validation and test each need their own. Give a larger fraction."
         )
     by_accuracy = cells[np.argsort(accuracy().ravel()[cells], kind="stable")]
-    chosen = _take(by_accuracy, fraction, grid, counts)
+    chosen = _take_fraction(by_accuracy, fraction, grid, counts)
     ranks = _shuffled_ranks([spell(cell) for cell in chosen])
     return {
         cell: Split.OOD_VAL if rank % 2 else Split.OOD_TEST
@@ -137,29 +131,29 @@ def _hardest(
     }
 
 
-def _named(entries: list[str], request: Request, grid: Grid) -> Cells:
+def _parse_cells(entries: list[str], request: Request, grid: Grid) -> Cells:
     domains, classes = Vocabulary("domain", grid.domains), Vocabulary("class", grid.classes)
     cells: dict[Cell, Split | None] = {}
     for entry in entries:
-        readings = _readings(entry, domains, classes)
-        if len(readings) > 1:
+        matches = _matching_cells(entry, domains, classes)
+        if len(matches) > 1:
             raise InputError(
-                f"--holdout {entry!r} can mean the domain {readings[0][0]!r} or "
-                f"{readings[1][0]!r}. List the cell in a CSV file with columns domain and class."
+                f"--holdout {entry!r} can mean the domain {matches[0][0]!r} or "
+                f"{matches[1][0]!r}. List the cell in a CSV file with columns domain and class."
             )
-        if readings:
-            cells[readings[0]] = None
+        if matches:
+            cells[matches[0]] = None
         elif os.path.isfile(request.path(entry)):  # noqa: PTH113
             cells.update(read_cell_list(request.path(entry), domains, classes))
         elif entry.lower().endswith(TABLE_SUFFIXES):
             raise InputError(f"There is no list of cells at {request.path(entry)}. Check the path.")
         else:
-            raise InputError(_not_a_cell(entry, domains, classes))
+            raise InputError(_explain_bad_cell(entry, domains, classes))
     return cells
 
 
-def _readings(entry: str, domains: Vocabulary, classes: Vocabulary) -> list[Cell]:
-    """Names may hold colons themselves, so each colon is tried."""
+def _matching_cells(entry: str, domains: Vocabulary, classes: Vocabulary) -> list[Cell]:
+    """Return the cells that DOMAIN:CLASS can mean. Names may hold colons, so each is tried."""
     found = (
         (domains.find(entry[: colon.start()]), classes.find(entry[colon.end() :]))
         for colon in re.finditer(":", entry)
@@ -167,7 +161,7 @@ def _readings(entry: str, domains: Vocabulary, classes: Vocabulary) -> list[Cell
     return [(domain, name) for domain, name in found if domain is not None and name is not None]
 
 
-def _not_a_cell(entry: str, domains: Vocabulary, classes: Vocabulary) -> str:
+def _explain_bad_cell(entry: str, domains: Vocabulary, classes: Vocabulary) -> str:
     where = f"--holdout {entry[:200]!r}"
     if entry == "each":
         return f"{where} makes many sweeps, so only `cgsweep compare` takes it, and alone."
@@ -175,9 +169,9 @@ def _not_a_cell(entry: str, domains: Vocabulary, classes: Vocabulary) -> str:
         return f"{where} cannot be combined with another --holdout. Keep one."
     if ":" not in entry or entry.startswith(_ZERO_SHOT):
         return f"{where} is not understood. Give {_FORMS}."
-    if swapped := _readings(entry, classes, domains):
+    if swapped := _matching_cells(entry, classes, domains):
         return f"{where} has the class first. Write {spell(swapped[0][::-1])!r}."
-    if all(_readings(part, domains, classes) for part in entry.split(",")):
+    if all(_matching_cells(part, domains, classes) for part in entry.split(",")):
         return f"{where} names several cells. Repeat --holdout for each."
     domain, _, name = entry.partition(":")
     return f"{where}: {classes.unknown(name) if domains.find(domain) else domains.unknown(domain)}"
@@ -190,8 +184,8 @@ def _check_training(cells: Cells, grid: Grid, counts: np.ndarray) -> None:
             f"--holdout changes nothing: {some(map(spell, cells))} has no rows to train on. Name a "
             "cell that has some, or leave --holdout out. `cgsweep data check` shows the counts."
         )
-    never_there = set(grid.absent(np.flatnonzero(counts)))
-    lost = [name for name in grid.absent(np.flatnonzero(counts * ~held)) if name not in never_there]
+    empty = set(grid.absent(np.flatnonzero(counts)))
+    lost = [name for name in grid.absent(np.flatnonzero(counts * ~held)) if name not in empty]
     if lost:
         raise InputError(
             f"--holdout leaves no training rows for {some(lost)}. Keep at least one cell of every "

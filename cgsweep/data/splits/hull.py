@@ -17,12 +17,12 @@ _CHUNK = 256
 
 
 def in_hull(groups: np.ndarray, seen: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
-    """Whether each of `groups` is in the hull of `seen`."""
+    """Return whether each of `groups` is in the hull of `seen`."""
     return _Span(seen, sizes).contains(groups)
 
 
 def spanning(groups: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
-    """Whether each group lies outside the hull of those before it.
+    """Mark each group that lies outside the hull of those before it.
 
     The marked groups have the hull of all, and no smaller set does.
     """
@@ -30,12 +30,12 @@ def spanning(groups: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
 
 
 def fewest_to_add(groups: np.ndarray, seen: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
-    """Marks a smallest set of `groups` that, once seen too, brings all of them into the hull."""
+    """Mark a smallest set of `groups` that, once seen too, brings all of them into the hull."""
     return spanning(np.concatenate([seen, groups]), sizes)[len(seen) :]
 
 
 class _Span:
-    """Every one-hot block sums to 1, so the affine hull is a linear span.
+    """The linear span of some groups, which is their affine hull as each one-hot block sums to 1.
 
     The widest attribute is eliminated first: the first group with each of its values is an anchor,
     and any other group matters only by its difference from its anchor. That leaves about 1,000
@@ -57,7 +57,7 @@ class _Span:
 
         self.basis = np.zeros(len(groups), bool)
         self.basis[first] = True
-        self._absorb(groups)
+        self._extend(groups)
 
     def contains(self, groups: np.ndarray) -> np.ndarray:
         inside = self._anchored[groups[:, self._widest]]
@@ -67,7 +67,7 @@ class _Span:
                 inside[chunk] &= np.linalg.norm(self._residuals(groups[chunk]), axis=1) < _TOLERANCE
         return inside
 
-    def _absorb(self, groups: np.ndarray) -> None:
+    def _extend(self, groups: np.ndarray) -> None:
         start = 0
         while self._missing_rank and start < len(groups):
             residuals = self._residuals(groups[start : start + _CHUNK])
@@ -84,7 +84,7 @@ class _Span:
             start += found + 1
 
     def _ones(self, groups: np.ndarray) -> np.ndarray:
-        """Where each group's vector is 1, without the widest attribute."""
+        """Return where each group's vector is 1, without the widest attribute."""
         return np.asarray(np.delete(groups, self._widest, axis=1) + self._offsets)
 
     def _residuals(self, groups: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Gives each row its split. Only the rows' content decides: no seed, order or location does."""
+"""Assigns each row to a split. The result depends on content, not on seed, order or location."""
 
 import numpy as np
 
@@ -9,45 +9,45 @@ VALIDATION = (Split.ID_VAL, Split.OOD_VAL)
 TEST = (Split.ID_TEST, Split.OOD_TEST)
 
 _ID_SHARE = 0.1
-"""Of a training cell, for validation, and as much again for test."""
+"""The share of a training cell that goes to validation. Test gets the same share."""
 
 
 def draw_splits(
     keys: np.ndarray, cells: np.ndarray, grid: Grid, held_out: Cells, *, id_test: bool
 ) -> np.ndarray:
-    """Splits each cell 8:1:1 (9:1 without `id_test`), and each held-out cell 1:1.
+    """Split each cell 8:1:1 (9:1 without `id_test`), and each held-out cell 1:1.
 
-    Rows with one content key are copies, and go together as one item. A cell's items are dealt in
-    the order of their keys, so a new one moves only those at a boundary.
+    Rows with one content key are copies, and go together as one item. A cell's items are assigned
+    in the order of their keys, so a new item moves only those at a boundary.
     """
     held = grid.mask(held_out)
     val_only, test_only = _reserved(grid, held_out)
 
-    # An item is dealt in one of its cells: a held-out one if it has any, so it is never trained on.
+    # An item counts in one of its cells: a held-out one if possible, so it is never trained on.
     order = np.lexsort((cells, ~held[cells], ~(val_only | test_only)[cells], keys))
     _, first = np.unique(keys[order], return_index=True)
-    homes = cells[order[first]]
+    item_cells = cells[order[first]]
     items = np.searchsorted(keys[order[first]], keys)
 
-    sizes = grid.count(homes)
+    sizes = grid.count(item_cells)
     share = np.floor(_ID_SHARE * sizes + 0.5)
     val = np.where(held, (sizes + 1) // 2, np.maximum(share, sizes >= 2))
     val = np.select([val_only, test_only], [sizes, 0], val)
     test = np.where(held, sizes - val, np.maximum(share, sizes >= 3) * id_test)
-    ranks = _ranks_within(homes, sizes)
-    dealt = np.select(
-        [ranks < val[homes], ranks < (val + test)[homes]],
+    ranks = _ranks_within(item_cells, sizes)
+    item_splits = np.select(
+        [ranks < val[item_cells], ranks < (val + test)[item_cells]],
         [Split.ID_VAL, Split.ID_TEST],
         Split.TRAIN,
     )
 
-    # A cell whose items were all dealt in other cells must still be trained on.
+    # A cell whose items all count in other cells must still be trained on.
     last = np.full(grid.size, -1)
-    trainable = ~held[homes[items]]
+    trainable = ~held[item_cells[items]]
     np.maximum.at(last, cells[trainable], items[trainable])
-    dealt[last[last >= 0]] = Split.TRAIN
+    item_splits[last[last >= 0]] = Split.TRAIN
 
-    splits = dealt[items].astype(np.int8)
+    splits = item_splits[items].astype(np.int8)
     splits[val_only[cells]] = Split.ID_VAL
     splits[test_only[cells]] = Split.ID_TEST
     if not id_test:
@@ -55,18 +55,18 @@ def draw_splits(
     return mark_unseen(splits, cells, grid)
 
 
-def carve_validation(
+def split_off_validation(
     splits: np.ndarray, keys: np.ndarray, cells: np.ndarray, grid: Grid
 ) -> np.ndarray:
-    """Moves a tenth of each cell's training rows to validation."""
+    """Move a tenth of each cell's training rows to validation."""
     train = splits == Split.TRAIN
-    carved = splits.copy()
-    carved[train] = draw_splits(keys[train], cells[train], grid, {}, id_test=False)
-    return carved
+    result = splits.copy()
+    result[train] = draw_splits(keys[train], cells[train], grid, {}, id_test=False)
+    return result
 
 
-def withhold(splits: np.ndarray, cells: np.ndarray, grid: Grid, held_out: Cells) -> np.ndarray:
-    """Applies a holdout to given splits. No row crosses between training, validation and test."""
+def apply_holdout(splits: np.ndarray, cells: np.ndarray, grid: Grid, held_out: Cells) -> np.ndarray:
+    """Apply a holdout to given splits. No row crosses between training, validation and test."""
     held = grid.mask(held_out)[cells]
     val_only, test_only = _reserved(grid, held_out)
     val, test = np.isin(splits, VALIDATION), np.isin(splits, TEST)
@@ -78,16 +78,15 @@ def withhold(splits: np.ndarray, cells: np.ndarray, grid: Grid, held_out: Cells)
 
 
 def mark_unseen(splits: np.ndarray, cells: np.ndarray, grid: Grid) -> np.ndarray:
-    """Makes a validation or test row OOD exactly when training lacks its cell."""
+    """Mark a validation or test row as OOD exactly when training lacks its cell."""
     seen = grid.count(cells[splits == Split.TRAIN])[cells] > 0
     val, test = np.isin(splits, VALIDATION), np.isin(splits, TEST)
-    return np.select([val & seen, val, test & seen, test], [*VALIDATION, *TEST], splits).astype(
-        np.int8
-    )
+    marked = np.select([val & seen, val, test & seen, test], [*VALIDATION, *TEST], splits)
+    return marked.astype(np.int8)
 
 
 def _reserved(grid: Grid, held_out: Cells) -> tuple[np.ndarray, np.ndarray]:
-    """The masks of the cells that only validation gets, and that only test gets."""
+    """Return the masks of the cells that only validation gets, and that only test gets."""
     return (
         grid.mask(cell for cell, split in held_out.items() if split == Split.OOD_VAL),
         grid.mask(cell for cell, split in held_out.items() if split == Split.OOD_TEST),
@@ -95,7 +94,7 @@ def _reserved(grid: Grid, held_out: Cells) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _ranks_within(cells: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """How many earlier entries have the same cell."""
+    """Return, for each entry, how many earlier entries have the same cell."""
     positions = np.empty(len(cells), np.int64)
     positions[np.argsort(cells, kind="stable")] = np.arange(len(cells))
     return np.asarray(positions - (np.cumsum(sizes) - sizes)[cells])

@@ -10,8 +10,7 @@ import pytest
 
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Split
-from cgsweep.data.release import Remote
-from cgsweep.data.sets._cg_bench import PublishedMask
+from cgsweep.data.release import RemoteFile
 from cgsweep.data.sets._pickles import read_pickle
 from cgsweep.data.sets.officehome import OfficeHome
 from tests.miniatures import MINIATURES
@@ -33,8 +32,9 @@ def published(office, host, monkeypatch):
     """The content of a mask that stands for the authors', on the test's own host."""
     content = (office / MASK).read_bytes()
     digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
-    remote = Remote(host.serve("theirs.pkl", content), "theirs.pkl", digest)
-    monkeypatch.setattr(OfficeHome, "published_mask", PublishedMask(remote, {"TV": 2}))
+    remote = RemoteFile(host.serve("theirs.pkl", content), digest)
+    monkeypatch.setattr(OfficeHome, "published_mask", remote)
+    monkeypatch.setattr(OfficeHome, "class_positions", {"TV": 2})
     return content
 
 

@@ -18,7 +18,7 @@ RELEASES = {
     for name, source in SOURCE_OF.items()
     if issubclass(source, PublishedSource)
 }
-NEVER_FETCHED_UNASKED = [name for name in RELEASES if name != "color-fashion"]
+NOT_DOWNLOADED_ON_FIRST_USE = [name for name in RELEASES if name != "color-fashion"]
 
 
 def test_every_data_set_has_a_miniature():
@@ -42,24 +42,24 @@ def test_data_root_may_be_the_data_sets_own_folder(name, miniature, load, root):
     assert load(name, data_root=RELEASES[name].locate(root)).fingerprint == dataset.fingerprint
 
 
-@pytest.mark.parametrize("name", NEVER_FETCHED_UNASKED)
+@pytest.mark.parametrize("name", NOT_DOWNLOADED_ON_FIRST_USE)
 def test_missing_data_set_shows_the_layout_and_the_source(name, load, root):
     with pytest.raises(InputError, match="is not in") as caught:
         load(name)
     release, message = RELEASES[name], str(caught.value)
     assert f"{root / release.folders[0]}/" in message
     assert "https://" in message
-    assert release.needs[0].partition("|")[0] in message
+    assert release.required[0].partition("|")[0] in message
     assert ("cgsweep data download" in message) == bool(release.remotes)
     assert not list(root.iterdir())
 
 
-@pytest.mark.parametrize("name", [n for n in RELEASES if len(RELEASES[n].needs) > 1])
+@pytest.mark.parametrize("name", [n for n in RELEASES if len(RELEASES[n].required) > 1])
 def test_half_unpacked_copy_names_what_it_lacks(name, root):
     MINIATURES[name](root)
     release = replace(RELEASES[name], installed=())
     folder = release.locate(root)
-    spellings = release.needs[-1].split("|")
+    spellings = release.required[-1].split("|")
     next(folder / each for each in spellings if (folder / each).exists()).rename(root / "aside")
     with pytest.raises(InputError) as caught:
         release.locate(root)

@@ -10,10 +10,9 @@ from dataclasses import replace
 import pytest
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.download import download, obtain
-from cgsweep.data.release import Release, Remote
+from cgsweep.data.download import ATTEMPTS, CHUNK_BYTES, DownloadError, download, fetch, install
+from cgsweep.data.release import Release, RemoteFile
 from cgsweep.data.source import SOURCES
-from cgsweep.data.transfer import ATTEMPTS, CHUNK_BYTES, TransferError, fetch
 from cgsweep.system.progress import silent
 from tests.miniatures import MINIATURES
 
@@ -30,7 +29,7 @@ def zipped(files):
 
 
 def tarred(files):
-    """A text in the place of a content makes a link."""
+    """A content given as a string becomes a link to that target."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
         for name, content in files.items():
@@ -50,13 +49,13 @@ def files_in(folder):
 
 
 def toy(host, name, archive):
-    remote = Remote(host.serve(name, archive), name)
-    return Release("toy", ("toy",), ("table.csv", "images"), "table.csv", "Ask Ada.", (remote,))
+    remote = RemoteFile(host.serve(name, archive))
+    return Release("toy", ("toy",), ("table.csv", "images"), (remote,), by_hand="Ask Ada.")
 
 
 @pytest.fixture
 def remote(host):
-    return Remote(host.serve("file", CONTENT), "file", f"md5:{hashlib.md5(CONTENT).hexdigest()}")
+    return RemoteFile(host.serve("file", CONTENT), f"md5:{hashlib.md5(CONTENT).hexdigest()}")
 
 
 @pytest.fixture
@@ -72,7 +71,7 @@ def interrupted(remote, root):
     assert not (root / "file").exists()
 
 
-def test_transfer_resumes_and_reports_the_whole(interrupted, remote, host, root):
+def test_transfer_resumes_and_reports_the_total_size(interrupted, remote, host, root):
     reports = []
     fetch(remote, root, lambda what, done, total: reports.append((done, total)))
     assert files_in(root) == {"file": CONTENT}
@@ -98,7 +97,7 @@ def test_part_that_is_too_long_starts_over(remote, root):
 
 def test_broken_connections_are_retried_and_what_arrived_is_kept(remote, host, root):
     host.hang_up_after = CHUNK_BYTES
-    with pytest.raises(TransferError, match=r"connection broke\. What arrived is kept"):
+    with pytest.raises(DownloadError, match=r"connection broke\. What arrived is kept"):
         fetch(remote, root, silent)
     assert len(host.asked) == ATTEMPTS
     assert fetch(remote, root, silent).read_bytes() == CONTENT
@@ -107,22 +106,22 @@ def test_broken_connections_are_retried_and_what_arrived_is_kept(remote, host, r
 
 def test_wrong_digest_leaves_nothing(remote, host, root):
     host.serve("file", CONTENT[::-1])
-    with pytest.raises(TransferError, match="does not have the digest md5:"):
+    with pytest.raises(DownloadError, match="does not have the digest md5:"):
         fetch(remote, root, silent)
     assert files_in(root) == {}
 
 
 def test_web_page_is_not_taken_for_the_file(remote, host, root):
     host.content_type = "text/html; charset=utf-8"
-    with pytest.raises(TransferError, match="a web page"):
+    with pytest.raises(DownloadError, match="a web page"):
         fetch(remote, root, silent)
 
 
 def test_closed_port(root):
     with socket.socket() as bound:
         bound.bind(("127.0.0.1", 0))
-        remote = Remote(f"http://127.0.0.1:{bound.getsockname()[1]}/file", "file")
-        with pytest.raises(TransferError, match="does not answer"):
+        remote = RemoteFile(f"http://127.0.0.1:{bound.getsockname()[1]}/file")
+        with pytest.raises(DownloadError, match="does not answer"):
             fetch(remote, root, silent)
 
 
@@ -130,7 +129,7 @@ def test_closed_port(root):
 @pytest.mark.parametrize(("name", "pack"), [("a.zip", zipped), ("a.tar.gz", tarred)])
 def test_archive_becomes_the_folder_and_is_fetched_once(name, pack, wrapper, host, root):
     release = toy(host, name, pack({wrapper + path: content for path, content in FILES.items()}))
-    assert obtain(release, root, silent) == obtain(release, root, silent) == root / "toy"
+    assert install(release, root, silent) == install(release, root, silent) == root / "toy"
     assert files_in(root) == {f"toy/{path}": content for path, content in FILES.items()}
     assert len(host.asked) == 1
 
@@ -140,6 +139,7 @@ def test_archive_becomes_the_folder_and_is_fetched_once(name, pack, wrapper, hos
     [
         ("a.zip", zipped({**FILES, "../../../stray": b""}), "outside its folder"),
         ("a.tar.gz", tarred({**FILES, "../../../stray": b""}), "outside its folder"),
+        ("a.tar.gz", tarred({**FILES, "a\\..\\..\\stray": b""}), "outside its folder"),
         ("a.tar.gz", tarred({**FILES, "up": ".."}), "a link"),
         ("a.zip", zipped(FILES)[:-100], "is damaged"),
         ("a.tar.gz", tarred(FILES)[:-5000], "is damaged"),
@@ -150,7 +150,7 @@ def test_archive_becomes_the_folder_and_is_fetched_once(name, pack, wrapper, hos
 )
 def test_bad_archive_leaves_nothing(name, archive, message, host, root, tmp_path):
     with pytest.raises(InputError, match=f"{message}.* Ask Ada"):
-        obtain(toy(host, name, archive), root, silent)
+        install(toy(host, name, archive), root, silent)
     assert files_in(tmp_path) == {}
     assert not (root / "toy").exists()
 
@@ -162,30 +162,30 @@ def test_interrupted_unpacking_shows_no_folder_and_keeps_the_archive(host, root)
 
     release = toy(host, "a.tar.gz", tarred(FILES))
     with pytest.raises(KeyboardInterrupt):
-        obtain(release, root, stop)
+        install(release, root, stop)
     assert not (root / "toy").exists()
-    assert files_in(obtain(release, root, silent)) == FILES
+    assert files_in(install(release, root, silent)) == FILES
     assert len(host.asked) == 1
 
 
 def test_partial_copy_is_completed_and_not_overwritten(host, root):
     (root / "toy").mkdir()
     (root / "toy/table.csv").write_bytes(b"mine")
-    folder = obtain(toy(host, "a.zip", zipped(FILES)), root, silent)
+    folder = install(toy(host, "a.zip", zipped(FILES)), root, silent)
     assert files_in(folder) == {**FILES, "table.csv": b"mine"}
 
 
-def test_host_down_gives_the_way_by_hand(host, root):
+def test_host_down_gives_manual_instructions(host, root):
     release = toy(host, "a.zip", b"")
     host.files.clear()
     with pytest.raises(InputError, match=r"answers 503.* Ask Ada\. The layout must be"):
-        obtain(release, root, silent)
+        install(release, root, silent)
 
 
 def test_data_root_that_cannot_be_written(host, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="another --data-root"):
-        obtain(toy(host, "a.zip", zipped(FILES)), tmp_path / "file", silent)
+        install(toy(host, "a.zip", zipped(FILES)), tmp_path / "file", silent)
 
 
 @pytest.mark.parametrize("name", ["domainnet", "multinli", "nicopp", "fmow"])
@@ -197,7 +197,7 @@ def test_named_data_set_arrives_whole_and_only_gaps_are_fetched(
     files = files_in(source.release.locate(tmp_path / "published"))
     remotes, expected = [], {}
     for real in source.release.remotes:
-        part = {path: files[path] for path in files if path.startswith(real.gives or "")}
+        part = {path: files[path] for path in files if path.startswith(real.provides or "")}
         expected |= part
         pack = zipped if real.filename.endswith(".zip") else tarred
         content = part.get(real.filename) or pack(part)
@@ -206,7 +206,7 @@ def test_named_data_set_arrives_whole_and_only_gaps_are_fetched(
 
     folder = download(name, root, silent)
     assert files_in(folder) == expected
-    gap = folder / source.release.needs[-1]
+    gap = folder / source.release.required[-1]
     shutil.rmtree(gap) if gap.is_dir() else gap.unlink()
     assert files_in(download(name, root, silent)) == expected
     assert len(host.asked) == len(remotes) + 1

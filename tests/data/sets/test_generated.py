@@ -10,7 +10,7 @@ from scipy.stats import norm
 from cgsweep.core.errors import InputError
 from cgsweep.data.checks.findings import Findings
 from cgsweep.data.dataset import Split
-from cgsweep.data.release import Remote
+from cgsweep.data.release import RemoteFile
 from cgsweep.data.sets import digits
 from cgsweep.data.sets.color_fashion import ColorFashion
 from cgsweep.data.sets.gaussians import Gaussians
@@ -80,7 +80,7 @@ def test_real_fashion_mnist_has_the_documented_split(load):
 def test_fashion_mnist_is_downloaded_once(host, load, tmp_path, monkeypatch):
     MINIATURES["color-fashion"](tmp_path)
     remotes = tuple(
-        Remote(host.serve(file.name, file.read_bytes()), file.name, gives=(f"{file.stem}.gz",))
+        RemoteFile(host.serve(file.name, file.read_bytes()), provides=(f"{file.stem}.gz",))
         for file in (tmp_path / "fashion-mnist").iterdir()
     )
     release = replace(ColorFashion.release, remotes=remotes, installed=())

@@ -12,7 +12,8 @@ import torch
 
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Split
-from cgsweep.data.sets.wilds import OWN_READERS, SPLITS, SUPPORTED, UNSUPPORTED, import_wilds
+from cgsweep.data.sets._metadata import WILDS_SPLITS
+from cgsweep.data.sets.wilds import OWN_READERS, SUPPORTED, UNSUPPORTED, import_wilds
 from cgsweep.training.metrics import score
 from tests.miniatures import MINIATURES
 from tests.miniatures.tables import celeba_as_in_wilds
@@ -72,7 +73,7 @@ def their_scores(theirs, predicted, rows):
 
 def test_fmow(miniature, open_theirs):
     ours, theirs = miniature("fmow"), open_theirs("fmow")
-    splits = their_splits(theirs, SPLITS)
+    splits = their_splits(theirs, WILDS_SPLITS)
     rows = np.flatnonzero(splits != Split.UNUSED)
     assert_same_images(ours, theirs, rows)
     np.testing.assert_array_equal(ours.splits, splits[rows])
@@ -99,7 +100,7 @@ def test_fmow(miniature, open_theirs):
             "iwildcam",
             MINIATURES["iwildcam"],
             "location",
-            SPLITS,
+            WILDS_SPLITS,
             {"accuracy": "acc_avg", "macro_f1": "F1-macro_all"},
         ),
         (
