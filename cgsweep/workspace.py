@@ -49,6 +49,9 @@ class LaunchPolicy:
     def check_comparison(self, specs: Sequence[SweepSpec]) -> None:
         """Raise InputError if a comparison of these sweeps is too large."""
 
+    def check_table_options(self, options: Mapping[str, Any], settings: Settings) -> None:
+        """Raise InputError if the options of a paper's table name a forbidden path."""
+
 
 class Workspace(BaseWorkspace):
     """A folder on this machine that holds sweeps, with their trials and models.
@@ -158,6 +161,7 @@ class Workspace(BaseWorkspace):
         from cgsweep.experiments.reproduce import candidates
         from cgsweep.sweep.submission import generate_id
 
+        self._policy.check_table_options(options or {}, self.settings)
         loader = self._loader(progress)
         found = candidates(table, options or {}, loader, self._base())
         name = found[0].spec.name or generate_id(table)
@@ -168,6 +172,7 @@ class Workspace(BaseWorkspace):
     ) -> "Outline":
         from cgsweep.experiments.reproduce import outline
 
+        self._policy.check_table_options(options or {}, self.settings)
         return outline(table, options or {}, self._loader(progress), self._base())
 
     def resume(

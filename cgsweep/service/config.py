@@ -13,7 +13,6 @@ from cgsweep.core.errors import InputError
 
 MAX_BODY_BYTES = 256 * 1024
 MAX_BODY_DEPTH = 20
-MAX_PAGE = 1000
 MAX_STREAMS = 200
 _TOKEN = re.compile(r"[!-~]+")
 _MAKE_A_TOKEN = "python -c 'import secrets; print(secrets.token_urlsafe())'"

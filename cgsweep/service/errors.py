@@ -23,7 +23,7 @@ CODES = {
     415: ("not_json", "The body's Content-Type is not application/json."),
     422: ("invalid", "The spec, the data or a parameter cannot be used."),
     429: ("busy", "The queue is full, or too many event streams are open."),
-    500: ("internal", "A fault of the service."),
+    500: ("internal", "An unexpected error in the service."),
     503: ("unavailable", "The database or MLflow does not answer."),
 }
 

@@ -1,84 +1,108 @@
-"""Pages of sweeps and trials, filtered and sorted in SQL, and their counts by state."""
+"""Filtered and sorted pages of sweeps, comparisons and trials, and counts by state."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from operator import attrgetter
+from typing import Annotated, Any
 
+from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import ColumnElement, func, select
 
 from cgsweep.core.errors import InputError, unknown
-from cgsweep.core.records import Sweep, Trial
+from cgsweep.core.records import Comparison, Phase, State, Sweep, Trial, TrialState
 from cgsweep.store.rows import active_rows, live_driver, sweep_row
 from cgsweep.store.store import Store, to_record
 from cgsweep.store.tables import sweeps, trials
 
-_SPEC_KEYS = {name: sweeps.c.spec[name].as_string() for name in ("method", "dataset")}
-_SWEEP_KEYS = _SPEC_KEYS | {
+MAX_PAGE = 1000
+_LARGEST = 2**31 - 1
+_Name = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]*$")]
+_Sort = Annotated[str, Field(pattern=r"^-?[a-z0-9_/]{1,60}$")]
+_SWEEP_KEYS = {name: sweeps.c.spec[name].as_string() for name in ("method", "dataset")} | {
     name: sweeps.c[name]
     for name in ("id", "created_at", "finished_at", "best_value", "trials_done")
 }
 _TRIAL_KEYS = {name: trials.c[name] for name in ("number", "seconds", "started_at", "finished_at")}
 
 
-@dataclass(frozen=True)
-class Page:
-    sort: str
-    """The sort key. A leading `-` puts the largest first."""
-    offset: int = 0
-    limit: int = 1000
+class Paging(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    limit: int = Field(MAX_PAGE, ge=1, le=MAX_PAGE)
+    offset: int = Field(0, ge=0, le=_LARGEST)
+
+    def slice(self, items: Sequence[Any]) -> Sequence[Any]:
+        return items[self.offset : self.offset + self.limit]
+
+
+class SweepQuery(Paging):
+    sort: _Sort = "-created_at"
+    """id, method, dataset, best_value, trials_done, created_at or finished_at; - reverses."""
+    state: list[State] = Field([], max_length=50)
+    method: list[_Name] = Field([], max_length=50)
+    dataset: list[_Name] = Field([], max_length=50)
+    comparison: _Name = ""
+    """Only the sweeps of this comparison."""
+
+
+class ComparisonQuery(Paging):
+    sort: str = Field("-created_at", pattern=r"^-?(id|created_at|sweeps_done)$")
+    state: list[State] = Field([], max_length=50)
+
+
+class TrialQuery(Paging):
+    sort: _Sort = "number"
+    """number, objective, a metric such as id_val/accuracy, seconds, started_at or finished_at."""
+    state: list[TrialState] = Field([], max_length=50)
+    phase: list[Phase] = Field([], max_length=50)
+    first: int = Field(0, ge=0, le=_LARGEST)
+    """Only the trials from this number on."""
 
 
 @dataclass(frozen=True)
 class Listing:
+    """Runs the queries. Each returns one page, and the total number of matches."""
+
     store: Store
 
-    def sweeps(
-        self,
-        page: Page,
-        states: Collection[str] = (),
-        methods: Collection[str] = (),
-        datasets: Collection[str] = (),
-        ids: Collection[str] = (),
-    ) -> tuple[list[Sweep], int]:
-        """Return a page of the matching sweeps, and the total number that match."""
-        query = select(sweeps.c.id).order_by(_order(page.sort, _SWEEP_KEYS), sweeps.c.id)
-        filters = [
-            (_SPEC_KEYS["method"], methods),
-            (_SPEC_KEYS["dataset"], datasets),
+    def sweeps(self, query: SweepQuery, ids: Sequence[str] = ()) -> tuple[list[Sweep], int]:
+        """Return a page of sweeps. `ids` are the sweeps of the query's comparison, if any."""
+        where = _filters(
+            (_SWEEP_KEYS["method"], query.method),
+            (_SWEEP_KEYS["dataset"], query.dataset),
             (sweeps.c.id, ids),
-        ]
-        query = query.where(*(column.in_(wanted) for column, wanted in filters if wanted))
+        )
+        order = _order(query.sort, _SWEEP_KEYS), sweeps.c.id
         with self.store.database.read() as connection:
-            matching = connection.scalars(query).all()
-        if states:
-            known = self._states()
-            matching = [each for each in matching if known.get(each) in states]
-        shown = matching[page.offset : page.offset + page.limit]
+            matching = connection.scalars(select(sweeps.c.id).where(*where).order_by(*order)).all()
+        if query.state:
+            states = self._states()
+            matching = [each for each in matching if states.get(each) in query.state]
+        shown = query.slice(matching)
         found = {sweep.id: sweep for sweep in self.store.sweeps(shown)}
         return [found[each] for each in shown if each in found], len(matching)
 
-    def trials(
-        self,
-        ids: Sequence[str],
-        page: Page,
-        states: Collection[str] = (),
-        phases: Collection[str] = (),
-        first: int = 0,
-    ) -> tuple[list[tuple[str, Trial]], int]:
-        """Return a page of the matching trials with their sweeps' ids, and the total number."""
-        filters = [(trials.c.sweep, ids), (trials.c.state, states), (trials.c.phase, phases)]
-        where = [trials.c.number >= first]
-        where += [column.in_(wanted) for column, wanted in filters if wanted]
-        name, keys = page.sort.removeprefix("-"), dict[str, Any](_TRIAL_KEYS)
+    def comparisons(self, query: ComparisonQuery) -> tuple[Sequence[Comparison], int]:
+        found = [c for c in self.store.comparisons() if not query.state or c.state in query.state]
+        found.sort(key=attrgetter(query.sort.removeprefix("-")), reverse=query.sort.startswith("-"))
+        return query.slice(found), len(found)
+
+    def trials(self, query: TrialQuery, ids: Sequence[str]) -> tuple[list[tuple[str, Trial]], int]:
+        """Return a page of the trials of these sweeps, each with its sweep's id."""
+        where = _filters(
+            (trials.c.sweep, ids), (trials.c.state, query.state), (trials.c.phase, query.phase)
+        )
+        where.append(trials.c.number >= query.first)
+        name, keys = query.sort.removeprefix("-"), dict[str, Any](_TRIAL_KEYS)
         with self.store.database.read() as connection:
             objective = sweep_row(connection, ids[0]).objective
             keys["objective"] = trials.c.metrics[objective].as_float()
             if "/" in name:
                 keys[name] = trials.c.metrics[name].as_float()
-            order = _order(page.sort, keys), trials.c.sweep, trials.c.number
-            query = select(trials).where(*where).order_by(*order)
-            rows = connection.execute(query.offset(page.offset).limit(page.limit)).all()
+            order = _order(query.sort, keys), trials.c.sweep, trials.c.number
+            matching = select(trials).where(*where).order_by(*order)
+            rows = connection.execute(matching.offset(query.offset).limit(query.limit)).all()
             total = connection.execute(select(func.count()).where(*where)).scalar_one()
         return [(row.sweep, to_record(Trial, row)) for row in rows], total
 
@@ -100,6 +124,11 @@ class Listing:
             stored = connection.execute(select(sweeps.c.id, sweeps.c.state)).all()
             active = {row.id: self.store.state(row) for row in active_rows(connection)}
         return {row.id: row.state for row in stored} | active
+
+
+def _filters(*pairs: tuple[Any, Sequence[str]]) -> list[ColumnElement[bool]]:
+    """Require each column to have one of its values. With no values, anything matches."""
+    return [column.in_(values) for column, values in pairs if values]
 
 
 def _order(sort: str, keys: dict[str, Any]) -> ColumnElement[Any]:

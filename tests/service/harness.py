@@ -4,24 +4,15 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from contextlib import contextmanager
 
 import httpx2
 
 from cgsweep.service.config import Config
 from cgsweep.service.server import Server
+from tests.waiting import until
 
 PATIENCE_SECONDS = 180
-
-
-def until(condition):
-    """Poll the condition, and return its first true value."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "The condition never held."
-        time.sleep(0.05)
-    return value
 
 
 def client_of(url, token=None):

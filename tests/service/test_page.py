@@ -5,8 +5,8 @@ import pytest
 from sqlalchemy import update
 
 from cgsweep.store import tables
-from tests.service.harness import until
 from tests.specs import quick
+from tests.waiting import until
 
 MARKUP = "<img src=x onerror=alert(1)>"
 

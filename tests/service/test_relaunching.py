@@ -8,8 +8,9 @@ from cgsweep.service.context import ServiceContext
 from cgsweep.service.relauncher import relaunch_dead_drivers
 from cgsweep.store import tables
 from cgsweep.store.rows import DRIVER_DIED
-from tests.service.harness import client_of, service_process, until
+from tests.service.harness import client_of, service_process
 from tests.specs import quick
+from tests.waiting import until
 
 
 @pytest.fixture

@@ -10,8 +10,9 @@ from sqlalchemy import delete
 from cgsweep.core.spec import SweepSpec
 from cgsweep.service.config import MAX_BODY_BYTES, Limits
 from cgsweep.store import tables
-from tests.service.harness import refusal, until
+from tests.service.harness import refusal
 from tests.specs import quick
+from tests.waiting import until
 
 JSON = {"Content-Type": "application/json"}
 PAIR = {name: value for name, value in quick().items() if name != "method"} | {
@@ -181,7 +182,7 @@ def test_every_other_error_has_the_same_format(http, monkeypatch, caplog):
     assert "'limit' cannot be '0'" in refusal(http.get("/sweeps?limit=0"), 422)
     assert "no parameter 'status'" in refusal(http.get("/sweeps?status=running"), 422)
     assert "methods" in refusal(http.post("/comparisons", json={"dataset": "digits"}), 422)
-    monkeypatch.setattr(http.server.context.workspace, "comparisons", lambda: 1 / 0)
+    monkeypatch.setattr(http.server.context.store, "comparisons", lambda: 1 / 0)
     assert "Zero" not in refusal(http.get("/comparisons"), 500)
     assert "ZeroDivisionError" in caplog.text
 

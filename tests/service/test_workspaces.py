@@ -30,8 +30,9 @@ from cgsweep.experiments.reproduce import Outline
 from cgsweep.service.config import Config
 from cgsweep.store.database import Database
 from cgsweep.store.log import log_of
-from tests.service.harness import serving, until
+from tests.service.harness import serving
 from tests.specs import quick
+from tests.waiting import until
 
 OPTIONS = {name: value for name, value in quick().items() if name != "method"}
 ENDLESS = quick(name="long", trials=1000)

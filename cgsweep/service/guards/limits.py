@@ -1,11 +1,11 @@
 """Limits what a request may launch: its files, its size and its place in the queue."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cgsweep.core.errors import InputError
 from cgsweep.core.settings import Settings
@@ -62,12 +62,14 @@ class ServicePolicy(LaunchPolicy):
                 f"{trials:,}. Ask for fewer, or raise CGSWEEP_MAX_TRIALS where it runs."
             )
 
-    def check_table_backbone(self, backbone: object, settings: Settings) -> None:
-        """Check the backbone of a paper's table, which is looked up before a loader sees it."""
+    def check_table_options(self, options: Mapping[str, Any], settings: Settings) -> None:
+        # A table looks for the backbone's folder before any loader sees its name.
         import_libraries()
         from cgsweep.service.guards.paths import check_paths
 
-        spec = SweepSpec.parse({"method": "any", "dataset": ".", "backbone": backbone})
+        spec = SweepSpec.parse(
+            {"method": "any", "dataset": ".", "backbone": options.get("backbone")}
+        )
         check_paths(spec, settings.data_root)
 
     @contextmanager

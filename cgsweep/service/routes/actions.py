@@ -17,7 +17,8 @@ from cgsweep.service.guards.body import Body
 from cgsweep.service.routes.downloads import download_model
 from cgsweep.service.routes.events import count_stream, stream_events
 from cgsweep.service.routes.openapi import PAGED, documented, json_body
-from cgsweep.service.routes.paging import Paging, paged
+from cgsweep.service.routes.paging import paged
+from cgsweep.store.listing import Paging
 
 Format = Literal["table", "markdown", "latex", "csv", "html", "json"]
 _MEDIA_TYPES: dict[Format, str] = {

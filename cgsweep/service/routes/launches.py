@@ -121,7 +121,6 @@ async def compare(
     def start(named: dict[str, Any]) -> Status:
         if target.table is None:
             return workspace.compare(target.methods, target.options(named), detach=True)
-        service.policy.check_table_backbone(body.get("backbone"), workspace.settings)
         return workspace.reproduce(target.table, target.options(named), detach=True)
 
     title = target.table or f"compare {Path(str(body.get('dataset'))).stem}"
@@ -149,7 +148,6 @@ async def preview_comparison(service: Service, body: Body) -> Any:
     def plan() -> Any:
         if target.table is None:
             return workspace.preview_comparison(target.methods, target.options(body))
-        service.policy.check_table_backbone(body.get("backbone"), workspace.settings)
         return workspace.preview_reproduction(target.table, target.options(body))
 
     return await service.launch_pool.run(plan)

@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cgsweep.service.context import Service
-from cgsweep.store.listing import Page
+from cgsweep.store.listing import SweepQuery
 
 _ROWS = 50
 _TEMPLATES = Environment(
@@ -39,7 +39,7 @@ router = APIRouter(tags=["service"])
 def overview(service: Service, page: Annotated[int, Query(ge=1, le=10**6)] = 1) -> HTMLResponse:
     """Show the sweeps and their progress, for a browser."""
     workspace, first = service.workspace, (page - 1) * _ROWS
-    sweeps, total = service.listing.sweeps(Page("-created_at", first, _ROWS))
+    sweeps, total = service.listing.sweeps(SweepQuery(offset=first, limit=_ROWS))
     shown = {sweep.id for sweep in sweeps}
     html = _TEMPLATES.get_template("page.html").render(
         sweeps=sweeps,

@@ -1,7 +1,6 @@
 """Routes that read lists, trials and results."""
 
 from contextlib import suppress
-from operator import attrgetter
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -11,8 +10,8 @@ from cgsweep.core.errors import ConflictError
 from cgsweep.core.records import Best, Comparison, Plan, Point, Sweep, Trial
 from cgsweep.service.context import Service, ServiceContext
 from cgsweep.service.routes.openapi import PAGED, documented
-from cgsweep.service.routes.paging import ComparisonQuery, SweepQuery, TrialQuery, paged
-from cgsweep.store.listing import Page
+from cgsweep.service.routes.paging import paged
+from cgsweep.store.listing import ComparisonQuery, SweepQuery, TrialQuery
 from cgsweep.sweep.mlflow_sync import open_mirror
 
 sweeps = APIRouter(tags=["sweeps"], responses=documented(404))
@@ -35,9 +34,7 @@ def list_sweeps(
 ) -> Response:
     """List the sweeps, newest first. A repeated filter matches any of its values."""
     ids = service.comparison(query.comparison).sweeps if query.comparison else ()
-    page = Page(query.sort, query.offset, query.limit)
-    found = service.listing.sweeps(page, query.state, query.method, query.dataset, ids)
-    return paged(request, query, *found)
+    return paged(request, query, *service.listing.sweeps(query, ids))
 
 
 @sweeps.get("/sweeps/{id}")
@@ -51,8 +48,7 @@ def trials(
     service: Service, request: Request, id: str, query: Annotated[TrialQuery, Query()]
 ) -> Response:
     """List a sweep's trials with their validation scores."""
-    page = Page(query.sort, query.offset, query.limit)
-    found, total = service.listing.trials([id], page, query.state, query.phase, query.first)
+    found, total = service.listing.trials(query, [id])
     return paged(request, query, [trial for _, trial in found], total)
 
 
@@ -107,9 +103,7 @@ def list_comparisons(
     service: Service, request: Request, query: Annotated[ComparisonQuery, Query()]
 ) -> Response:
     """List the comparisons, newest first."""
-    found = [c for c in service.workspace.comparisons() if c.state in (query.state or [c.state])]
-    found.sort(key=attrgetter(query.sort.removeprefix("-")), reverse=query.sort.startswith("-"))
-    return paged(request, query, query.slice(found), len(found))
+    return paged(request, query, *service.listing.comparisons(query))
 
 
 @comparisons.get("/comparisons/{id}")
@@ -123,8 +117,7 @@ def member_trials(
     service: Service, request: Request, id: str, query: Annotated[TrialQuery, Query()]
 ) -> Response:
     """List the trials of all its sweeps, each with its sweep's id."""
-    ids, page = service.comparison(id).sweeps, Page(query.sort, query.offset, query.limit)
-    found, total = service.listing.trials(ids, page, query.state, query.phase, query.first)
+    found, total = service.listing.trials(query, service.comparison(id).sweeps)
     rows = [MemberTrial(sweep=sweep, **trial.fields()) for sweep, trial in found]
     return paged(request, query, rows, total)
 
