@@ -20,7 +20,7 @@ FILLERS = ("a", "the", "of", "big", "small", "old", "young", "one")
 
 
 def timm_cnn(folder: Path, seed: int = 0) -> str:
-    """A ResNet with BatchNorm, 32 wide. `@layer2` cuts it."""
+    """Write a ResNet with BatchNorm, 32 wide. The suffix `@layer2` truncates it."""
     import timm
 
     arguments = {"channels": [16, 16, 32, 32], "stem_width": 8}
@@ -34,20 +34,15 @@ def timm_cnn(folder: Path, seed: int = 0) -> str:
     return f"timm:{folder}"
 
 
-def open_clip_model(folder: Path, seed: int = 0) -> str:
-    """A CLIP with a text tower and QuickGELU, 32 wide."""
+def open_clip_model(folder: Path, seed: int = 0, vision: dict | None = None) -> str:
+    """Write a CLIP with a text tower and QuickGELU, 32 wide. `vision` replaces its ViT."""
     import open_clip
 
+    vit = {"image_size": SIZE, "patch_size": 8, "layers": 1, "width": 32, "head_width": 16}
     config = {
         "embed_dim": 32,
         "quick_gelu": True,
-        "vision_cfg": {
-            "image_size": SIZE,
-            "patch_size": 8,
-            "layers": 1,
-            "width": 32,
-            "head_width": 16,
-        },
+        "vision_cfg": vision or vit,
         # The vocabulary is that of CLIP's tokenizer, which ships with open_clip.
         "text_cfg": {
             "context_length": 16,
@@ -64,7 +59,7 @@ def open_clip_model(folder: Path, seed: int = 0) -> str:
 
 
 def hf_image_model(folder: Path, seed: int = 0) -> str:
-    """A DINOv2, 32 wide."""
+    """Write a DINOv2, 32 wide."""
     from transformers import Dinov2Config, Dinov2Model
 
     config = Dinov2Config(
@@ -81,7 +76,7 @@ def hf_image_model(folder: Path, seed: int = 0) -> str:
 
 
 def hf_bert(folder: Path, seed: int = 0) -> str:
-    """A BERT with dropout, 32 wide. It knows the words of `text_table`, and spells out others."""
+    """Write a BERT with dropout, 32 wide, whose vocabulary has the words of `text_table`."""
     from transformers import BertConfig, BertModel, BertTokenizer
 
     letters = string.ascii_lowercase + string.digits
@@ -102,7 +97,7 @@ def hf_bert(folder: Path, seed: int = 0) -> str:
 
 
 def image_folder(folder: Path, count: int = 10) -> Path:
-    """DOMAIN/CLASS/*.png, 3 × 4 × `count`. The class is a colour, and the domain a grey bar."""
+    """Write 3 × 4 × `count` images as DOMAIN/CLASS/*.png. Colour shows class, a grey bar domain."""
     random = np.random.default_rng(0)
     colours = dict(zip(CLASSES, [(1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 0)], strict=True))
     for (place, domain), name in product(enumerate(DOMAINS), CLASSES):
@@ -116,7 +111,7 @@ def image_folder(folder: Path, count: int = 10) -> Path:
 
 
 def text_table(path: Path, count: int = 10) -> Path:
-    """A CSV of 3 × 4 × `count` different texts, each of which names its class and its domain."""
+    """Write a CSV of 3 × 4 × `count` different texts, each naming its class and its domain."""
     fillers = list(product(FILLERS, repeat=2))
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", newline="") as file:

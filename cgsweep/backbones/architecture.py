@@ -1,4 +1,4 @@
-"""The description of an encoder: enough to rebuild it, and its preprocessing, offline."""
+"""Records that describe an encoder. Their fields are part of cache keys and exported models."""
 
 from typing import Literal
 
@@ -16,15 +16,15 @@ Family = Literal["timm", "open_clip", "hf", "none"]
 
 
 class Crop(Frozen):
-    """Resize bicubically, then take the centre square."""
+    """Resizes an image bicubically, then takes its centre square."""
 
     size: int
     short_side: int
     squash: bool = False
-    """Resize both sides alike, as SigLIP's models were trained."""
+    """Whether to ignore the aspect ratio, as SigLIP's models were trained."""
 
     def apply(self, image: Image.Image) -> np.ndarray:
-        """uint8, 3 × size × size."""
+        """Return the cropped image as uint8, 3 × size × size."""
         # Cropping in source coordinates keeps a very long strip from being enlarged whole.
         share = self.size / self.short_side
         width, height = image.size
@@ -37,10 +37,12 @@ class Crop(Frozen):
 
 
 class Architecture(Frozen):
+    """Everything needed to rebuild an encoder and its preprocessing offline."""
+
     family: Family
     modality: Modality
     config: dict[str, JsonValue] = Field(default_factory=dict)
-    """What the family's `rebuild` takes."""
+    """The argument of the family's `rebuild` function."""
     crop: Crop | None = None
     mean: tuple[float, float, float] = IMAGENET_MEAN
     std: tuple[float, float, float] = IMAGENET_STD
@@ -48,16 +50,16 @@ class Architecture(Frozen):
 
 
 class Backbone(Frozen):
-    """A pretrained encoder. In a cache key it is its architecture and weights, never its name."""
+    """A pretrained encoder. Cache keys use its architecture and weights, and ignore its name."""
 
     name: str
     architecture: Architecture
     weights: str
-    """The digest of the weights, with those of the text tower and the vocabulary."""
+    """The digest of the weights, including any text tower and vocabulary."""
     width: int
     parameters: int
     tags: tuple[str, ...]
-    """What search spaces tell apart: clip, dinov2, batchnorm, text, vector."""
+    """The modality and any of clip, dinov2 and batchnorm. Search spaces may depend on them."""
 
     @property
     def has_text_tower(self) -> bool:

@@ -1,4 +1,4 @@
-"""An encoder of any family behind one interface: raw inputs to a tensor, a tensor to features."""
+"""One interface to the encoders of all model families."""
 
 import importlib
 from collections.abc import Mapping, Sequence
@@ -20,20 +20,28 @@ TOKENIZER = "tokenizer"
 
 
 def family_module(family: Family) -> ModuleType:
-    """Each has `fetch(name, image_size) -> Fetched` and `rebuild(config) -> nn.Module`."""
+    """Import a family's module, which defines `fetch(name, image_size)` and `rebuild(config)`."""
     return importlib.import_module(f"cgsweep.backbones.{family}_models")
 
 
+def split_suffix(name: str) -> tuple[str, str]:
+    """Split NAME@SUFFIX. An @ in a parent folder's name is not a separator."""
+    source, _, suffix = name.rpartition("@")
+    return (source, suffix) if "@" in Path(name).name else (name, "")
+
+
 @dataclass(frozen=True)
-class Fetched:
+class LoadedModel:
     architecture: Architecture
     network: nn.Module
     tokenizer: Any = None
     whole: nn.Module | None = None
-    """A CLIP model with its text tower."""
+    """For CLIP, the whole model with its text tower."""
 
 
 class Encoder(nn.Module):
+    """`collate` turns raw inputs into a batch, and `forward` turns a batch into features."""
+
     mean: Tensor
     std: Tensor
 
@@ -49,7 +57,6 @@ class Encoder(nn.Module):
         self.eval()
 
     def collate(self, items: Sequence[Any]) -> Tensor:
-        """One tensor from what `Inputs.read` gave."""
         if crop := self.architecture.crop:
             return torch.from_numpy(np.stack([crop.apply(image) for image in items]))
         if self.tokenizer is None:

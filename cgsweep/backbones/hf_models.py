@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transformers.utils import cached_file
 
 from cgsweep.backbones.architecture import IMAGENET_MEAN, IMAGENET_STD, Architecture, Crop
-from cgsweep.backbones.encoder import Fetched
+from cgsweep.backbones.encoder import LoadedModel, split_suffix
 from cgsweep.core.errors import InputError, unknown
 
 POOLINGS = ("pooler", "first", "mean")
@@ -21,12 +21,12 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 
-class Pooled(nn.Module):
+class PooledModel(nn.Module):
     def __init__(self, model: Any, pooling: str):
         super().__init__()
         self.model = model
         self.pooling = pooling
-        self.accepts = set(inspect.signature(model.forward).parameters)
+        self.arguments = set(inspect.signature(model.forward).parameters)
         self.reads_images = model.main_input_name == "pixel_values"
         self.dropout = nn.Dropout(0.0 if self.reads_images else TEXT_DROPOUT)
 
@@ -36,7 +36,7 @@ class Pooled(nn.Module):
         else:
             ids, mask, types = batch.unbind(1)
             given = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
-        output = self.model(**{name: given[name] for name in self.accepts & given.keys()})
+        output = self.model(**{name: given[name] for name in self.arguments & given.keys()})
         states = output.last_hidden_state
         if self.pooling == "pooler":
             pooled = output.pooler_output.flatten(1)
@@ -51,8 +51,8 @@ class Pooled(nn.Module):
         return self.dropout(pooled)
 
 
-def fetch(name: str, image_size: int | None) -> Fetched:
-    source, _, pooling = name.rpartition("@") if "@" in Path(name).name else (name, "", "")
+def fetch(name: str, image_size: int | None) -> LoadedModel:
+    source, pooling = split_suffix(name)
     if pooling and pooling not in POOLINGS:
         raise InputError(unknown("pooling", pooling, POOLINGS))
     whole, loading = transformers.AutoModel.from_pretrained(
@@ -64,12 +64,12 @@ def fetch(name: str, image_size: int | None) -> Fetched:
             "Choose a complete one."
         )
     model = _encoder_of(whole)
-    # Left out of a checkpoint, a pooler is random.
+    # A pooler that the checkpoint lacks has random weights.
     has_pooler = not loading["missing_keys"] and _returns_pooler(model)
     if pooling == "pooler" and not has_pooler:
         raise InputError(f"{source} has no trained pooler. Use @first or @mean.")
     saved = json.loads(whole.config.to_json_string(use_diff=False))
-    config = {"model": _without_origin(saved)}
+    config = {"model": _without_metadata(saved)}
 
     if model.main_input_name == "pixel_values":
         pooling = pooling or ("pooler" if has_pooler else "first")
@@ -86,37 +86,39 @@ def fetch(name: str, image_size: int | None) -> Fetched:
             mean=preprocess.get("image_mean") or IMAGENET_MEAN,
             std=preprocess.get("image_std") or IMAGENET_STD,
         )
-        return Fetched(architecture, Pooled(model, pooling))
+        return LoadedModel(architecture, PooledModel(model, pooling))
 
     if model.main_input_name != "input_ids":
         raise InputError(f"{source} reads neither images nor text. Choose a model that does.")
-    words = tokenizer(source)
+    text_tokenizer = tokenizer(source)
     if "sentence-transformers" in source:
-        pooling = pooling or "mean"  # They ship a pooler that they never trained.
-    pooling = pooling or ("pooler" if has_pooler else "first" if words.cls_token else "mean")
-    limit = min(words.model_max_length, getattr(model.config, "max_position_embeddings", 512))
+        pooling = pooling or "mean"  # Their checkpoints include an untrained pooler.
+    fallback = "first" if text_tokenizer.cls_token else "mean"
+    pooling = pooling or ("pooler" if has_pooler else fallback)
+    positions = getattr(model.config, "max_position_embeddings", 512)
+    limit = min(text_tokenizer.model_max_length, positions)
     architecture = Architecture(
         family="hf", modality="text", config=config | {"pooling": pooling}, max_tokens=limit
     )
-    return Fetched(architecture, Pooled(model, pooling), words)
+    return LoadedModel(architecture, PooledModel(model, pooling), text_tokenizer)
 
 
 def rebuild(config: dict[str, Any]) -> nn.Module:
     saved = dict(config["model"])
     settings = transformers.CONFIG_MAPPING[saved.pop("model_type")].from_dict(saved)
     whole = transformers.AutoModel.from_config(settings, dtype=torch.float32)
-    return Pooled(_encoder_of(whole), config["pooling"])
+    return PooledModel(_encoder_of(whole), config["pooling"])
 
 
 def tokenizer(source: str | Path) -> Any:
-    words = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-    # Without its files, a tokenizer loads all the same and reads every word as unknown.
-    if len(words) <= len(words.all_special_tokens):
+    loaded = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    # A tokenizer loads even without its files, and then reads every word as unknown.
+    if len(loaded) <= len(loaded.all_special_tokens):
         raise FileNotFoundError("the tokenizer's files are missing")
-    words.padding_side = "right"
-    if words.pad_token is None:
-        words.pad_token = words.eos_token
-    return words
+    loaded.padding_side = "right"
+    if loaded.pad_token is None:
+        loaded.pad_token = loaded.eos_token
+    return loaded
 
 
 def _encoder_of(whole: Any) -> Any:
@@ -138,10 +140,10 @@ def _image_size(preprocess: dict[str, Any], config: Any) -> int:
     return (size.get("height") or size["shortest_edge"]) if isinstance(size, dict) else size
 
 
-def _without_origin(config: dict[str, Any]) -> dict[str, Any]:
-    """Drop what would change a cache key without changing the model."""
+def _without_metadata(config: dict[str, Any]) -> dict[str, Any]:
+    """Drop the entries that would change a cache key without changing the model."""
     return {
-        key: _without_origin(value) if isinstance(value, dict) else value
+        key: _without_metadata(value) if isinstance(value, dict) else value
         for key, value in config.items()
         if key not in ("_name_or_path", "transformers_version", "id2label", "label2id")
     }

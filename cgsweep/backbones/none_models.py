@@ -1,15 +1,15 @@
-"""No encoder: the inputs are embeddings already."""
+"""The identity encoder, for inputs that are already embeddings."""
 
 from typing import Any
 
 from torch import nn
 
 from cgsweep.backbones.architecture import Architecture
-from cgsweep.backbones.encoder import Fetched
+from cgsweep.backbones.encoder import LoadedModel
 
 
-def fetch(name: str, image_size: int | None) -> Fetched:
-    return Fetched(Architecture(family="none", modality="vector"), nn.Identity())
+def fetch(name: str, image_size: int | None) -> LoadedModel:
+    return LoadedModel(Architecture(family="none", modality="vector"), nn.Identity())
 
 
 def rebuild(config: dict[str, Any]) -> nn.Module:

@@ -1,6 +1,5 @@
 """CLIP models: `open_clip:NAME/TAG`, `open_clip:hf-hub:REPOSITORY` or `open_clip:FOLDER`."""
 
-import copy
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,16 +8,17 @@ from typing import Any
 import open_clip
 import torch
 from huggingface_hub import hf_hub_download
-from open_clip.model import _build_vision_tower
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from cgsweep.backbones.architecture import Architecture, Crop
-from cgsweep.backbones.encoder import Fetched
+from cgsweep.backbones.encoder import LoadedModel
 from cgsweep.core.errors import InputError, unknown
 
 CONFIG = "open_clip_config.json"
 RANDOM = "random"
+# open_clip builds an image tower only as part of a whole model, so `rebuild` adds this stub.
+_STUB_TEXT_TOWER = {"context_length": 1, "vocab_size": 1, "width": 1, "heads": 1, "layers": 1}
 
 
 class ImageTower(nn.Module):
@@ -28,15 +28,16 @@ class ImageTower(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         output = self.visual(images)
-        return output[0] if isinstance(output, tuple) else output  # CoCa adds its tokens.
+        return output[0] if isinstance(output, tuple) else output  # CoCa also returns tokens.
 
 
-def fetch(name: str, image_size: int | None) -> Fetched:
-    source, tag, config = _describe(name)
+def fetch(name: str, image_size: int | None) -> LoadedModel:
+    source, tag, config = _look_up(name)
+    quick_gelu = config["quick_gelu"]
     whole = open_clip.create_model(
         source,
         tag,
-        force_quick_gelu=config["quick_gelu"],
+        force_quick_gelu=quick_gelu,
         force_image_size=image_size,
         force_patch_dropout=0.0,
         require_pretrained=not name.endswith(f"/{RANDOM}"),
@@ -49,29 +50,24 @@ def fetch(name: str, image_size: int | None) -> Fetched:
     architecture = Architecture(
         family="open_clip",
         modality="image",
-        config={
-            "embed_dim": config["embed_dim"],
-            "vision_cfg": vision,
-            "quick_gelu": config["quick_gelu"],
-        },
+        config={"embed_dim": config["embed_dim"], "vision_cfg": vision, "quick_gelu": quick_gelu},
         crop=Crop(size=size, short_side=size, squash=preprocess["resize_mode"] == "squash"),
         mean=preprocess["mean"],
         std=preprocess["std"],
     )
-    return Fetched(architecture, ImageTower(whole.visual), whole=whole)
+    return LoadedModel(architecture, ImageTower(whole.visual), whole=whole)
 
 
 def rebuild(config: dict[str, Any]) -> nn.Module:
-    vision = copy.deepcopy(config["vision_cfg"])
-    return ImageTower(_build_vision_tower(config["embed_dim"], vision, config["quick_gelu"]))
+    return ImageTower(open_clip.CLIP(**config, text_cfg=_STUB_TEXT_TOWER).visual)
 
 
 @torch.no_grad()
 def embed_prompts(
     name: str, whole: Any, prompts: Sequence[Sequence[str]], device: torch.device
 ) -> Tensor:
-    """The zero-shot head: for each name, the normalised mean of its prompts' unit embeddings."""
-    tokenizer = open_clip.get_tokenizer(_describe(name)[0])
+    """Return the zero-shot head: a row is the normalised mean of one class's prompt embeddings."""
+    tokenizer = open_clip.get_tokenizer(_look_up(name)[0])
     whole.to(device)
     rows = [
         whole.encode_text(tokenizer(list(texts)).to(device), normalize=True).mean(0)
@@ -80,8 +76,8 @@ def embed_prompts(
     return normalize(torch.stack(rows).float(), dim=1).cpu()
 
 
-def _describe(name: str) -> tuple[str, str | None, dict[str, Any]]:
-    """The model's name and tag as open_clip takes them, and its configuration."""
+def _look_up(name: str) -> tuple[str, str | None, dict[str, Any]]:
+    """Return the model's name and tag as open_clip expects them, and its configuration."""
     if Path(name).is_absolute():
         return f"local-dir:{name}", None, _read_config(Path(name) / CONFIG)
     if name.startswith("hf-hub:"):

@@ -1,4 +1,4 @@
-"""From the name that a user typed to pretrained weights and their digest."""
+"""Find, load and identify the pretrained weights that a user named."""
 
 import hashlib
 import json
@@ -10,13 +10,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
-import huggingface_hub.constants
+import huggingface_hub
 import torch
-from torch import nn
+from huggingface_hub import constants as hub
+from PIL import Image
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from cgsweep.backbones.architecture import Architecture, Backbone, Family
-from cgsweep.backbones.encoder import Encoder, Fetched, family_module
+from cgsweep.backbones.architecture import Backbone, Family
+from cgsweep.backbones.encoder import Encoder, LoadedModel, family_module
 from cgsweep.core.errors import InputError, describe, nearest
 from cgsweep.core.settings import absolute
 
@@ -28,12 +29,12 @@ PAPERS = {
 }
 NONE = "none:"
 _HUB_TIMEOUT_SECONDS = 5
-# Fetching switches process-wide state, and the service launches from several threads.
+# Fetching changes process-wide settings, and the service launches from several threads.
 _FETCHING = threading.Lock()
 
 
 def full_name(typed: str, base: Path) -> str:
-    """FAMILY:NAME, with any folder made absolute."""
+    """Return FAMILY:NAME for what the user typed, with any folder made absolute."""
     family, colon, name = PAPERS.get(typed, typed).partition(":")
     if typed == "none":
         return NONE
@@ -53,46 +54,39 @@ def full_name(typed: str, base: Path) -> str:
     )
 
 
-def fetch(name: str, image_size: int | None) -> Fetched:
-    """Weights on this machine are used without asking the network."""
-    family, _, rest = name.partition(":")
+def fetch(name: str, image_size: int | None) -> LoadedModel:
+    """Load a pretrained model. The network is used only if the weights are not on this machine."""
+    family, _, source = name.partition(":")
     module = family_module(cast(Family, family))
 
-    def load() -> Fetched:
+    def load() -> LoadedModel:
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)  # Layers without weights get the same digest.
-            return module.fetch(rest, image_size)
+            torch.default_generator.manual_seed(0)  # Random layers must not change the digest.
+            return module.fetch(source, image_size)
 
-    with _FETCHING, _quiet():
+    with _FETCHING, warnings.catch_warnings(action="ignore"), _silent_loggers():
         try:
             with _offline():
                 return load()
         except InputError:
             raise
         except Exception as error:
-            if Path(rest).is_absolute():
-                raise InputError(f"Cannot load the weights in {rest}: {describe(error)}") from error
+            if Path(source).is_absolute():
+                message = f"Cannot load the weights in {source}: {describe(error)}"
+                raise InputError(message) from error
         try:
-            _reach_hub()
-        except Exception as error:
-            raise _cannot_download(name, error) from error
-        try:
+            _ping_hub()
             return load()
         except InputError:
             raise
         except Exception as error:
-            # The hub's errors are all OSErrors.
-            if any(isinstance(cause, OSError) for cause in _causes(error)):
-                raise _cannot_download(name, error) from error
-            raise InputError(
-                f"Cannot load {name} ({_root_cause(error)}). Choose another backbone."
-            ) from error
+            raise _download_error(name, error) from error
 
 
 def resolve(
     name: str, image_size: int | None, example: Any, resize: float = 1.0, max_tokens: int = 256
 ) -> tuple[Backbone, Encoder]:
-    """`example` is one input, to learn the features' width and that the encoder runs at all."""
+    """Load a backbone and describe it. One `example` input is encoded to measure its width."""
     fetched = fetch(name, image_size)
     architecture = fetched.architecture
     if crop := architecture.crop:
@@ -103,18 +97,19 @@ def resolve(
     backbone = Backbone(
         name=name,
         architecture=architecture,
-        weights=digest_weights(fetched),
+        weights=_digest(fetched),
         width=_width(name, encoder, example),
         parameters=sum(parameter.numel() for parameter in encoder.parameters()),
-        tags=_tags(architecture, fetched),
+        tags=_tags(fetched),
     )
     return backbone, encoder
 
 
-def refetch(backbone: Backbone) -> Fetched:
+def refetch(backbone: Backbone) -> LoadedModel:
+    """Load a resolved backbone again, and raise InputError if its weights have changed."""
     crop = backbone.architecture.crop
     fetched = fetch(backbone.name, crop.size if crop else None)
-    if digest_weights(fetched) != backbone.weights:
+    if _digest(fetched) != backbone.weights:
         raise InputError(
             f"The weights of {backbone.name} have changed since this sweep began. "
             "Restore them, or launch a new sweep."
@@ -122,26 +117,22 @@ def refetch(backbone: Backbone) -> Fetched:
     return fetched
 
 
-def digest_weights(fetched: Fetched) -> str:
+def _digest(fetched: LoadedModel) -> str:
     digest = hashlib.sha256()
     for name, tensor in sorted((fetched.whole or fetched.network).state_dict().items()):
         digest.update(f"{name}{tuple(tensor.shape)}".encode())
         digest.update(tensor.contiguous().flatten().view(torch.uint8).numpy().data)
     if fetched.tokenizer is not None:
-        sample = fetched.tokenizer.tokenize("Café au LAIT, 2×")  # Shows casing and accents.
+        sample = fetched.tokenizer.tokenize("Café au LAIT, 2×")  # Reveals case and accent rules.
         digest.update(json.dumps([sorted(fetched.tokenizer.get_vocab().items()), sample]).encode())
     return digest.hexdigest()
 
 
 def _width(name: str, encoder: Encoder, example: Any) -> int:
     wanted = encoder.architecture.modality
-    given = (
-        "text"
-        if isinstance(example, str | tuple)
-        else "image"
-        if hasattr(example, "mode")
-        else "vector"
-    )
+    given = "image" if isinstance(example, Image.Image) else "vector"
+    if isinstance(example, str | tuple):
+        given = "text"
     if wanted != given:
         fitting = {"image": "clip", "text": "bert", "vector": "none"}[given]
         raise InputError(
@@ -158,18 +149,17 @@ def _width(name: str, encoder: Encoder, example: Any) -> int:
         ) from error
 
 
-def _tags(architecture: Architecture, fetched: Fetched) -> tuple[str, ...]:
-    layers: Iterator[nn.Module] = fetched.network.modules()
+def _tags(fetched: LoadedModel) -> tuple[str, ...]:
     has = {
-        architecture.modality: True,
         "clip": fetched.whole is not None,
-        "dinov2": "dinov2" in json.dumps(architecture.config),
-        "batchnorm": any(isinstance(layer, _BatchNorm) for layer in layers),
+        "dinov2": "dinov2" in json.dumps(fetched.architecture.config),
+        "batchnorm": any(isinstance(layer, _BatchNorm) for layer in fetched.network.modules()),
     }
-    return tuple(tag for tag, present in has.items() if present)
+    return (fetched.architecture.modality, *(tag for tag, present in has.items() if present))
 
 
 def _folder(name: str, base: Path) -> Path | None:
+    """Return the folder that `name` refers to, without its @SUFFIX, or None if there is none."""
     path = absolute(name, base)
     path = path.with_name(path.name.partition("@")[0] or path.name) if path.name else path
     return path if any(path.glob("*config.json")) or (path.is_dir() and name[0] in "/.~") else None
@@ -187,52 +177,45 @@ def _family_of(folder: Path) -> Family:
         ) from None
 
 
-def _reach_hub() -> None:
-    """Fail in seconds, where the libraries would retry for minutes. Any answer will do."""
-    huggingface_hub.get_session().head(
-        huggingface_hub.constants.ENDPOINT, timeout=_HUB_TIMEOUT_SECONDS
-    )
+def _ping_hub() -> None:
+    """Raise ConnectionError within seconds, because the libraries would retry for minutes."""
+    try:
+        huggingface_hub.get_session().head(hub.ENDPOINT, timeout=_HUB_TIMEOUT_SECONDS)
+    except Exception as error:
+        raise ConnectionError from error
 
 
-def _cannot_download(name: str, error: BaseException) -> InputError:
+def _download_error(name: str, error: BaseException) -> InputError:
+    causes = [error]
+    while cause := causes[-1].__cause__ or causes[-1].__context__:
+        causes.append(cause)
+    reason = describe(causes[-1])[:120].rstrip(". ")
+    if not any(isinstance(cause, OSError) for cause in causes):  # All the hub's errors are.
+        return InputError(f"Cannot load {name} ({reason}). Choose another backbone.")
     return InputError(
-        f"Cannot download the weights of {name} ({_root_cause(error)}). Check the name and the "
-        f"connection to {huggingface_hub.constants.ENDPOINT}, or download them elsewhere and "
-        "pass their folder as --backbone."
+        f"Cannot download the weights of {name} ({reason}). Check the name and the connection "
+        f"to {hub.ENDPOINT}, or download them elsewhere and pass their folder as --backbone."
     )
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__ or error.__context__
-
-
-def _root_cause(error: BaseException) -> str:
-    *_, root = _causes(error)
-    return describe(root)[:120].rstrip(". ")
 
 
 @contextmanager
 def _offline() -> Iterator[None]:
-    before = huggingface_hub.constants.HF_HUB_OFFLINE
-    huggingface_hub.constants.HF_HUB_OFFLINE = True
+    before, hub.HF_HUB_OFFLINE = hub.HF_HUB_OFFLINE, True
     try:
         yield
     finally:
-        huggingface_hub.constants.HF_HUB_OFFLINE = before
+        hub.HF_HUB_OFFLINE = before
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """The libraries log the failures that we report in one line."""
+def _silent_loggers() -> Iterator[None]:
+    """Keep the libraries from logging a failure that `fetch` reports in one line."""
     loggers = [logging.getLogger(name) for name in ("timm", "open_clip", "huggingface_hub")]
     levels = [logger.level for logger in loggers]
     for logger in loggers:
         logger.setLevel(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
+        yield
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)

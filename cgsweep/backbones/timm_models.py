@@ -10,15 +10,15 @@ from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
 from cgsweep.backbones.architecture import Architecture, Crop
-from cgsweep.backbones.encoder import Fetched
+from cgsweep.backbones.encoder import LoadedModel, split_suffix
 from cgsweep.core.errors import InputError, unknown
 
 # DINOv2's checkpoints declare 518 px, but the CFA paper runs them at 224.
 DINOV2_SIZE = 224
 
 
-class Cut(nn.Module):
-    """The network up to one layer, averaged over positions."""
+class TruncatedNetwork(nn.Module):
+    """Runs a network up to one layer, and averages that layer's output over positions."""
 
     def __init__(self, layers: nn.Module):
         super().__init__()
@@ -30,15 +30,14 @@ class Cut(nn.Module):
         return maps.mean((1, 2) if channels_last else (2, 3))
 
 
-def fetch(name: str, image_size: int | None) -> Fetched:
-    source, _, layer = name.rpartition("@") if "@" in Path(name).name else (name, "", "")
-    source, model, arguments, pretrained = _describe(source)
+def fetch(name: str, image_size: int | None) -> LoadedModel:
+    source, layer = split_suffix(name)
+    source, model, arguments, pretrained = _look_up(source)
     size = image_size or (DINOV2_SIZE if "dinov2" in model else pretrained["input_size"][-1])
     if pretrained.get("fixed_input_size"):
         arguments = {**arguments, "img_size": size}
-    config: dict[str, Any] = {"model": model, "arguments": arguments, "layer": None}
-    if layer:
-        config["layer"] = _layer_index(model, arguments, layer)
+    index = _layer_index(model, arguments, layer) if layer else None
+    config: dict[str, Any] = {"model": model, "arguments": arguments, "layer": index}
     architecture = Architecture(
         family="timm",
         modality="image",
@@ -50,7 +49,7 @@ def fetch(name: str, image_size: int | None) -> Fetched:
     network = _create(source, config, pretrained=True)
     if "/" in source:
         _check_complete(network, source, config)
-    return Fetched(architecture, network)
+    return LoadedModel(architecture, network)
 
 
 def rebuild(config: dict[str, Any]) -> nn.Module:
@@ -61,11 +60,11 @@ def _create(source: str, config: dict[str, Any], pretrained: bool) -> nn.Module:
     if config["layer"] is None:
         return timm.create_model(source, pretrained, **{**config["arguments"], "num_classes": 0})
     cut = {"features_only": True, "out_indices": (config["layer"],)}
-    return Cut(timm.create_model(source, pretrained, **config["arguments"], **cut))
+    return TruncatedNetwork(timm.create_model(source, pretrained, **config["arguments"], **cut))
 
 
 def _check_complete(network: nn.Module, source: str, config: dict[str, Any]) -> None:
-    """Without a classifier, timm leaves missing weights random, so two loads then differ."""
+    """Load the weights again and compare, since timm silently leaves missing ones random."""
     again = _create(source, config, pretrained=True).state_dict()
     if missing := [k for k, v in network.state_dict().items() if not v.equal(again[k])]:
         raise InputError(
@@ -74,8 +73,8 @@ def _check_complete(network: nn.Module, source: str, config: dict[str, Any]) -> 
         )
 
 
-def _describe(source: str) -> tuple[str, str, dict[str, Any], dict[str, Any]]:
-    """What to give timm, the architecture's name, its arguments and the weights' record."""
+def _look_up(source: str) -> tuple[str, str, dict[str, Any], dict[str, Any]]:
+    """Return the name to give timm, the architecture, its arguments and its `pretrained_cfg`."""
     if "/" in source:
         if Path(source).is_absolute():
             path, source = Path(source) / "config.json", f"local-dir:{source}"

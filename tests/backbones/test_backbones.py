@@ -60,6 +60,20 @@ def test_a_saved_encoder_gives_the_same_output_without_its_source(
     torch.testing.assert_close(found, features(encoder, example), atol=1e-6, rtol=0)
 
 
+@pytest.mark.parametrize(
+    "tower",
+    [
+        {"layers": [1, 1, 1, 1], "width": 8, "head_width": 64},
+        {"timm_model_name": "test_resnet", "timm_pool": "avg", "timm_proj": "linear"},
+    ],
+    ids=["resnet", "timm"],
+)
+def test_clips_other_image_towers_are_rebuilt_exactly(tmp_path, tower):
+    name = tiny.open_clip_model(tmp_path / "clip", vision={"image_size": 32} | tower)
+    _, encoder = resolve(name, None, IMAGE)
+    assert features(reloaded(encoder, tmp_path / "saved"), IMAGE).equal(features(encoder, IMAGE))
+
+
 def test_quick_gelu_survives_saving(tmp_path):
     import open_clip
 
@@ -86,9 +100,9 @@ def test_quick_gelu_survives_saving(tmp_path):
     ],
 )
 def test_weights_trained_with_quick_gelu_get_it_under_any_name(name, quick):
-    from cgsweep.backbones.open_clip_models import _describe
+    from cgsweep.backbones.open_clip_models import _look_up
 
-    assert _describe(name)[2]["quick_gelu"] is quick
+    assert _look_up(name)[2]["quick_gelu"] is quick
 
 
 def test_zero_shot_agrees_with_open_clip(context, clip_task):
@@ -106,7 +120,7 @@ def test_zero_shot_agrees_with_open_clip(context, clip_task):
     torch.testing.assert_close(found, (100 * z @ rows.T).log_softmax(1), atol=1e-3, rtol=0)
 
 
-def test_a_cut_is_the_mean_of_that_layers_maps(tmp_path):
+def test_a_truncated_network_averages_that_layers_output(tmp_path):
     name = tiny.timm_cnn(tmp_path)
     whole, maps = resolve(name, None, IMAGE)[1].network, []
     whole.layer2.register_forward_hook(lambda layer, inputs, output: maps.append(output))
@@ -208,7 +222,7 @@ def test_an_untrained_pooler_is_not_used(tmp_path):
         resolve(f"{name}@pooler", None, "cat")
 
 
-def test_weights_that_change_under_a_sweep_are_noticed(tmp_path):
+def test_weights_that_change_during_a_sweep_are_refused(tmp_path):
     backbone, _ = resolve(tiny.timm_cnn(tmp_path), None, IMAGE)
     tiny.timm_cnn(tmp_path, seed=1)
     with pytest.raises(InputError, match="have changed"):
