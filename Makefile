@@ -1,8 +1,11 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+FLOORS := .venv-floors
+# A borrowed GPU machine has no .venv, and no network to make one.
+GPU_PYTHON ?= $(or $(wildcard $(BIN)/python),$(PYTHON))
 
-.PHONY: setup demo lint test test-slow test-all bench docs
+.PHONY: setup demo lint test test-slow test-all test-floors gpu-kit gpu-check bench docs
 
 setup: $(VENV)/installed
 
@@ -28,9 +31,29 @@ test-slow: setup
 
 test-all: test test-slow
 
+# The quick tests, with every dependency at its lower bound. TESTS=tests/data narrows them.
+test-floors: $(FLOORS)/installed
+	$(FLOORS)/bin/pytest -m 'not slow' $(TESTS)
+
+$(FLOORS)/installed: pyproject.toml
+	test -x $(FLOORS)/bin/pip || $(PYTHON) -m venv $(FLOORS)
+	$(FLOORS)/bin/pip install --quiet uv
+	$(FLOORS)/bin/python tests/floors.py > $(FLOORS)/floors.txt
+	$(FLOORS)/bin/uv pip install --quiet --python $(FLOORS) --constraint $(FLOORS)/floors.txt --editable '.[test]'
+	touch $@
+
+# KIT='--images FOLDER' adds photographs.
+gpu-kit: setup
+	$(BIN)/python -m tests.gpu.kit $(KIT)
+
+# CHECK=--rehearse lets the CPU stand in for the GPU.
+gpu-check:
+	$(GPU_PYTHON) -m tests.gpu.check $(CHECK)
+
 # BENCH=--quick is for tuning.
 bench: setup
 	$(BIN)/python -m benchmarks $(BENCH)
 
 docs: setup
 	$(BIN)/python -m tests.docs.reference
+	$(BIN)/python -m tests.docs.python_reference

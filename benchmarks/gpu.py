@@ -1,4 +1,4 @@
-"""ViT-B/16 at 224 px against a plain bf16 loop, and packed against single probes, on a GPU.
+"""Time fine-tuning against a plain bf16 loop, and packed against single probes, on a GPU.
 
     python -m benchmarks.gpu
 
@@ -18,6 +18,7 @@ from benchmarks.common import table
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cuda")
+    parser.add_argument("--model", default="vit_base_patch16_224", help="a timm architecture")
     parser.add_argument("--batch", type=int, default=256)
     parser.add_argument("--steps", type=int, default=60, help="in each of three epochs")
     given = parser.parse_args()
@@ -25,7 +26,7 @@ def main() -> None:
         parser.error("torch sees no GPU. To try the script: --device cpu --batch 2 --steps 16")
     with tempfile.TemporaryDirectory() as scratch:
         rates = finetuning.throughput(
-            Path(scratch), given.device, "vit_base_patch16_224", 224, given.batch, given.steps
+            Path(scratch), given.device, given.model, 224, given.batch, given.steps
         )
     table(["cgsweep, images/s", "Plain loop, images/s"], [[f"{rate:,.1f}" for rate in rates]])
     taken = probes.packs(given.device, 5 * given.steps)
