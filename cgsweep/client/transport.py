@@ -110,7 +110,7 @@ class Transport:
         except (ValueError, KeyError, TypeError):
             # A proxy sends a 5xx of its own while the service behind it restarts.
             raise (UnavailableError if status >= 500 else InputError)(
-                f"{self.url} answered with status {status}, but it is not a cgsweep service. Check "
+                f"{self.url} answered with status {status}, but not in cgsweep's format. Check "
                 "CGSWEEP_SERVER, and that `cgsweep serve` runs there."
             ) from None
         raise _ERRORS.get(status, InputError if status < 500 else CgsweepError)(message)

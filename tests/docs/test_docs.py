@@ -3,14 +3,27 @@ from pathlib import Path
 
 import pytest
 
-from tests.docs import reference
+from tests.docs import python_reference, reference
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+INCOMPLETE = {"Outline", "OutlineColumn", "Missing", "Space", "Fixed", "Choices", "Range"}
+INCOMPLETE |= {"ImageArrays.modality", "ImageFiles.modality", "Texts.modality", "Vectors.modality"}
 
 
 def test_the_reference_is_up_to_date():
     assert reference.PATH.read_text(encoding="utf-8") == reference.render(), "Run `make docs`."
+
+
+def test_the_python_reference_is_up_to_date():
+    written = python_reference.PATH.read_text(encoding="utf-8")
+    assert written == python_reference.render(), "Run `python -m tests.docs.python_reference`."
+
+
+def test_everything_public_has_a_docstring():
+    checked = [each for each in python_reference.DOCUMENTED if each.__name__ not in INCOMPLETE]
+    missing = {name for each in checked for name in python_reference.undocumented(each)}
+    assert missing - INCOMPLETE == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
