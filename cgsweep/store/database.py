@@ -63,9 +63,11 @@ class Database:
             self._engine.dispose()
 
     def _connect(self) -> Connection:
+        if not (self.patience and self._settings.database_url):
+            return self._open().connect()
         retrying = Retrying(
             retry=retry_if_exception_type(OperationalError),
-            stop=stop_after_delay(self.patience if self._settings.database_url else 0),
+            stop=stop_after_delay(self.patience),
             wait=wait_fixed(0.5),
             reraise=True,
         )
