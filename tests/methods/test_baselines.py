@@ -97,5 +97,5 @@ def test_every_method_learns(context, text_task, method, frozen):
     params = {"lp_iterations": 300, "steps": 30, "lr": 3e-3}
     params = {name: params[name] for name in params.keys() & METHODS.load(method).model_fields}
     stage = plan(method, replace(text_task, frozen=frozen), **params)
-    assert stage.has_encoder == (not frozen and method != "lp")
+    assert stage.is_finetuned == (not frozen and method != "lp")
     assert scores(context, stage)["id_val/accuracy"] > 0.6  # Chance is 0.25.

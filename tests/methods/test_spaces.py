@@ -11,8 +11,8 @@ from cgsweep.methods._spaces import spaces_folder
 from tests.stages.tasks import first_trial, plan, space_of
 
 TRAINED = sorted(set(METHODS.names()) - {"zero-shot"})
-# The file of each of these is the same as that of ft, lc or crm.
-TWINS = ("erm", "lp-ft", "reweight-e", "reweight-ye", "sla")
+# The files of the other methods only add ranges to what one of these includes.
+QUICK = ("cfa", "crm", "ft", "lc", "lp")
 
 
 def test_each_method_has_a_file_and_each_file_a_method():
@@ -21,7 +21,7 @@ def test_each_method_has_a_file_and_each_file_a_method():
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 @pytest.mark.parametrize(
-    "method", [pytest.param(n, marks=pytest.mark.slow if n in TWINS else ()) for n in TRAINED]
+    "method", [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in TRAINED]
 )
 def test_every_space_resolves_and_its_first_trial_trains(context, request, method, recipe):
     for name, dataset in [

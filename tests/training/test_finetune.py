@@ -45,6 +45,7 @@ def finish(cache, stage):
         ("cnn_task", "ft", {"batchnorm": "live", "augmentation": "crop_flip", "learn_scale": True}),
         ("cnn_task", "group-dro", {"eta": 0.5, "optimizer": "sgd", "micro_batch": 6}),
         ("cnn_task", "crm", {"sampling": "group", "checkpoint": "best"}),
+        ("cnn_task", "mixup", {"micro_batch": 6}),
         ("text_task", "cfa", {"warmup": 0.2, "clip": 1}),
     ],
 )

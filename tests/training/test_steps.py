@@ -52,6 +52,8 @@ def at_once(stage, parts=1):
         ("cfa", {"lambda_finetune": 2, "domain_labels": 0.5}),
         ("crm", {}),
         ("group-dro", {"eta": 1}),
+        ("irm", {"penalty_start": 0}),
+        ("coral", {}),
         ("lc", {"prior_counts": "batch"}),
         ("sla", {"prior_counts": "train"}),
     ],

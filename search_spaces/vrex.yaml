@@ -1,0 +1,5 @@
+include: [_default, _baselines, _crm_paper]
+space:
+  lambda_vrex: {low: 0.1, high: 1000, log: true}
+  penalty_start: {choices: [0, 0.1, 0.5]}
+first: {lambda_vrex: 1, penalty_start: 0.1}
