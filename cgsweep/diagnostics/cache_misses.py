@@ -12,7 +12,7 @@ from cgsweep.core.frozen import Frozen
 from cgsweep.methods._base import METHODS
 from cgsweep.stages.evaluate import Scores
 from cgsweep.store.store import Store
-from cgsweep.sweep.loader import Loader, same_task
+from cgsweep.sweep.loader import Loader, planned_task
 
 
 class Difference(Frozen):
@@ -35,7 +35,7 @@ def explain(store: Store, loader: Loader, sweep_id: str, number: int) -> list[Ex
     sweep, plan, trials = store.sweep(sweep_id), store.plan(sweep_id), store.trials(sweep_id)
     if not 0 <= number < len(trials):
         raise InputError(f"{sweep_id} has no trial {number}. See `cgsweep trials {sweep_id}`.")
-    task = same_task(sweep.spec, loader.same_dataset(sweep.spec, plan), plan)
+    task = planned_task(sweep.spec, loader.same_dataset(sweep.spec, plan), plan)
     method = METHODS.load(sweep.method).parse(trials[number].params)
     entries = {entry.key: entry for entry in open_cache(store.settings).entries()}
     older = [entry for entry in entries.values() if entry.created_at < sweep.created_at]

@@ -1,1 +1,1 @@
-"""The driver of a sweep: search, select, confirm."""
+"""Runs a sweep. Start reading at driver.py, which lists its phases."""

@@ -23,23 +23,23 @@ def main(token: str, attached: bool, on_cluster: bool) -> None:
     def interrupt(*_: object) -> None:
         lease.interrupted = True
 
-    def follow_launcher() -> None:
+    def stop_with_launcher() -> None:
         os.read(0, 1)
         interrupt()
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, interrupt)
     if attached:
-        threading.Thread(target=follow_launcher, daemon=True).start()
+        threading.Thread(target=stop_with_launcher, daemon=True).start()
     queue.renew(token, Process.of())
     error = None
     try:
-        with lease.kept():
-            # A driver that waits in the queue does so without torch's 400 MB.
-            if lease.await_turn():
+        with lease.renewing():
+            # Imported late, so that a driver waits in the queue without torch's 400 MB.
+            if lease.next_sweep():
                 from cgsweep.sweep.driver import Driver
 
-                Driver(store, lease, on_cluster).drive()
+                Driver(store, lease, on_cluster).run()
     except Exception as failure:
         error = f"The driver failed. {describe(failure)}"
         raise

@@ -1,16 +1,14 @@
-"""Runs the sweeps of one lease, one after another, each to an end that the database records."""
+"""The driver: runs the sweeps of one lease, one after another, and records how each ends."""
 
 import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import lru_cache
-from itertools import chain
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import cast
 
 from cgsweep.cache.shared import open_cache
-from cgsweep.core.errors import CgsweepError, UnavailableError, describe
+from cgsweep.core.errors import CgsweepError, describe
 from cgsweep.core.records import Activity, State
 from cgsweep.data.dataset import Split
 from cgsweep.methods._base import METHODS
@@ -18,8 +16,8 @@ from cgsweep.store.log import log_of
 from cgsweep.store.store import Store
 from cgsweep.store.writer import LeaseLostError, SweepWriter
 from cgsweep.sweep.execution.inline import InlineExecutor
-from cgsweep.sweep.execution.jobs import Executor, Flow, is_disk_full
-from cgsweep.sweep.execution.lease import Halted, Lease
+from cgsweep.sweep.execution.jobs import Executor
+from cgsweep.sweep.execution.lease import Lease, SweepStopped
 from cgsweep.sweep.execution.ray_start import cluster_ray, embedded_ray
 from cgsweep.sweep.execution.resources import (
     TrialResources,
@@ -27,139 +25,155 @@ from cgsweep.sweep.execution.resources import (
     this_machine,
     trial_resources,
 )
-from cgsweep.sweep.loader import Loader, same_task
+from cgsweep.sweep.execution.worker import describe_outage
+from cgsweep.sweep.loader import Loader, planned_task
 from cgsweep.sweep.mlflow_sync import Publisher
-from cgsweep.sweep.run import DISK_FULL, Run
-from cgsweep.sweep.search.policy import Search
-from cgsweep.sweep.selection.choice import select
-from cgsweep.sweep.selection.evaluation import Closing
+from cgsweep.sweep.run import SweepRun
+from cgsweep.sweep.search_phase import search
+from cgsweep.sweep.selection.choice import select_model
+from cgsweep.sweep.selection.evaluation import FinalEvaluation
+from cgsweep.sweep.selection.export import export_model, is_exported
+from cgsweep.sweep.trials import note_cache_savings
 from cgsweep.training.labels import Examples
 
 DATABASE_PATIENCE_SECONDS = 600
+
+
+def run_phases(run: SweepRun, test_labels: Examples) -> None:
+    """Run a sweep from wherever it stands. Each phase skips the work that is recorded already."""
+    search(run)
+    selection, model = select_model(run)
+
+    # Test labels are used only from here on, after the selection is recorded.
+    evaluation = FinalEvaluation(run, selection, model, test_labels)
+    if not evaluation.is_recorded():
+        evaluation.repeat_winner_on_fresh_seeds()
+        evaluation.predict_test_rows()
+        export_model(run, selection, model, evaluation.model_scores())
+        # This comes last, because it tells readers that the model is ready.
+        evaluation.record_model_scores()
+    elif not is_exported(run, selection):  # The model's folder was lost.
+        export_model(run, selection, model, evaluation.model_scores())
+    note_cache_savings(run)
 
 
 class Driver:
     def __init__(
         self, store: Store, lease: Lease, on_cluster: bool = False, loader: Loader | None = None
     ):
-        self.store, self.lease, self.on_cluster = store, lease, on_cluster
-        self.loader = loader or Loader(store.settings)
-        self._ray = ExitStack()
-        self._scratch: Path | None = None
+        self._store, self._lease, self._on_cluster = store, lease, on_cluster
+        self._loader = loader or Loader(store.settings)
+        self._driver_cleanup, self._sweep_cleanup = ExitStack(), ExitStack()
+        self._ray_scratch: Path | None = None
 
-    def drive(self) -> None:
-        with self._ray:
-            database = self.store.database
-            self._ray.callback(setattr, database, "patience", database.patience)
+    def run(self) -> None:
+        database = self._store.database
+        with self._driver_cleanup:
+            self._driver_cleanup.callback(setattr, database, "patience", database.patience)
             database.patience = DATABASE_PATIENCE_SECONDS
-            while sweep_id := self.lease.await_turn():
-                self._run_to_end(sweep_id)
+            while sweep_id := self._lease.next_sweep():
+                with suppress(LeaseLostError):
+                    self._run_sweep(sweep_id)
 
-    def _run_to_end(self, sweep_id: str) -> None:
-        store = self.store
-        writer = self.lease.writer = SweepWriter(store.database, sweep_id, self.lease.token)
-        notes = list(store.plan(sweep_id).notes)
-        log = log_of(store.database, sweep_id)
-        with suppress(LeaseLostError):
-            state: State = "finished"
-            reason = None
-            with Publisher(store, writer, log) as publisher:
-                try:
-                    self._run(writer, log, notes, publisher)
-                except LeaseLostError:
-                    raise
-                except KeyboardInterrupt:
-                    state, self.lease.interrupted = "interrupted", True
-                except Exception as error:
-                    state, reason = _verdict(error, log)
-                if state == "finished":
-                    writer.show(Activity(what="Registering the model"))
-                notes += publisher.finish(state)
-            writer.close(state, reason, notes)
-            log.info("The sweep is %s.%s", state, f" {reason}" if reason else "")
+    def _run_sweep(self, sweep_id: str) -> None:
+        store = self._store
+        writer = self._lease.writer = SweepWriter(store.database, sweep_id, self._lease.token)
+        notes, log = list(store.plan(sweep_id).notes), log_of(store.database, sweep_id)
+        state: State = "finished"
+        reason = None
+        with Publisher(store, writer, log) as publisher:
+            try:
+                with self._sweep_cleanup:
+                    run_phases(*self._load(writer, log, notes, publisher))
+            except LeaseLostError:
+                raise
+            except KeyboardInterrupt:
+                state, self._lease.interrupted = "interrupted", True
+            except Exception as error:
+                state, reason = _state_after(error, log)
+            if state == "finished":
+                writer.show(Activity(what="Registering the model"))
+            notes += publisher.finish(state)
+        writer.close(state, reason, notes)
+        log.info("The sweep is %s.%s", state, f" {reason}" if reason else "")
 
-    def _run(
+    def _load(
         self, writer: SweepWriter, log: logging.Logger, notes: list[str], publisher: Publisher
-    ) -> None:
-        store, sweep_id = self.store, writer.sweep_id
+    ) -> tuple[SweepRun, Examples]:
+        """Load the sweep and its data. The test labels are kept apart from the rest."""
+        store, sweep_id = self._store, writer.sweep_id
         sweep, plan = store.sweep(sweep_id), store.plan(sweep_id)
-        spec = sweep.spec
+        spec = sweep.spec.but(trials=sweep.trials_total)  # A resume may have raised the total.
         log.info(
             "Running %s on %s: %d of %d trials are done, and %s selects.",
-            *(spec.method, spec.dataset, sweep.trials_done, sweep.trials_total, plan.objective),
+            *(spec.method, spec.dataset, sweep.trials_done, spec.trials, plan.objective),
         )
         writer.show(Activity(what="Reading the data"))
-        self.loader.progress = lambda *_: self.lease.check()
-        dataset = self.loader.same_dataset(spec, plan)
-        run = Run(
+        self._loader.progress = lambda *_: self._lease.raise_if_stopped()
+        dataset = self._loader.same_dataset(spec, plan)
+        run = SweepRun(
             id=sweep_id,
             spec=spec,
             plan=plan,
-            total=sweep.trials_total,
             method=METHODS.load(spec.method),
-            task=same_task(spec, dataset, plan),
+            task=planned_task(spec, dataset, plan),
+            trials=store.trials(sweep_id),
+            notes=notes,
             store=store,
             writer=writer,
             cache=open_cache(store.settings),
             log=log,
-            check=self.lease.check,
-            notes=notes,
-            trials=store.trials(sweep_id),
+            raise_if_stopped=self._lease.raise_if_stopped,
+            start_executor=partial(self._start_executor, publisher),
         )
-        flow = _phases(run, Examples.of(dataset, Split.ID_TEST, Split.OOD_TEST))
-        # A sweep that the cache answers whole starts no Ray.
-        if first := next(flow, None):
-            executor = self._executor(run)
-            publisher.start()
-            executor.run(cast(Flow[None], chain([first], flow)))
+        return run, Examples.of(dataset, Split.ID_TEST, Split.OOD_TEST)
 
-    def _executor(self, run: Run) -> Executor:
+    def _start_executor(self, publisher: Publisher, run: SweepRun) -> Executor:
+        """Called for the first job, so a sweep that is wholly cached starts no Ray."""
         if run.spec.executor == "inline":
             resources = trial_resources(run.spec, this_machine(), run.task.frozen)
-            return InlineExecutor(run.cache, resources, run.check)
-        if self._scratch is None:
+            publisher.start()
+            return InlineExecutor(run.cache, resources, run.raise_if_stopped)
+        if self._ray_scratch is None:
             run.show("Starting Ray")
-            ray = cluster_ray() if self.on_cluster else embedded_ray(self.lease.token)
-            self._scratch = self._ray.enter_context(ray)
+            ray = cluster_ray() if self._on_cluster else embedded_ray(self._lease.token)
+            self._ray_scratch = self._driver_cleanup.enter_context(ray)
         from cgsweep.sweep.execution.ray_tune import RayExecutor
 
         # The launch has checked the request. If its nodes have left since, they may come back.
-        resources = trial_resources(
-            run.spec, cluster_nodes(), run.task.frozen, wait=self.on_cluster
-        )
-        slots = self._slots(run, resources)
+        resources = trial_resources(run.spec, cluster_nodes(), run.task.frozen, self._on_cluster)
         run.log.info("Each trial gets %g CPUs and %g GPUs.", resources.cpus, resources.gpus)
-        bulky = (run.task.inputs, run.task.labels, run.task.test_rows)
-        return RayExecutor(run.cache, resources, run.check, slots, bulky, self._scratch)
+        publisher.start()
+        slots = self._slot_counter(run, resources)
+        shared = (run.task.inputs, run.task.labels, run.task.test_rows)
+        return self._sweep_cleanup.enter_context(
+            RayExecutor(
+                run.cache, resources, run.raise_if_stopped, slots, shared, self._ray_scratch
+            )
+        )
 
-    def _slots(self, run: Run, resources: TrialResources) -> Callable[[], int]:
+    def _slot_counter(self, run: SweepRun, resources: TrialResources) -> Callable[[], int]:
+        """Return a function that says how many jobs may run. It asks Ray at most once a second."""
+
         @lru_cache(1)
-        def during(second: int) -> int:
-            others = self.lease.queue.sharing_cluster(self.lease.token) if self.on_cluster else []
+        def slots_at(second: int) -> int:
+            lease = self._lease
+            others = lease.queue.sharing_cluster(lease.token) if self._on_cluster else []
             slots = resources.fair_slots(cluster_nodes(), others)
-            run.hold(None if slots else "Waiting for resources")
-            # Trials that wait are what makes an autoscaler add nodes.
-            wanted = resources.limit or slots + 1 if self.store.settings.autoscaling else slots
-            return max(1, wanted)
+            run.show_waiting(slots == 0)
+            if self._store.settings.autoscaling:
+                # An autoscaler adds nodes only for trials that wait.
+                return resources.limit or slots + 1
+            return max(1, slots)
 
-        return lambda: during(int(time.monotonic()))
-
-
-def _phases(run: Run, test: Examples) -> Flow[None]:
-    yield from Search(run).flow()
-    selection, model = yield from select(run)
-    yield from Closing(run, selection, model, test).flow()
-    if saved := run.seconds_saved():
-        run.note(f"The cache saved {saved:,.1f} s of work that earlier sweeps had done.")
+        return lambda: slots_at(int(time.monotonic()))
 
 
-def _verdict(error: Exception, log: logging.Logger) -> tuple[State, str | None]:
-    if isinstance(error, Halted):
+def _state_after(error: Exception, log: logging.Logger) -> tuple[State, str | None]:
+    if isinstance(error, SweepStopped):
         return error.state, error.reason
-    if is_disk_full(error):
-        return "interrupted", DISK_FULL
-    if isinstance(error, UnavailableError):
-        return "interrupted", str(error)
+    if outage := describe_outage(error):
+        return "interrupted", outage
     if not isinstance(error, CgsweepError):
         log.exception("The driver failed.")
     return "failed", describe(error)

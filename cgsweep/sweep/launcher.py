@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from cgsweep.sweep.loader import Loader
 
 
-# Holds the lease until the job takes it over, or the lease runs out.
-_A_JOB = Process("a Ray job that is starting", 0, 0)
+# A placeholder that holds the lease until the Ray job takes it over or it expires.
+_STARTING_JOB = Process("a Ray job that is starting", 0, 0)
 
 
 def on_cluster(settings: Settings, specs: Iterable[SweepSpec]) -> bool:
@@ -30,31 +30,31 @@ def on_cluster(settings: Settings, specs: Iterable[SweepSpec]) -> bool:
 def run_driver(
     store: Store, token: str, ids: Sequence[str], detach: bool, loader: "Loader | None" = None
 ) -> None:
-    """Returns once a local driver has ended, unless `detach`. Ctrl-C stops it, and is raised."""
+    """Start a driver. Wait for a local one unless `detach`; Ctrl-C stops it and is raised."""
     queue = Queue(store.database)
     handed_over = False
     try:
         for abandoned in queue.take_abandoned():
             clean_up(abandoned)
-        if not detach and all(sweep.spec.executor == "inline" for sweep in store.sweeps(ids)):
-            _drive_here(store, Lease(queue, token), loader)
+        specs = [sweep.spec for sweep in store.sweeps(ids)]
+        if not detach and all(spec.executor == "inline" for spec in specs):
+            _run_in_this_process(store, Lease(queue, token), loader)
             return
-        if on_cluster(store.settings, [sweep.spec for sweep in store.sweeps(ids)]):
+        if on_cluster(store.settings, specs):
             from cgsweep.sweep.execution.ray_jobs import submit_driver
 
-            queue.renew(token, _A_JOB)
+            queue.renew(token, _STARTING_JOB)
             submit_driver(store.settings, token, ids[0])
             handed_over = True
             return
         process = _spawn(store, token, ids[0], detach)
         queue.renew(token, Process.of(process.pid))
+        handed_over = True
         if detach:
             # Waiting keeps a long-lived launcher, such as the service, from collecting zombies.
             threading.Thread(target=process.wait, daemon=True).start()
-            handed_over = True
             return
         try:
-            handed_over = True
             process.wait()
         except KeyboardInterrupt:
             process.terminate()
@@ -68,17 +68,17 @@ def run_driver(
             queue.release(token)
 
 
-def _drive_here(store: Store, lease: Lease, loader: "Loader | None") -> None:
-    with lease.kept():
+def _run_in_this_process(store: Store, lease: Lease, loader: "Loader | None") -> None:
+    with lease.renewing():
         from cgsweep.sweep.driver import Driver
 
-        Driver(store, lease, loader=loader).drive()
+        Driver(store, lease, loader=loader).run()
     if lease.interrupted:
         raise KeyboardInterrupt
 
 
 def _spawn(store: Store, token: str, first_id: str, detach: bool) -> "subprocess.Popen[bytes]":
-    """An attached driver stops when its standard input closes, so it never outlives its user."""
+    """Start the driver's process. Unless detached, it stops when its standard input closes."""
     log = store.settings.process_log(first_id)
     log.parent.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-P", "-m", "cgsweep.sweep", token]

@@ -1,4 +1,4 @@
-"""From a spec to its data set, its backbone and its task."""
+"""Loads a spec's data set and backbone, and makes its `Task`."""
 
 import os
 from collections.abc import Sequence
@@ -25,12 +25,12 @@ if TYPE_CHECKING:
     from cgsweep.stages.task import Prompts, Task
 
 _DEFAULT_BACKBONES = {"image": "clip", "text": "bert", "vector": "none"}
-_JUDGE = "clip"
+_ZERO_SHOT_MODEL = "clip"
 """Zero-shot holdouts and domains come from this one model, so that backbones share a split."""
 
 
 class Loader:
-    """Remembers what it loaded last, which the sweeps of a comparison share.
+    """Loads data and backbones, and keeps the last data set for the sweeps of a comparison.
 
     It imports torch only once a model is needed, so that a fault in the data is reported at once.
     """
@@ -43,7 +43,7 @@ class Loader:
         self._clusters: dict[tuple[Path, ...], list[Node]] = {}
 
     def cluster(self, dataset: Dataset) -> list[Node]:
-        """The cluster's nodes, checked for all that a sweep on this data needs."""
+        """Check that the cluster's nodes can run a sweep on this data, and return them."""
         from cgsweep.sweep.environment import check_cluster
 
         inputs = dataset.inputs
@@ -80,7 +80,7 @@ class Loader:
         return self._dataset[1]
 
     def same_dataset(self, spec: SweepSpec, plan: Plan) -> Dataset:
-        """The data that the sweep began on: where it was, or moved along with the workspace."""
+        """Load the data that the sweep began on, from its old place or moved with the workspace."""
         home = self.settings.home
         places = [(Path(plan.data_root), Path(plan.base))]
         if str(home) != plan.home:
@@ -129,7 +129,7 @@ class Loader:
         from cgsweep.stages.stage import BuildContext
 
         try:
-            backbone, _ = resolve(full_name(_JUDGE, Path.cwd()), None, inputs.read(0))
+            backbone, _ = resolve(full_name(_ZERO_SHOT_MODEL, Path.cwd()), None, inputs.read(0))
         except InputError as error:
             raise InputError(
                 f"This split is made with zero-shot CLIP, whatever the backbone. {error}"
@@ -144,7 +144,7 @@ class Loader:
         )
 
 
-def same_task(spec: SweepSpec, dataset: Dataset, plan: Plan) -> "Task":
+def planned_task(spec: SweepSpec, dataset: Dataset, plan: Plan) -> "Task":
     from cgsweep.backbones.architecture import Backbone
 
     return make_task(spec, dataset, Backbone.model_validate(plan.backbone), plan.objective)

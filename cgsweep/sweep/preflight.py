@@ -1,4 +1,4 @@
-"""Everything that can be checked before a trial starts, cheapest first. The result is a plan."""
+"""Checks a spec before any trial starts, cheapest check first, and resolves it to a `Plan`."""
 
 import platform
 from contextlib import suppress
@@ -19,7 +19,7 @@ from cgsweep.stages.task import Task
 from cgsweep.sweep.environment import sqlite_warning
 from cgsweep.sweep.execution.resources import TrialResources, this_machine, trial_resources
 from cgsweep.sweep.loader import Loader, make_task
-from cgsweep.sweep.search.sampler import Searcher
+from cgsweep.sweep.search.sampler import Sampler
 from cgsweep.training.labels import Examples
 
 _LIBRARIES = ("torch", "timm", "open_clip_torch", "transformers", "ray", "optuna", "mlflow")
@@ -46,11 +46,11 @@ def preflight(spec: SweepSpec, loader: Loader, base: Path) -> CheckedSpec:
     data_root = absolute(spec.data_root, base) if spec.data_root else settings.data_root
     dataset = loader.dataset(spec, data_root, base)
     objective = _objective(spec, dataset)
-    for name in spec.class_names.keys() - {*dataset.classes, *dataset.domains}:
-        raise InputError(f"In class_names: {unknown('class', name, dataset.classes)}")
+    if names := spec.class_names.keys() - {*dataset.classes, *dataset.domains}:
+        raise InputError(f"In class_names: {unknown('class', min(names), dataset.classes)}")
     task = make_task(spec, dataset, loader.backbone(spec, dataset, base), objective)
     space, space_notes = resolve_space(method, spec, task, spec.dataset)
-    first = Searcher(space, spec.sampler, spec.seed, objective).ask(0)
+    first = Sampler(space, spec.sampler, spec.seed, objective).propose([])
     assert first is not None
 
     if remote:
@@ -60,10 +60,7 @@ def preflight(spec: SweepSpec, loader: Loader, base: Path) -> CheckedSpec:
 
     notes = [*dataset.notes, *space_notes, *filter(None, [sqlite_warning(settings)])]
     if not resources.gpus and task.backbone.parameters > _LARGE_BACKBONE:
-        tunes = any(
-            getattr(stage, "has_encoder", False)
-            for stage in method.parse(first).plan(task, spec.seed).lineage()
-        )
+        tunes = method.parse(first).plan(task, spec.seed).is_finetuned
         notes.append(
             f"{task.backbone.name} has {task.backbone.parameters / 1e6:.0f} million parameters "
             "and will run on CPUs, which is slow."

@@ -3,10 +3,17 @@
 from contextlib import suppress
 
 import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
 from optuna.trial import TrialState
 
+from cgsweep.core.space import Choices, Range, Space
 from cgsweep.store.store import Store
-from cgsweep.sweep.search.sampler import distributions_of
+from cgsweep.sweep.search.sampler import create_study
 
 _STATES = {
     "running": TrialState.RUNNING,
@@ -14,14 +21,14 @@ _STATES = {
     "pruned": TrialState.PRUNED,
     "failed": TrialState.FAIL,
 }
-_FEWEST_FOR_IMPORTANCE = 5
+_MIN_TRIALS_FOR_IMPORTANCE = 5
 
 
 def study_of(store: Store, sweep_id: str) -> optuna.Study:
-    """The search trials, in memory. Each has its number in the sweep as a user attribute."""
+    """Return the search trials as a study. Each has its number in the sweep as a user attribute."""
     plan, curves = store.plan(sweep_id), store.curves(sweep_id)
-    distributions = distributions_of(plan.space)
-    study = optuna.create_study(study_name=sweep_id, direction="maximize")
+    distributions = _distributions(plan.space)
+    study = create_study(sweep_id)
     study.set_metric_names([plan.objective])
     for trial in store.trials(sweep_id):
         if trial.phase != "search":
@@ -47,11 +54,23 @@ def study_of(store: Store, sweep_id: str) -> optuna.Study:
 
 
 def importances(store: Store, sweep_id: str) -> dict[str, float]:
-    """Optuna's shares of the objective's variation, largest first. Empty with too few trials."""
+    """Return Optuna's parameter importances, largest first, or none with too few trials."""
     study = study_of(store, sweep_id)
     values = [trial.value for trial in study.trials if trial.state == TrialState.COMPLETE]
-    if len(values) >= _FEWEST_FOR_IMPORTANCE and len(set(values)) > 1:
+    if len(values) >= _MIN_TRIALS_FOR_IMPORTANCE and len(set(values)) > 1:
         with suppress(ValueError, RuntimeError):
             found = optuna.importance.get_param_importances(study)
             return {name: float(share) for name, share in found.items()}
     return {}
+
+
+def _distributions(space: Space) -> dict[str, BaseDistribution]:
+    found: dict[str, BaseDistribution] = {}
+    for name, each in space.dimensions.items():
+        if isinstance(each, Choices):
+            found[name] = CategoricalDistribution(each.choices)
+        elif isinstance(each, Range) and each.integer:
+            found[name] = IntDistribution(int(each.low), int(each.high), log=each.log)
+        elif isinstance(each, Range):
+            found[name] = FloatDistribution(each.low, each.high, log=each.log)
+    return found

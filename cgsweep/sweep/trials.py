@@ -1,126 +1,143 @@
-"""The life of one trial: recorded, answered from the cache or dispatched, and recorded again."""
+"""Runs one trial, from the cache or on a worker, and records its result."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from cgsweep.core.records import Point, Trial, TrialState
 from cgsweep.core.space import show_value
 from cgsweep.stages.evaluate import Scores
-from cgsweep.stages.model import ModelStage
+from cgsweep.stages.features import Pretrained
 from cgsweep.stages.stage import Stage
 from cgsweep.stages.train import starting_probe
 from cgsweep.store.writer import safe_text
-from cgsweep.sweep.execution.jobs import Flow, Job, Outcome, Update
-from cgsweep.sweep.run import Run
+from cgsweep.sweep.execution.jobs import Job, JobResult, JobUpdate, Work
+from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.search.pruner import Pruner
 from cgsweep.training.checkpoints import STATE, Checkpoints
 
 
-def weighty(model: ModelStage) -> list[Stage]:
-    """The stages of a model that hold a whole encoder's weights."""
-    found = (s for s in model.lineage() if isinstance(s, ModelStage) and s.has_encoder)
-    return list({stage.key: stage for stage in found}.values())
-
-
-def drop_weights(run: Run, trial: Trial, spared: Sequence[ModelStage] = ()) -> None:
-    """Weights that came from the cache are another sweep's to keep or drop."""
-    needed = {stage.key for model in spared for stage in weighty(model)}
-    for stage in weighty(run.model(trial.params, trial.seed)):
-        if not trial.cached and stage.key not in needed:
-            run.cache.remove(stage.key)
-
-
 @dataclass
-class Attempt:
-    run: Run
+class TrialRunner:
+    run: SweepRun
     trial: Trial
-    model: ModelStage
-    ended: Callable[[Trial], None]
+    on_end: Callable[[SweepRun, Trial], None]
     pruner: Pruner | None = None
     resumed: bool = False
-    also: Sequence[Stage] = ()
-    """Built after the model, while its weights are at hand."""
-    _last: Point | None = None
+    """Whether an earlier driver began the trial, so that a cached result is its own work."""
+    extra_stages: Sequence[Stage] = ()
+    """Stages to build after the model, while its weights are on the worker."""
 
-    def start(self) -> Flow[None]:
-        run, scores = self.run, Scores(model=self.model)
-        # A known curve is judged as a live one would be, so the cache changes no decision.
-        known = self._known_curve(scores)
-        stop = next((i for i, point in enumerate(known) if self._stops(point)), None)
-        if stop is not None:
-            run.writer.add_points(self.trial.number, known[: stop + 1])
-            self._last = known[stop]
-            self._finish(Outcome(seconds=0, pruned=True), cached=not self.resumed)
-        elif all(run.cache.find(stage.key) for stage in (scores, *self.also)):
-            self._finish(Outcome(seconds=0), cached=not self.resumed)
+    def __post_init__(self) -> None:
+        self._model = self.run.model(self.trial.params, self.trial.seed)
+        self._scores = Scores(model=self._model)
+        self._last_validation: Point | None = None
+
+    def start(self, show: Callable[[SweepRun], None]) -> None:
+        """End the trial at once if the cache decides it. Otherwise call `show` and submit it."""
+        run, stages = self.run, (self._scores, *self.extra_stages)
+        # A cached curve is judged as a live one would be, so the cache changes no decision.
+        curve = self._cached_curve()
+        pruned_at = next((i for i, point in enumerate(curve) if self._should_prune(point)), None)
+        if pruned_at is not None:
+            run.writer.add_points(self.trial.number, curve[: pruned_at + 1])
+            self._last_validation = curve[pruned_at]
+            self._end(JobResult(seconds=0, pruned=True), cached=not self.resumed)
+        elif all(run.cache.find(stage.key) for stage in stages):
+            self._end(JobResult(seconds=0), cached=not self.resumed)
         else:
-            yield from run.prepare([stage for stage in self.model.lineage() if stage.shared])
-            run.running[self.trial.number] = self.trial
-            yield Job((scores, *self.also), self._listen, self._finish, run.spec.trial_timeout)
+            run.build_shared_stages(self._model)
+            executor = run.executor()
+            run.in_flight.add(self.trial.number)
+            show(run)
+            work = Work(stages, run.spec.trial_timeout, self._model.curve_stage.key)
+            executor.submit(Job(work, self._end, self._on_update))
 
-    def _known_curve(self, scores: Scores) -> list[Point]:
-        if entry := self.run.cache.find(scores.key):
+    def _cached_curve(self) -> list[Point]:
+        if entry := self.run.cache.find(self._scores.key):
             return [Point(**point) for point in entry.result.get("curve", ())]
-        folders = (self.run.cache.checkpoints(stage.key) for stage in weighty(self.model))
-        return [point for folder in folders for point in Checkpoints(folder).curve()]
+        return Checkpoints(self.run.cache.checkpoints(self._model.curve_stage.key)).curve()
 
-    def _stops(self, point: Point) -> bool:
-        return self.pruner is not None and self.pruner.stops(self.trial.number, point)
+    def _should_prune(self, point: Point) -> bool:
+        return self.pruner is not None and self.pruner.should_prune(self.trial.number, point)
 
-    def _listen(self, update: Update) -> bool:
-        run, number = self.run, self.trial.number
-        progress = run.running[number].progress
-        if point := update.point:
+    def _on_update(self, update: JobUpdate) -> bool:
+        run, number, point = self.run, self.trial.number, update.point
+        if point:
             run.writer.add_points(number, [point])
-            self._last, progress = point if point.scores else self._last, point.fraction
-        elif (now := update.activity) and now.total and now.what == self._main_loop():
-            progress = now.done / now.total
+            self._last_validation = point if point.scores else self._last_validation
+        progress = run.trials[number].progress if update.fraction is None else update.fraction
         seconds = self.trial.seconds + update.seconds
-        run.running[number] = self.trial.but(progress=progress, seconds=seconds)
+        run.trials[number] = self.trial.but(progress=progress, seconds=seconds)
         run.show()
-        return point is not None and self._stops(point)
+        return point is not None and self._should_prune(point)
 
-    def _main_loop(self) -> str:
-        return "Fine-tuning" if self.model.has_encoder else "Training a head"
-
-    def _finish(self, outcome: Outcome, cached: bool = False) -> None:
-        run = self.run
-        run.inspect(outcome)
-        state: TrialState = (
-            "failed" if outcome.error else "pruned" if outcome.pruned else "complete"
-        )
-        progress, metrics = (self._last.fraction, self._last.scores) if self._last else (0.0, {})
+    def _end(self, job: JobResult, cached: bool = False) -> None:
+        run, last = self.run, self._last_validation
+        run.check_result(job)
+        state: TrialState = "failed" if job.error else "pruned" if job.pruned else "complete"
+        progress, metrics = (last.fraction, last.scores) if last else (0.0, {})
         if state == "complete":
-            result = run.result(Scores(model=self.model))
+            result = run.result(self._scores)
             progress, metrics = 1.0, result["metrics"]
             run.writer.add_points(self.trial.number, [Point(**p) for p in result.get("curve", ())])
-        probed = (probe := starting_probe(self.model)) and run.cache.find(probe.key)
+        probe = starting_probe(self._model)
+        probe_entry = run.cache.find(probe.key) if probe else None
         trial = self.trial.but(
             state=state,
-            metrics={} if outcome.error else metrics,
+            metrics={} if job.error else metrics,
             progress=progress,
-            seconds=round(self.trial.seconds + outcome.seconds, 3),
-            error=safe_text(outcome.error),
+            seconds=round(self.trial.seconds + job.seconds, 3),
+            error=safe_text(job.error),
             cached=cached,
-            probe_score=probed.result["metrics"][run.plan.objective] if probed else None,
-            model_key=self.model.key,
-            finished_at=datetime.now(UTC),
+            probe_score=probe_entry.result["metrics"][run.plan.objective] if probe_entry else None,
+            model_key=self._model.key,
         )
-        run.end(trial)
-        if state != "complete" and not cached:
-            # The curve stays, which lets a repeated trial be pruned again without training.
-            for stage in weighty(self.model):
-                run.cache.drop_checkpoint(stage.key, STATE)
-        run.log.info(self._describe(trial, outcome))
-        self.ended(trial)
+        trial = run.end_trial(trial)
+        run.log.info(self._describe(trial, job))
+        self.on_end(run, trial)
 
-    def _describe(self, trial: Trial, outcome: Outcome) -> str:
+    def _describe(self, trial: Trial, job: JobResult) -> str:
         plan = self.run.plan
         searched = (name for name in plan.space.searched if name in trial.params)
         setting = " ".join(f"{name}={show_value(trial.params[name])}" for name in searched)
         result = trial.error or f"{plan.objective} {self.run.score(trial):.4f}"
         cost = "from the cache" if trial.cached else f"in {trial.seconds:.1f} s"
-        where = f" on {outcome.node}" if outcome.node not in (None, "127.0.0.1") else ""
+        where = f" on {job.node}" if job.node not in (None, "127.0.0.1") else ""
         name = f"Trial {trial.number} ({trial.phase}, seed {trial.seed})"
         return f"{name} {trial.state} {cost}{where}: {result} [{setting}]"
+
+
+def drop_weights(run: SweepRun, trial: Trial) -> None:
+    """Delete a trial's large cache entries, unless the best or the running trials need them."""
+    large = [stage for stage in run.model(trial.params, trial.seed).lineage() if stage.large]
+    # Weights that came from the cache are another sweep's to keep or drop.
+    if trial.cached or not large:
+        return
+    kept = [*run.ranked()[: run.spec.keep], *(run.trials[number] for number in run.in_flight)]
+    needed = {stage.key for t in kept for stage in run.model(t.params, t.seed).lineage()}
+    for stage in large:
+        if stage.key in needed:
+            continue
+        if run.cache.find(stage.key):
+            run.cache.remove(stage.key)
+        else:
+            # The curve stays, which lets a repeated trial be pruned again without training.
+            run.cache.drop_checkpoint(stage.key, STATE)
+
+
+def note_cache_savings(run: SweepRun) -> None:
+    """Tell the user how long earlier sweeps took to build the stages that this one reused."""
+    # The launch copies the pretrained weights before the sweep exists, so they do not count.
+    began, seconds = run.store.sweep(run.id).created_at, {}
+    for trial in run.trials:
+        model = run.model(trial.params, trial.seed)
+        screened = starting_probe(model) if trial.phase == "screen" else None
+        for stage in (screened or model).lineage():
+            if stage.key not in seconds and not isinstance(stage, Pretrained):
+                # A fine-tune's weights may be gone, but its scores record its time.
+                entry = run.cache.find(Scores(model=stage).key if stage is model else stage.key)
+                seconds[stage.key] = 0.0
+                if entry and entry.created_at < began:
+                    seconds[stage.key] = entry.result.get("seconds", entry.seconds)
+    if saved := sum(seconds.values()):
+        run.note(f"The cache saved {saved:,.1f} s of work that earlier sweeps had done.")

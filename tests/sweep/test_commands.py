@@ -145,7 +145,7 @@ def test_pruning_spares_a_running_sweep_and_every_model(cli, workspace, tuning, 
     from cgsweep.diagnostics import cache_usage
     from cgsweep.sweep import driver
 
-    old, select, seen = workspace.launch(quick()), driver.select, {}
+    old, select, seen = workspace.launch(quick()), driver.select_model, {}
 
     def prune_first(run):
         cache = open_cache(run.store.settings)
@@ -154,7 +154,7 @@ def test_pruning_spares_a_running_sweep_and_every_model(cli, workspace, tuning, 
         seen["after"] = set(cache.keys())
         return select(run)
 
-    monkeypatch.setattr(driver, "select", prune_first)
+    monkeypatch.setattr(driver, "select_model", prune_first)
     new = workspace.launch(tuning())
     removed = [entry for key, entry in seen["before"].items() if key not in seen["after"]]
     assert new.state == "finished" and removed

@@ -155,17 +155,17 @@ def small_disk(tmp_path):
 @pytest.mark.parametrize("room", [0, 150_000, 600_000])
 def test_a_full_disk_is_a_clean_stop_that_resumes(small_disk, spec, unbroken, monkeypatch, room):
     from cgsweep.core.errors import CgsweepError
-    from cgsweep.sweep.search.policy import Search
+    from cgsweep.sweep import search_phase
 
-    filler, ended = small_disk / "filler", Search._ended
+    filler, ended = small_disk / "filler", search_phase._after_trial
 
-    def fill(self, trial):
-        ended(self, trial)
+    def fill(run, trial):
+        ended(run, trial)
         if not filler.exists():
             filler.write_bytes(bytes(max(0, shutil.disk_usage(small_disk).free - room)))
 
     workspace = Workspace(small_disk / "home")
-    monkeypatch.setattr(Search, "_ended", fill)
+    monkeypatch.setattr(search_phase, "_after_trial", fill)
     try:
         told = workspace.launch(spec).error
     except CgsweepError as error:  # The database itself had no room for the news.
@@ -190,21 +190,21 @@ def test_damaged_cache_entries_are_built_again(workspace, home, spec, unbroken, 
 
 
 def test_extending_past_a_stopped_winner_leaves_no_trial_open(workspace, home, monkeypatch):
-    from cgsweep.sweep.run import Run
-    from cgsweep.sweep.trials import Attempt
+    from cgsweep.sweep.run import SweepRun
+    from cgsweep.sweep.trials import TrialRunner
 
-    start = Attempt.start
+    start = TrialRunner.start
 
-    def stop_in_confirm(self):
+    def stop_in_confirm(self, show):
         if self.trial.phase == "confirm":
             raise KeyboardInterrupt
-        return start(self)
+        return start(self, show)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Attempt, "start", stop_in_confirm)
+        patch.setattr(TrialRunner, "start", stop_in_confirm)
         workspace.launch(quick(name="s", trials=1))
     with monkeypatch.context() as patch:
-        patch.setattr(Run, "score", lambda self, trial: trial.number / 100)  # The latest wins.
+        patch.setattr(SweepRun, "score", lambda self, trial: trial.number / 100)  # The latest wins.
         workspace.resume("s", 2)
     assert workspace.best("s").trial != 0
     assert "running" not in {trial.state for trial in workspace.trials("s")}

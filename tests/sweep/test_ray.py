@@ -37,6 +37,8 @@ class FaultyLoss(ClassLoss):
             time.sleep(600)
         if self.fault == "crash":
             os._exit(1)
+        if self.fault == "report":
+            open(f"{os.environ['REPORT_TO']}/worker-{os.getpid()}", "w").close()
         return super().__call__(head, z, batch)
 
 class Faulty(HeadMethod):
@@ -173,7 +175,7 @@ def test_a_sweep_survives_the_loss_of_each_of_its_processes(shell, workspace, tu
             assert command.poll() is None, command.communicate()
             trials = workspace.trials("s")[begun:] if workspace.sweeps() else []
             curves = workspace._store.curves("s") if trials else {}
-            return any(t.state == "running" and t.number in curves for t in trials)
+            return any(t.state == "running" and len(curves.get(t.number, ())) > 1 for t in trials)
 
         until(ready, every=0.02)
         return psutil.Process(workspace.status("s").driver_pid), shell.processes()
@@ -206,17 +208,32 @@ def test_a_sweep_survives_the_loss_of_each_of_its_processes(shell, workspace, tu
     assert findings(workspace, "s") == findings(inline, "s")
 
 
-@pytest.mark.slow
-def test_a_plugged_in_trial_that_hangs_or_crashes_fails_alone(shell, workspace, tmp_path):
+@pytest.fixture
+def plugin_path(tmp_path):
     package = tmp_path / "package"
     (package / "faulty-1.dist-info").mkdir(parents=True)
     (package / "faulty.py").write_text(FAULTY_METHOD)
     (package / "faulty-1.dist-info/METADATA").write_text("Name: faulty\nVersion: 1\n")
     entry = "[cgsweep.methods]\nfaulty = faulty:Faulty\n"
     (package / "faulty-1.dist-info/entry_points.txt").write_text(entry)
+    return os.pathsep.join([str(package), *filter(None, [os.environ.get("PYTHONPATH")])])
 
+
+@pytest.mark.slow
+def test_trials_shorter_than_a_workers_start_reach_a_second_worker(shell, workspace, plugin_path):
+    fixed = {"fault": "report", "lp_iterations": 1}
+    options = {"space": {"lp_lr": {"low": 0.01, "high": 1}}, "sampler": "random", "set": fixed}
+    spec = quick("faulty", name="s", trials=600, cpus_per_trial=0.5, max_concurrent=2, **options)
+    command = shell.launch(spec, PYTHONPATH=plugin_path, REPORT_TO=str(shell.folder))
+    until(lambda: len(list(shell.folder.glob("worker-*"))) > 1 or command.poll() is not None)
+    assert 0 < workspace.cancel("s").trials_done < 600
+    command.wait(120)
+
+
+@pytest.mark.slow
+def test_a_plugged_in_trial_that_hangs_or_crashes_fails_alone(shell, workspace, plugin_path):
     spec = quick("faulty", name="s", sampler="grid", seeds=0, trial_timeout=20)
-    command = shell.launch(spec, PYTHONPATH=str(package))
+    command = shell.launch(spec, PYTHONPATH=plugin_path)
     assert command.wait(600) == 0, command.communicate()
     errors = {trial.params["fault"]: trial.error for trial in phase(workspace, "s")}
     assert errors["sound"] is None

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 from cgsweep import ConflictError, InputError, Workspace
-from cgsweep.core.records import Point
+from cgsweep.core.settings import Settings
 from cgsweep.stages.train import Finetune, Probe
 from cgsweep.store.store import Store
-from cgsweep.sweep.search.pruner import Pruner
 from cgsweep.training.loss import ClassLoss
 from tests.specs import quick
 from tests.sweep.outcomes import findings, phase
@@ -80,32 +79,25 @@ def test_a_repeated_sweep_trains_nothing_and_decides_the_same(workspace, tuning,
     assert "The cache saved" not in " ".join(first.notes)
 
 
-def test_only_the_best_fine_tunes_keep_their_weights(workspace, tuning, cli):
-    sweep = workspace.launch(tuning("ft", trials=7, keep=2, seeds=2, pruner="none"))
+@pytest.mark.parametrize(
+    ("method", "finetunes", "features"), [("ft", 2, 0), ("dfr", 2, 2), ("jtt", 4, 0)]
+)
+def test_only_the_best_fine_tunes_keep_their_weights(
+    workspace, tuning, cli, method, finetunes, features
+):
+    sweep = workspace.launch(tuning(method, trials=5, keep=2, seeds=1, pruner="none"))
     held = {each["stage"]: each["entries"] for each in cli("cache", "list", "--json").json}
-    assert (sweep.trials_done, held["Finetune"]) == (7, 2)
+    assert (sweep.trials_done, held["Finetune"]) == (5, finetunes)
+    assert held.get("FinetunedFeatures", 0) == features
 
 
-def test_asha_stops_a_trial_below_the_median_of_enough_rivals():
-    def stops(trial, value, rung=0):
-        return pruner.stops(trial, Point(step=1, fraction=0.25, metrics={"m": value}, rung=rung))
-
-    pruner = Pruner("m")
-    assert not any(stops(trial, value) for trial, value in enumerate([0.8, 0.6, 0.4, 0.2]))
-    assert stops(4, 0.45)
-    assert not stops(5, 0.45)
-    assert not stops(6, 0.0, rung=1)
-    assert not stops(7, 0.0, rung=None)
-    assert not stops(3, 0.2), "A rung that was passed stays passed."
-
-    pruner, points = (
-        Pruner("m"),
-        [Point(step=n, fraction=0, metrics={"m": 0}, rung=n) for n in (0, 1)],
-    )
-    pruner.recall(0, points)
-    for trial in range(1, 5):
-        stops(trial, 0.9, rung=0), stops(trial, 0.9, rung=1)
-    assert [pruner.stops(0, point) for point in points] == [False, True]
+@pytest.mark.parametrize(("method", "steps"), [("jtt", 12), ("dfr", 5)])
+def test_a_trials_curve_is_that_of_its_last_training(workspace, tuning, method, steps):
+    fixed = {"steps": 12, "lp_iterations": 5}
+    sweep = workspace.launch(tuning(method, trials=1, seeds=0, set=fixed))
+    (curve,) = Store(Settings.from_environment()).curves(sweep.id, training=True).values()
+    assert all(point.fraction == point.step / steps for point, _ in curve)
+    assert (curve[0][0].step, curve[-1][0].scores) == (0, workspace.trials(sweep.id)[0].metrics)
 
 
 def test_a_diverged_trial_fails_alone(workspace, cli):
@@ -214,9 +206,7 @@ def test_other_test_labels_change_the_test_scores_and_nothing_else(tuning, tmp_p
     assert best["test"]["test/accuracy"]["mean"] != other["test"]["test/accuracy"]["mean"]
 
 
-def test_every_look_at_test_comes_after_its_selection(workspace):
-    from cgsweep.core.settings import Settings
-
+def test_every_test_evaluation_comes_after_its_selection(workspace):
     sweep = workspace.launch(quick(seeds=2))
     store = Store(Settings.from_environment())
     (selection,), looks = store.selections(sweep.id), store.test_evaluations(sweep.id)

@@ -10,12 +10,13 @@ import torch
 
 from cgsweep.cache.cache import Cache
 from cgsweep.core.errors import CgsweepError
-from cgsweep.sweep.execution.jobs import Flow, Job, Outcome, Update, build, hung
+from cgsweep.sweep.execution.jobs import Job, JobResult, JobUpdate
 from cgsweep.sweep.execution.resources import TrialResources
+from cgsweep.sweep.execution.worker import build_stages, describe_timeout
 
 
-class _Leave(BaseException):
-    """Carries a pruning, or the driver's own error, past the handler of the trial's errors."""
+class _StopJob(BaseException):
+    """Carries a pruning, or an error of the driver, past the handler of the job's own errors."""
 
     def __init__(self, seconds: float, error: Exception | None = None):
         self.seconds, self.error = seconds, error
@@ -25,55 +26,59 @@ class _Leave(BaseException):
 class InlineExecutor:
     cache: Cache
     resources: TrialResources
-    check: Callable[[], None]
-    """Raises when the sweep must stop."""
+    raise_if_stopped: Callable[[], None]
 
-    def run(self, flow: Flow[None]) -> None:
+    def submit(self, job: Job) -> None:
         threads = torch.get_num_threads()
         try:
-            for job in flow:
-                assert job is not None, "nothing is running that the flow could wait for"
-                job.finish(self._run(job))
+            result = self._run(job)
         finally:
             torch.set_num_threads(threads)
+        job.on_result(result)
 
-    def _run(self, job: Job) -> Outcome:
-        def send(update: Update) -> None:
+    def has_free_slot(self) -> bool:
+        return True
+
+    def wait(self, until: Callable[[], bool]) -> None:
+        assert until(), "every job has ended by the time `submit` returns"
+
+    def _run(self, job: Job) -> JobResult:
+        def send(update: JobUpdate) -> None:
             try:
-                self.check()
-                pruned = job.listen(update)
+                self.raise_if_stopped()
+                pruned = job.on_update(update)
             except Exception as error:
-                raise _Leave(update.seconds, error) from None
+                raise _StopJob(update.seconds, error) from None
             if pruned:
-                raise _Leave(update.seconds)
+                raise _StopJob(update.seconds)
 
         device = torch.device("cuda" if self.resources.gpus else "cpu")
         threads = max(1, int(self.resources.cpus))
         try:
-            with _alarm(job.timeout) as alive:
-                return build(job.stages, self.cache, device, threads, send, alive)
-        except _Leave as leave:
-            if leave.error is not None:
-                raise leave.error from None
-            return Outcome(seconds=leave.seconds, pruned=True)
+            with _alarm(job.work.timeout) as reset_timeout:
+                return build_stages(job.work, self.cache, device, threads, send, reset_timeout)
+        except _StopJob as stop:
+            if stop.error is not None:
+                raise stop.error from None
+            return JobResult(seconds=stop.seconds, pruned=True)
 
 
 @contextmanager
 def _alarm(timeout: float | None) -> Iterator[Callable[[], None]]:
-    """Yields a function that puts the alarm off. Only the main thread can have one."""
+    """Yield a function that restarts the timeout. Only the main thread can have an alarm."""
     if timeout is None or threading.current_thread() is not threading.main_thread():
         yield lambda: None
         return
 
-    def ring(*_: object) -> None:
-        raise CgsweepError(hung(timeout))
+    def on_alarm(*_: object) -> None:
+        raise CgsweepError(describe_timeout(timeout))
 
-    def put_off() -> None:
+    def restart() -> None:
         signal.setitimer(signal.ITIMER_REAL, min(timeout, 1e8) + 1)
 
-    before = signal.signal(signal.SIGALRM, ring)
+    before = signal.signal(signal.SIGALRM, on_alarm)
     try:
-        yield put_off
+        yield restart
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)

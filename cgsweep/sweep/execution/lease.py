@@ -1,4 +1,4 @@
-"""A driver's hold on its sweeps: a thread renews the lease and listens for a request to stop."""
+"""The lease under which a driver runs its sweeps. A thread renews it and polls for a stop."""
 
 import time
 from contextlib import AbstractContextManager
@@ -12,8 +12,8 @@ from cgsweep.system.threads import repeating
 POLL_SECONDS = 0.3
 
 
-class Halted(CgsweepError):
-    """Ends the sweep in a given state."""
+class SweepStopped(CgsweepError):
+    """Raised to end the sweep in a given state."""
 
     def __init__(self, state: State, reason: str | None = None):
         super().__init__(reason or state)
@@ -24,17 +24,17 @@ class Lease:
     def __init__(self, queue: Queue, token: str):
         self.queue, self.token = queue, token
         self.interrupted = False
-        """Ends all of the lease's sweeps. A signal handler may set it."""
+        """Set, as by a signal handler, to interrupt all of the lease's sweeps."""
         self.writer: SweepWriter | None = None
-        """Of the sweep that is running now."""
-        self._heard: tuple[SweepWriter, CgsweepError] | None = None
+        """The writer of the sweep that is running now."""
+        self._stop: tuple[SweepWriter, CgsweepError] | None = None
         self._renewed_at = 0.0
 
-    def kept(self) -> AbstractContextManager[None]:
-        return repeating(self._keep, POLL_SECONDS)
+    def renewing(self) -> AbstractContextManager[None]:
+        return repeating(self._poll, POLL_SECONDS)
 
-    def await_turn(self) -> str | None:
-        """The sweep to run now, or None when the lease has no more."""
+    def next_sweep(self) -> str | None:
+        """Wait until the lease's next sweep may run, and return its id. None if none is left."""
         while not self.interrupted and (turn := self.queue.next_turn(self.token)):
             sweep_id, started = turn
             if started:
@@ -42,14 +42,14 @@ class Lease:
             time.sleep(POLL_SECONDS)
         return None
 
-    def check(self) -> None:
-        """Raises if the running sweep must stop."""
-        if (heard := self._heard) and heard[0] is self.writer:
-            raise heard[1]
+    def raise_if_stopped(self) -> None:
+        """Raise if the running sweep was cancelled, interrupted or taken over."""
+        if (stop := self._stop) and stop[0] is self.writer:
+            raise stop[1]
         if self.interrupted:
-            raise Halted("interrupted")
+            raise SweepStopped("interrupted")
 
-    def _keep(self) -> None:
+    def _poll(self) -> None:
         if time.time() - self._renewed_at > LEASE_SECONDS / 6:
             self.queue.renew(self.token)
             self._renewed_at = time.time()
@@ -57,6 +57,6 @@ class Lease:
             return
         try:
             if stop := writer.stop_request():
-                self._heard = writer, Halted(stop)
+                self._stop = writer, SweepStopped(stop)
         except LeaseLostError as error:
-            self._heard = writer, error
+            self._stop = writer, error

@@ -1,4 +1,4 @@
-"""A driver's Ray. An embedded one is on loopback, silent to the outside, and gone afterwards."""
+"""Connects the driver to Ray: the cluster's, or an embedded one that stays on loopback."""
 
 import logging
 import os
@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cgsweep.sweep.execution import watchdog
+from cgsweep.sweep.execution.ray_internals import disable_api_server
 from cgsweep.sweep.execution.resources import this_machine
 
 TUNE_ENVIRONMENT = {
@@ -29,7 +30,7 @@ TUNE_ENVIRONMENT = {
 
 @contextmanager
 def cluster_ray() -> Iterator[Path]:
-    """The Ray that runs this process as a job. Yields a scratch folder."""
+    """Connect to the cluster that runs this process as a job, and yield a scratch folder."""
     import ray
 
     handler = signal.getsignal(signal.SIGTERM)
@@ -43,7 +44,7 @@ def cluster_ray() -> Iterator[Path]:
 
 @contextmanager
 def embedded_ray(token: str) -> Iterator[Path]:
-    """Yields a scratch folder. Call it before anything imports Ray, which reads these variables."""
+    """Start a Ray and yield a scratch folder. Ray must not be imported yet: it reads variables."""
     assert "ray" not in sys.modules
     os.environ.pop("RAY_ADDRESS", None)
     os.environ.update(
@@ -58,13 +59,8 @@ def embedded_ray(token: str) -> Iterator[Path]:
         RAY_prestart_worker_first_driver="0",
     )
     import ray
-    from ray._private.node import Node as RayNode
 
-    # The API server starts even with no dashboard, and asks three clouds' metadata addresses where
-    # it is before it looks at RAY_USAGE_STATS_ENABLED. No setting prevents that.
-    assert hasattr(RayNode, "start_api_server")
-    RayNode.start_api_server = lambda *_, **__: None
-
+    disable_api_server()
     (machine,) = this_machine()
     scratch = watchdog.scratch_folder(token)
     scratch.mkdir(mode=0o700)

@@ -1,203 +1,120 @@
-"""The executor that runs jobs as Ray Tune trials. Tune's own state is never restored from."""
+"""The executor that runs each job as a Ray Tune trial."""
 
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ray import tune
-from ray.tune.execution.tune_controller import TuneController
-from ray.tune.schedulers import FIFOScheduler
-from ray.tune.search import Searcher
 
 from cgsweep.cache.cache import Cache
-from cgsweep.sweep.execution.jobs import Flow, Job, Outcome, Update, hung
-from cgsweep.sweep.execution.ray_worker import pack, run_trial
+from cgsweep.sweep.execution.jobs import Job, JobResult, JobUpdate
+from cgsweep.sweep.execution.ray_hooks import TuneThread
+from cgsweep.sweep.execution.ray_worker import run_trial, trial_config
 from cgsweep.sweep.execution.resources import TrialResources
+from cgsweep.sweep.execution.worker import describe_timeout
 
-WORKER_DEATHS = 3
-"""A job fails once this many workers have died under it."""
-_reuse_actor = TuneController._maybe_reuse_cached_actor
-
-
-def _reuse_unless_starting(controller: Any, trial: Any) -> bool:
-    """Tune ends a trial's starting actor as soon as another is free. Trials that are shorter than
-    an actor's start would then all run on the first one."""
-    own = controller._trial_to_actor.get(trial)
-    if own is not None and controller._actor_manager.is_actor_started(own):
-        return trial in controller._resetting_trials
-    return bool(_reuse_actor(controller, trial))
-
-
-TuneController._maybe_reuse_cached_actor = _reuse_unless_starting
-
-
-@dataclass(frozen=True)
-class RayExecutor:
-    cache: Cache
-    resources: TrialResources
-    check: Callable[[], None]
-    slots: Callable[[], int]
-    bulky: Sequence[object]
-    scratch: Path
-
-    def run(self, flow: Flow[None]) -> None:
-        relay = _Relay(self, flow)
-        trainable = tune.with_parameters(run_trial, cache=self.cache, bulky=self.bulky)
-        resources = {"cpu": self.resources.cpus, "gpu": self.resources.gpus}
-        tune.Tuner(
-            tune.with_resources(trainable, resources),
-            tune_config=tune.TuneConfig(
-                search_alg=_Searcher(relay),
-                scheduler=_Scheduler(relay),
-                num_samples=-1,
-                reuse_actors=True,
-                trial_dirname_creator=lambda trial: trial.trial_id,
-            ),
-            run_config=tune.RunConfig(
-                storage_path=str(self.scratch), stop=_Stopper(relay), verbose=0
-            ),
-        ).fit()
-        if relay.error is not None:
-            raise relay.error
+MAX_WORKER_DEATHS = 3
+"""A job fails once this many workers have died while running it."""
 
 
 @dataclass
-class _Attempt:
+class _Submitted:
     job: Job
     deaths: int = 0
     seconds: float = 0.0
-    heard_at: float = math.inf
-    """Waiting for a worker is no silence of the job's."""
+    updated_at: float = math.inf
+    """Infinite until the job starts: time spent queued does not count toward the timeout."""
 
 
-class _Relay:
-    """Joins a flow to Tune's three hooks. An error is kept, and ends the run in good order."""
+class RayExecutor:
+    """Runs jobs while it is open as a context manager.
 
-    def __init__(self, executor: RayExecutor, flow: Flow[None]):
-        self.executor, self.flow = executor, flow
-        self.running: dict[str, _Attempt] = {}
-        self.again: deque[_Attempt] = deque()
-        self.error: Exception | None = None
+    Args:
+        cache: Where workers build.
+        resources: What each job asks of Ray.
+        raise_if_stopped: Raises when the sweep must stop.
+        slots: Gives the number of jobs that may run at once. It changes with the cluster.
+        shared: Large objects that many jobs refer to, which are sent to each worker once.
+        scratch: A folder for Tune's logs.
+    """
 
-    def __reduce__(self) -> Any:
-        # Tune pickles its hooks into snapshots that nothing reads.
-        return object, ()
+    def __init__(
+        self,
+        cache: Cache,
+        resources: TrialResources,
+        raise_if_stopped: Callable[[], None],
+        slots: Callable[[], int],
+        shared: Sequence[object],
+        scratch: Path,
+    ):
+        self._resources, self._slots, self._shared = resources, slots, shared
+        self._raise_if_stopped = raise_if_stopped
+        self._queued: deque[_Submitted] = deque()
+        self._running: dict[str, _Submitted] = {}
+        trainable = tune.with_parameters(run_trial, cache=cache, shared=shared)
+        trainable = tune.with_resources(trainable, {"cpu": resources.cpus, "gpu": resources.gpus})
+        self._tune = TuneThread(trainable, self, scratch)
 
-    @contextmanager
-    def guarded(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self.error = self.error or error
+    def __enter__(self) -> Self:
+        self._tune.__enter__()
+        return self
 
-    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
-        with self.guarded():
-            slots = self.executor.slots()
-            if self.error is None and len(self.running) >= slots:
-                return None
-            if self.error is None:
-                if self.again:
-                    return self._start(trial_id, self.again.popleft(), slots)
-                with suppress(StopIteration):
-                    job = next(self.flow)
-                    return None if job is None else self._start(trial_id, _Attempt(job), slots)
-        return Searcher.FINISHED
+    def __exit__(self, *_: object) -> None:
+        self._tune.__exit__()
 
-    def hear(self, trial_id: str, result: dict[str, Any]) -> bool:
-        """Whether the trial goes on."""
-        with self.guarded():
-            if (attempt := self.running.get(trial_id)) is None or self.error is not None:
-                return False
-            if "outcome" in result:
-                outcome = Outcome.model_validate_json(result["outcome"])
-            else:
-                update = Update.model_validate_json(result["update"])
-                attempt.seconds, attempt.heard_at = update.seconds, time.monotonic()
-                if not attempt.job.listen(update):
-                    return True
-                outcome = Outcome(seconds=update.seconds, pruned=True, node=result.get("node_ip"))
-            self.running.pop(trial_id).job.finish(outcome)
-        return False
+    def submit(self, job: Job) -> None:
+        self._queued.append(_Submitted(job))
 
-    def died(self, trial_id: str, cause: BaseException | None) -> None:
-        with self.guarded():
-            if (attempt := self.running.pop(trial_id, None)) is None:
-                return
-            attempt.deaths += 1
-            timeout, silent = attempt.job.timeout, time.monotonic() - attempt.heard_at
-            if timeout is not None and silent > timeout + 1:
-                reason = hung(timeout)
-            elif attempt.deaths >= WORKER_DEATHS:
-                reason = (
-                    f"The trial's worker died {WORKER_DEATHS} times, most likely for lack of "
-                    "memory. Lower micro_batch or --image-size, or run fewer trials at once."
-                )
-            else:
-                self.again.append(attempt)
-                return
-            attempt.job.finish(Outcome(seconds=attempt.seconds, error=reason, traceback=str(cause)))
+    def has_free_slot(self) -> bool:
+        return len(self._queued) + len(self._running) < self._slots()
 
-    def _start(self, trial_id: str, attempt: _Attempt, slots: int) -> dict[str, Any]:
-        self.running[trial_id], attempt.heard_at = attempt, math.inf
-        job, cpus = attempt.job, self.executor.resources.cpus
-        return {
-            "stages": pack(job.stages, self.executor.bulky),
-            "threads": max(1, int(cpus * slots if job.alone else cpus)),
-            "timeout": job.timeout,
-        }
+    def wait(self, until: Callable[[], bool]) -> None:
+        while not until():
+            self._raise_if_stopped()
+            self._tune.handle_event()
 
+    def next_config(self, trial_id: str) -> dict[str, Any] | None:
+        slots = self._slots()
+        if not self._queued or len(self._running) >= slots:
+            return None
+        job = self._running.setdefault(trial_id, self._queued.popleft()).job
+        cpus = self._resources.cpus * slots if job.alone else self._resources.cpus
+        return trial_config(job.work, max(1, int(cpus)), self._shared)
 
-class _Searcher(Searcher):
-    def __init__(self, relay: _Relay):
-        super().__init__()
-        self.relay = relay
+    def on_report(self, trial_id: str, report: dict[str, Any]) -> tuple[bool, int]:
+        submitted = self._running.get(trial_id)
+        if submitted and (result := self._result_of(submitted, report)):
+            del self._running[trial_id]
+            submitted.job.on_result(result)
+        return trial_id in self._running, max(0, self._slots() - len(self._running))
 
-    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
-        return self.relay.suggest(trial_id)
+    def on_worker_death(self, trial_id: str, cause: BaseException | None) -> None:
+        if (submitted := self._running.pop(trial_id, None)) is None:
+            return
+        job, deaths = submitted.job, submitted.deaths + 1
+        timeout = job.work.timeout
+        if timeout is not None and time.monotonic() - submitted.updated_at > timeout + 1:
+            reason = describe_timeout(timeout)
+        elif deaths >= MAX_WORKER_DEATHS:
+            reason = (
+                f"The trial's worker died {deaths} times, most likely for lack of memory. "
+                "Lower micro_batch or --image-size, or run fewer trials at once."
+            )
+        else:
+            self._queued.appendleft(_Submitted(job, deaths, submitted.seconds))
+            return
+        job.on_result(JobResult(seconds=submitted.seconds, error=reason, traceback=str(cause)))
 
-    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """The scheduler has seen all that this would."""
-
-    def save(self, checkpoint_path: str) -> None:
-        Path(checkpoint_path).touch()
-
-
-class _Scheduler(FIFOScheduler):
-    def __init__(self, relay: _Relay):
-        super().__init__()
-        self.relay = relay
-        self._idle = 0
-
-    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        goes_on = self.relay.hear(trial.trial_id, result)
-        self._keep_idle_actors(tune_controller, trial)
-        return self.CONTINUE if goes_on else self.STOP
-
-    def _keep_idle_actors(self, tune_controller: Any, trial: Any) -> None:
-        """Tune keeps one. Between phases it would end the others, and each costs 5 s to start."""
-        with self.relay.guarded():
-            idle = max(0, self.relay.executor.slots() - len(self.relay.running))
-            key = trial.placement_group_factory
-            tune_controller._actor_cache.increase_max(key, idle - self._idle)
-            self._idle = idle
-
-    def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
-        self.relay.died(trial.trial_id, trial.get_error())
-
-
-class _Stopper(tune.Stopper):
-    def __init__(self, relay: _Relay):
-        self.relay = relay
-
-    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return False
-
-    def stop_all(self) -> bool:
-        with self.relay.guarded():
-            self.relay.executor.check()
-        return self.relay.error is not None
+    def _result_of(self, submitted: _Submitted, report: dict[str, Any]) -> JobResult | None:
+        """Return the job's result if this report ends it, by finishing or by being pruned."""
+        if "result" in report:
+            return JobResult.model_validate_json(report["result"])
+        update = JobUpdate.model_validate_json(report["update"])
+        submitted.seconds, submitted.updated_at = update.seconds, time.monotonic()
+        if submitted.job.on_update(update):
+            return JobResult(seconds=update.seconds, pruned=True, node=report.get("node_ip"))
+        return None

@@ -1,4 +1,4 @@
-"""What runs in Tune's actors. They never open the database."""
+"""The trainable that runs in Tune's actors, and the form in which work reaches it."""
 
 import base64
 import faulthandler
@@ -13,43 +13,44 @@ import torch
 from ray import tune
 
 from cgsweep.cache.cache import Cache
-from cgsweep.stages.stage import Stage
-from cgsweep.sweep.execution.jobs import Update, build
+from cgsweep.sweep.execution.jobs import JobUpdate, Work
+from cgsweep.sweep.execution.worker import build_stages
 
 
-def pack(stages: tuple[Stage, ...], bulky: Sequence[object]) -> str:
-    """The `bulky` objects reach the workers once, through Ray's object store, and are left out."""
-    places = {id(each): place for place, each in enumerate(bulky)}
+def trial_config(work: Work, threads: int, shared: Sequence[object]) -> dict[str, Any]:
+    """Serialise work, without the large `shared` objects, which Ray's object store sends once."""
+    places = {id(each): place for place, each in enumerate(shared)}
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: object) -> int | None:
             return places.get(id(value))
 
     packed = io.BytesIO()
-    Pickler(packed).dump(stages)
-    return base64.b64encode(packed.getvalue()).decode()
+    Pickler(packed).dump(work)
+    return {"work": base64.b64encode(packed.getvalue()).decode(), "threads": threads}
 
 
-def run_trial(config: dict[str, Any], cache: Cache, bulky: Sequence[object]) -> None:
+def run_trial(config: dict[str, Any], cache: Cache, shared: Sequence[object]) -> None:
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, place: int) -> object:
-            return bulky[place]
+            return shared[place]
 
-    def alive() -> None:
-        # Its timer needs no interpreter lock, so it also ends a hang inside a library.
-        if config["timeout"] is not None:
-            seconds = min(config["timeout"], 1e8) + 1
+    def reset_timeout() -> None:
+        # This timer needs no interpreter lock, so it also ends a hang inside a library.
+        if work.timeout is not None:
+            seconds = min(work.timeout, 1e8) + 1
             faulthandler.dump_traceback_later(seconds, exit=True, file=sys.__stderr__ or 2)
 
-    def send(update: Update) -> None:
+    def send(update: JobUpdate) -> None:
         tune.report({"update": update.model_dump_json()})
 
-    stages = Unpickler(io.BytesIO(base64.b64decode(config["stages"]))).load()
+    work: Work = Unpickler(io.BytesIO(base64.b64decode(config["work"]))).load()
     # Ray does not hide the GPUs from a trial that asked for none.
     device = torch.device("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
-    send(Update(seconds=0))
+    send(JobUpdate(seconds=0))
     try:
-        outcome = build(stages, cache.on_this_node(), device, config["threads"], send, alive)
+        cache = cache.on_this_node()
+        result = build_stages(work, cache, device, config["threads"], send, reset_timeout)
     finally:
         faulthandler.cancel_dump_traceback_later()
-    tune.report({"outcome": outcome.but(node=ray.util.get_node_ip_address()).model_dump_json()})
+    tune.report({"result": result.but(node=ray.util.get_node_ip_address()).model_dump_json()})

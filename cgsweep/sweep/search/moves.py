@@ -1,4 +1,4 @@
-"""A local search: settings one parameter away from the best, except where that has done harm."""
+"""A local search: settings that differ in one parameter, unless that change has lost before."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,11 +8,11 @@ from typing import Any, cast
 from cgsweep.core.space import Choices, Params, Range, Space
 
 STEP = 0.25
-"""Of a range's width."""
+"""The length of a move, as a share of the range."""
 
 
 def moves(space: Space, start: Params, scored: Sequence[tuple[Params, float]]) -> Iterator[Params]:
-    """Ranges first, down and then up, and then choices."""
+    """Yield the neighbours of `start`: each range down and up, and then the other choices."""
     dimensions = {name: space.dimensions[name] for name in sorted(start)}
     for name, each in dimensions.items():
         if isinstance(each, Range):
@@ -32,7 +32,7 @@ def moves(space: Space, start: Params, scored: Sequence[tuple[Params, float]]) -
 
 
 def _changes(name: str, scored: Sequence[tuple[Params, float]]) -> Iterator[tuple[Any, Any, float]]:
-    """For settings that differ in `name` alone: its two values, and the gain in the best score."""
+    """For each two settings that differ only in `name`, yield its values and the score's gain."""
     lines: dict[str, dict[Any, float]] = defaultdict(dict)
     for params, score in scored:
         if name in params:

@@ -1,103 +1,87 @@
-"""The search phase: propose, run and prune trials until the budget is spent."""
+"""The search policy: from the trials so far to the next action."""
 
 import re
+from collections.abc import Collection, Sequence
 
 from cgsweep.core.records import Trial
-from cgsweep.sweep.execution.jobs import Flow
-from cgsweep.sweep.execution.lease import Halted
-from cgsweep.sweep.run import Run
-from cgsweep.sweep.search.pruner import Pruner
-from cgsweep.sweep.search.sampler import Searcher
+from cgsweep.core.spec import SweepSpec
+from cgsweep.sweep.search.actions import Action, AddTrial, Fail, Finish, RunTrial, Wait
+from cgsweep.sweep.search.sampler import Sampler
 from cgsweep.sweep.search.screening import Screening
-from cgsweep.sweep.trials import Attempt, drop_weights
 
-ALIKE_FAILURES = 4
-"""A sweep stops when its first so many trials have all failed for one reason."""
+MAX_ALIKE_FAILURES = 4
+"""A sweep fails early when this many trials have failed for one reason and none has a score."""
 
 
-class Search:
-    def __init__(self, run: Run):
-        self.run = run
-        spec, plan = run.spec, run.plan
-        self.searcher = Searcher(plan.space, spec.sampler, spec.seed, plan.objective)
-        self.pruner = Pruner(plan.objective) if spec.pruner == "asha" else None
-        self.earlier = [trial for trial in run.trials if trial.phase == "search"]
-        self.begun = len(self.earlier)
-        self.done = sum(trial.state != "running" for trial in self.earlier)
-        self.screening = Screening.of(run)
-        self.kept: list[Trial] = []
-        self.failures: list[str] = []
+class SearchPolicy:
+    """Decides from the recorded trials alone, so a resumed sweep decides as an unbroken one would.
 
-    def flow(self) -> Flow[None]:
-        run = self.run
-        self._replay()
-        for trial in self.earlier:
-            if trial.state == "running":
-                yield from self._start(trial, resumed=True)
-        if self.screening:
-            yield from self.screening.finish_round()
-        while self.begun < run.total and self._within_budget():
-            run.check()
-            given = (yield from self.screening.propose(self.begun)) if self.screening else None
-            if not self._within_budget():  # Screening may have spent the rest.
-                break
-            params = self.searcher.ask(self.begun, given)
-            if params is None:
-                if self.begun > 1:
-                    run.note(f"The space has only {self.begun} settings, and all were tried.")
-                break
-            self.begun += 1
-            yield from self._start(run.record("search", params, run.spec.seed))
-        yield from run.wait()
-        if self.screening and self.screening.trials:
-            run.note(self.screening.summary())
-        if not self.kept:
-            errors = [trial.error for trial in run.trials if trial.error]
-            raise Halted("failed", f"No trial gave a score. The last one: {errors[-1]}")
+    Args:
+        spec: The sweep's options. `spec.trials` is the number of search trials to reach.
+        sampler: Proposes settings.
+        screening: Chooses the heads to fine-tune, if the method has a probed start.
+        known_failures: The failed search trials that the user saw before resuming. They do not
+            end the sweep again without a new failure.
+    """
 
-    def _replay(self) -> None:
-        curves = self.run.store.curves(self.run.id)
-        for trial in self.earlier:
-            self.searcher.tell(trial)
-            if self.pruner is not None:
-                self.pruner.recall(trial.number, [p for p, _ in curves.get(trial.number, ())])
-            if trial.state == "complete":
-                self._keep(trial)
+    def __init__(
+        self,
+        spec: SweepSpec,
+        sampler: Sampler,
+        screening: Screening | None = None,
+        known_failures: int = 0,
+    ):
+        self._spec, self._sampler, self._screening = spec, sampler, screening
+        self._failure_limit = max(MAX_ALIKE_FAILURES, known_failures + 1)
 
-    def _within_budget(self) -> bool:
-        run, budget = self.run, self.run.spec.budget
-        trials = (run.running.get(t.number, t) for t in run.trials if t.phase != "confirm")
-        if budget is None or sum(trial.seconds for trial in trials) < budget:
-            return True
-        self.run.note(f"The budget of {budget:g} s was spent after {self.begun} trials.")
-        return False
+    def next_action(self, trials: Sequence[Trial], in_flight: Collection[int] = ()) -> Action:
+        """Return what to do with a free worker. `in_flight` numbers the trials that have one."""
+        searched = [trial for trial in trials if trial.phase == "search"]
+        if failure := self._early_failure(searched):
+            return failure
+        for trial in searched:
+            if trial.state == "running" and trial.number not in in_flight:
+                return RunTrial(trial)
+        if self._screening and (action := self._screening.continue_round(trials)):
+            return action
 
-    def _start(self, trial: Trial, resumed: bool = False) -> Flow[None]:
-        model = self.run.model(trial.params, trial.seed)
-        for job in Attempt(self.run, trial, model, self._ended, self.pruner, resumed).start():
-            if trial.number in self.run.running:
-                self._show()
-            yield job
+        if len(searched) >= self._spec.trials:
+            return self._end(trials)
+        if self._budget_is_spent(trials):
+            note = f"The budget of {self._spec.budget:g} s was spent after {len(searched)} trials."
+            return self._end(trials, note)
 
-    def _show(self) -> None:
-        self.run.show("Searching", self.done, self.run.total)
+        if self._screening and (action := self._screening.start_round(trials)):
+            return action
+        given = self._screening.suggest(trials) if self._screening else None
+        if (params := self._sampler.propose(searched, given)) is not None:
+            return AddTrial("search", params)
+        if len(searched) == 1:
+            return self._end(trials)
+        return self._end(
+            trials, f"The space has only {len(searched)} settings, and all were tried."
+        )
 
-    def _ended(self, trial: Trial) -> None:
-        self.done += 1
-        self.searcher.tell(trial)
-        self._show()
-        if trial.state == "complete":
-            self._keep(trial)
-        elif trial.error and not self.kept:
-            self.failures.append(re.sub(r"\d+", "", trial.error))
-            if len(self.failures) >= ALIKE_FAILURES and len(set(self.failures)) == 1:
-                raise Halted(
-                    "failed", f"The first {ALIKE_FAILURES} trials failed alike. {trial.error}"
-                )
+    def _budget_is_spent(self, trials: Sequence[Trial]) -> bool:
+        if self._spec.budget is None:
+            return False
+        return sum(t.seconds for t in trials if t.phase != "confirm") >= self._spec.budget
 
-    def _keep(self, trial: Trial) -> None:
-        run = self.run
-        self.kept = sorted([*self.kept, trial], key=lambda t: (-run.score(t), t.number))
-        if len(self.kept) > run.spec.keep:
-            spared = [run.model(each.params, each.seed) for each in self.kept[:-1]]
-            drop_weights(run, self.kept.pop(), spared)
+    def _early_failure(self, searched: Sequence[Trial]) -> Fail | None:
+        if any(trial.state == "complete" for trial in searched):
+            return None
+        errors = [trial.error for trial in searched if trial.error]
+        reasons = {re.sub(r"\d+", "", error) for error in errors}
+        if len(errors) >= self._failure_limit and len(reasons) == 1:
+            return Fail(f"The first {len(errors)} trials failed alike. {errors[-1]}")
+        return None
+
+    def _end(self, trials: Sequence[Trial], *notes: str) -> Action:
+        states = {trial.state for trial in trials if trial.phase == "search"}
+        if "running" in states:
+            return Wait()
+        if "complete" not in states:
+            errors = [trial.error for trial in trials if trial.error]
+            return Fail(f"No trial gave a score. The last one: {errors[-1]}")
+        summary = self._screening.summary(trials) if self._screening else None
+        return Finish((*notes, summary) if summary else notes)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from cgsweep.core.records import Point
 
-FEWEST_RIVALS = 4
+MIN_OTHER_TRIALS = 4
 
 
 class Pruner:
@@ -19,23 +19,23 @@ class Pruner:
         self._rungs: dict[int, dict[int, float]] = defaultdict(dict)
         self._passed: set[tuple[int, int]] = set()
 
-    def stops(self, trial: int, point: Point) -> bool:
-        """Records the point. True if it is at a rung, and below the others' median there.
+    def should_prune(self, trial: int, point: Point) -> bool:
+        """Record a point, and return whether it is below the other trials' median at its rung.
 
-        A trial that goes on from a checkpoint reports its points again. A rung passed stays so.
+        A resumed trial reports its points again, and is not judged again at a rung that it passed.
         """
         if point.rung is None or (trial, point.rung) in self._passed:
             return False
         scores = self._rungs[point.rung]
         score = scores.setdefault(trial, point.metrics[self._objective])
-        rivals = [value for other, value in scores.items() if other != trial]
-        if len(rivals) >= FEWEST_RIVALS and score < statistics.median(rivals):
+        others = [value for other, value in scores.items() if other != trial]
+        if len(others) >= MIN_OTHER_TRIALS and score < statistics.median(others):
             return True
         self._passed.add((trial, point.rung))
         return False
 
-    def recall(self, trial: int, points: Sequence[Point]) -> None:
-        """An earlier driver's trial. It has passed the rungs before its last point."""
+    def restore(self, trial: int, points: Sequence[Point]) -> None:
+        """Load a stored curve. The trial has passed every rung before its last point."""
         for point in points:
             if point.rung is not None:
                 self._rungs[point.rung][trial] = point.metrics[self._objective]

@@ -1,21 +1,16 @@
 """Proposes settings, through Optuna's ask and tell.
 
-A proposal depends only on the sweep's seed, its index and the trials before it, so a resumed sweep
-proposes what an unbroken one would have.
+A proposal depends only on the sweep's seed and the trials before it, so a resumed sweep proposes
+what an unbroken one would have.
 """
 
 import json
 import random
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import optuna
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
 from optuna.trial import TrialState
 
 from cgsweep.core.records import Trial
@@ -25,39 +20,36 @@ RANDOM_START = 8
 """TPE draws this many settings at random before it models the scores."""
 _DRAWS = 100
 
-optuna.logging.set_verbosity(optuna.logging.ERROR)
-warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
+
+def create_study(name: str | None = None) -> optuna.Study:
+    """Return an empty in-memory study that maximises and prints nothing."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
+    return optuna.create_study(study_name=name, direction="maximize")
 
 
-def distributions_of(space: Space) -> dict[str, BaseDistribution]:
-    found: dict[str, BaseDistribution] = {}
-    for name, each in space.dimensions.items():
-        if isinstance(each, Choices):
-            found[name] = CategoricalDistribution(each.choices)
-        elif isinstance(each, Range) and each.integer:
-            found[name] = IntDistribution(int(each.low), int(each.high), log=each.log)
-        elif isinstance(each, Range):
-            found[name] = FloatDistribution(each.low, each.high, log=each.log)
-    return found
+class Sampler:
+    """Proposes settings for one sweep. Its Optuna study mirrors the trials that it is shown."""
 
-
-class Searcher:
-    def __init__(self, space: Space, sampler: str, seed: int, objective: str):
-        self._space, self._sampler, self._seed, self._objective = space, sampler, seed, objective
-        self._distributions = distributions_of(space)
-        self._study = optuna.create_study(direction="maximize")
-        self._open: dict[str, optuna.Trial] = {}
+    def __init__(self, space: Space, kind: str, seed: int, objective: str):
+        self._space, self._kind, self._seed, self._objective = space, kind, seed, objective
+        self._study = create_study()
+        self._running: dict[int, optuna.Trial] = {}
+        self._ended: set[int] = set()
         self._seen: set[str] = set()
 
-    def ask(self, index: int, given: Params | None = None) -> Params | None:
-        """The setting of the `index`th trial, or None once every setting has been tried.
+    def propose(self, trials: Sequence[Trial], given: Params | None = None) -> Params | None:
+        """Return a setting that none of the trials has, or None if there is none left.
 
-        The sampler fills in what `given` leaves out.
+        The values in `given` are kept where possible, and the others are sampled.
         """
-        rng = random.Random(f"{self._seed} {index}")
+        for trial in trials:
+            if trial.number not in self._ended:
+                self._observe(trial)
+        rng = random.Random(f"{self._seed} {len(trials)}")
         if given is None:
-            given = self._space.first if index == 0 and self._sampler != "grid" else {}
-        if self._sampler == "tpe":
+            given = self._space.first if not trials and self._kind != "grid" else {}
+        if self._kind == "tpe":
             self._study.sampler = optuna.samplers.TPESampler(
                 n_startup_trials=RANDOM_START,
                 multivariate=True,
@@ -65,19 +57,20 @@ class Searcher:
                 seed=rng.getrandbits(31),
             )
             asked, params = self._suggest(given)
-            if _text(params) not in self._seen:
-                return self._opened(asked, params)
+            # TPE ignores failed trials, so a proposal counts only once it comes back as a trial.
             self._study.tell(asked, state=TrialState.FAIL)
-        drawn = self._draw_unseen(rng, given)
-        return None if drawn is None else self._opened(*self._suggest(drawn))
+            if _text(params) not in self._seen:
+                return params
+        return self._draw_unseen(rng, given)
 
-    def tell(self, trial: Trial) -> None:
-        """Also takes the trials of an earlier driver, running ones included."""
-        if _text(trial.params) not in self._open:
-            self._opened(*self._suggest(trial.params))
+    def _observe(self, trial: Trial) -> None:
+        if trial.number not in self._running:
+            self._running[trial.number], _ = self._suggest(trial.params)
+            self._seen.add(_text(trial.params))
         if trial.state == "running":
             return
-        asked = self._open.pop(_text(trial.params))
+        self._ended.add(trial.number)
+        asked = self._running.pop(trial.number)
         if trial.state == "complete":
             self._study.tell(asked, trial.metrics[self._objective])
             return
@@ -87,23 +80,20 @@ class Searcher:
             asked.report(trial.metrics[self._objective], round(4 * trial.progress))
         self._study.tell(asked, state=TrialState.PRUNED)
 
-    def _opened(self, asked: optuna.Trial, params: Params) -> Params:
-        self._open[_text(params)] = asked
-        self._seen.add(_text(params))
-        return params
-
     def _suggest(self, given: Params) -> tuple[optuna.Trial, Params]:
-        if fixed := {name: given[name] for name in given.keys() & self._distributions.keys()}:
+        if fixed := {name: given[name] for name in self._space.searched if name in given}:
             self._study.enqueue_trial(fixed)
         asked = self._study.ask()
         params: Params = {}
         for name, each in self._space.ordered():
             if each.active(params):
-                params[name] = each.value if isinstance(each, Fixed) else _take(asked, name, each)
+                params[name] = (
+                    each.value if isinstance(each, Fixed) else _suggest_value(asked, name, each)
+                )
         return asked, params
 
     def _draw_unseen(self, rng: random.Random, given: Params) -> Params | None:
-        on_grid = self._sampler == "grid"
+        on_grid = self._kind == "grid"
         for attempt in range(_DRAWS):
             params: Params = {}
             for name, each in self._space.ordered():
@@ -116,7 +106,7 @@ class Searcher:
         return next((params for params in every if _text(params) not in self._seen), None)
 
 
-def _take(asked: optuna.Trial, name: str, each: Choices | Range) -> Any:
+def _suggest_value(asked: optuna.Trial, name: str, each: Choices | Range) -> Any:
     if isinstance(each, Choices):
         return asked.suggest_categorical(name, each.choices)
     if each.integer:

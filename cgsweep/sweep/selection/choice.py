@@ -1,4 +1,4 @@
-"""What validation chooses: the best trial, or a blend of weights that beats it."""
+"""Chooses on validation scores: the best trial, or a blend of weights that beats it."""
 
 from datetime import UTC, datetime
 
@@ -7,14 +7,13 @@ from cgsweep.stages.blend import ModelSoup
 from cgsweep.stages.evaluate import Scores
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.train import Finetune
-from cgsweep.sweep.execution.jobs import Flow
-from cgsweep.sweep.run import Run
+from cgsweep.sweep.run import SweepRun
 
 _NAMES = {"wise": "WiSE-FT", "soup": "Averaging the best fine-tunes"}
 
 
-def select(run: Run) -> Flow[tuple[Selection, ModelStage]]:
-    """A selection that an earlier driver made among the same trials stands."""
+def select_model(run: SweepRun) -> tuple[Selection, ModelStage]:
+    """Choose the model and record the choice. A choice made among the same trials is kept."""
     candidates = _candidates(run)
     _warn_if_untrained(run)
     searched = sum(trial.phase == "search" for trial in run.trials)
@@ -29,13 +28,13 @@ def select(run: Run) -> Flow[tuple[Selection, ModelStage]]:
     for kind, stage in candidates.items():
         if kind == "trial":
             continue
-        if error := (yield from run.build([Scores(model=stage)], _NAMES[kind])).error:
+        if error := run.build([Scores(model=stage)], _NAMES[kind]).error:
             run.note(f"{_NAMES[kind]} was left out. {error}")
             continue
         result = run.result(Scores(model=stage))
         blends[kind] = result["metrics"][objective]
         members = tuple(ranked[place].number for place in result.get("members", [0]))
-        # A blend that took nothing in is the winner itself, whatever rounding does to its score.
+        # A blend of the winner alone is the winner, even if rounding changes its score.
         differs = len(members) > 1 or result.get("alpha", 1) != 1
         if differs and blends[kind] > chosen.metrics[objective]:
             alpha = result.get("alpha")
@@ -61,7 +60,7 @@ def select(run: Run) -> Flow[tuple[Selection, ModelStage]]:
     return selection, candidates[chosen.kind]
 
 
-def _warn_if_untrained(run: Run) -> None:
+def _warn_if_untrained(run: SweepRun) -> None:
     own, *others = (trial.metrics.get("id_val/accuracy", 0) for trial in run.ranked())
     if own < max(others, default=0) / 2:
         run.note(
@@ -71,7 +70,7 @@ def _warn_if_untrained(run: Run) -> None:
         )
 
 
-def _candidates(run: Run) -> dict[ModelKind, ModelStage]:
+def _candidates(run: SweepRun) -> dict[ModelKind, ModelStage]:
     kept = run.ranked()[: run.spec.keep]
     models = [run.model(trial.params, trial.seed) for trial in kept]
     found: dict[ModelKind, ModelStage] = {"trial": models[0]}

@@ -1,0 +1,24 @@
+"""Every use of Ray's private API. tests/sweep/test_ray_internals.py fails when one changes."""
+
+from typing import Any
+
+
+def disable_api_server() -> None:
+    """Keep an embedded Ray from starting its API server. Call it before `ray.init`.
+
+    The server starts even without a dashboard, and queries three clouds' metadata addresses
+    before it looks at RAY_USAGE_STATS_ENABLED. No setting prevents that.
+    """
+    from ray._private.node import Node
+
+    if not hasattr(Node, "start_api_server"):
+        raise RuntimeError("This version of Ray could query cloud metadata, so it is not started.")
+    Node.start_api_server = lambda *_, **__: None
+
+
+def keep_more_idle_actors(tune_controller: Any, trial: Any, count: int) -> None:
+    """Change by `count` how many idle actors Tune keeps for trials like this one.
+
+    Tune keeps one. It would end the others between phases, and each takes 5 s to start again.
+    """
+    tune_controller._actor_cache.increase_max(trial.placement_group_factory, count)

@@ -1,0 +1,123 @@
+"""The search phase: asks the policy what to do next, and does it."""
+
+import random
+from collections.abc import Sequence
+
+from cgsweep.core.records import Trial
+from cgsweep.core.space import Params
+from cgsweep.stages.screen import Screen
+from cgsweep.stages.train import Finetune, starting_probe
+from cgsweep.store.writer import safe_text
+from cgsweep.sweep.execution.lease import SweepStopped
+from cgsweep.sweep.run import SweepRun
+from cgsweep.sweep.search.actions import AddTrial, Fail, Finish, RunScreening, RunTrial, Wait
+from cgsweep.sweep.search.policy import SearchPolicy
+from cgsweep.sweep.search.pruner import Pruner
+from cgsweep.sweep.search.sampler import Sampler
+from cgsweep.sweep.search.screening import MIN_TRIALS, Screening
+from cgsweep.sweep.trials import TrialRunner, drop_weights
+
+
+def search(run: SweepRun) -> None:
+    """Run search trials until the policy ends the search."""
+    policy, pruner, added = _policy(run), _pruner(run), None
+    for trial in run.ranked()[run.spec.keep :]:
+        drop_weights(run, trial)
+    while True:
+        run.wait_for_free_slot()
+        match policy.next_action(run.trials, run.in_flight):
+            case AddTrial(phase, params):
+                added = run.add_trial(phase, params, run.spec.seed)
+            case RunTrial(trial):
+                runner = TrialRunner(run, trial, _after_trial, pruner, resumed=trial != added)
+                runner.start(show=_show_progress)
+            case RunScreening(trials):
+                _run_screening(run, trials)
+            case Wait():
+                run.wait(lambda: not run.in_flight)
+            case Fail(reason):
+                raise SweepStopped("failed", reason)
+            case Finish(notes):
+                for note in notes:
+                    run.note(note)
+                return
+
+
+def _after_trial(run: SweepRun, trial: Trial) -> None:
+    _show_progress(run)
+    ranked, keep = run.ranked(), run.spec.keep
+    if trial not in ranked[:keep]:
+        drop_weights(run, trial)
+    elif len(ranked) > keep:
+        drop_weights(run, ranked[keep])
+
+
+def _show_progress(run: SweepRun) -> None:
+    done = sum(trial.phase == "search" and trial.state != "running" for trial in run.trials)
+    run.show("Searching", done, run.spec.trials)
+
+
+def _run_screening(run: SweepRun, trials: Sequence[Trial]) -> None:
+    screen = Screen(probes=[starting_probe(run.model(t.params, t.seed)) for t in trials])
+    cached = run.cache.find(screen.key) is not None
+    if not cached:
+        run.build_shared_stages(screen)
+    job = run.build([screen], "Screening heads", run.spec.trial_timeout)
+    results = [{"error": job.error}] * len(trials) if job.error else run.result(screen)["probes"]
+    for trial, probe, result in zip(trials, screen.probes, results, strict=True):
+        if trial.state == "running":
+            ended = trial.but(
+                state="failed" if "error" in result else "complete",
+                metrics=result.get("metrics", {}),
+                error=safe_text(result.get("error")),
+                seconds=round(job.seconds / len(trials), 3),
+                progress=1.0,
+                cached=cached,
+                model_key=probe.key,
+            )
+            run.end_trial(ended)
+
+
+def _policy(run: SweepRun) -> SearchPolicy:
+    spec, space, objective = run.spec, run.plan.space, run.plan.objective
+
+    def finetuned_rows(params: Params) -> int:
+        stages = run.model(params, spec.seed).lineage()
+        schedules = (stage.schedule for stage in stages if isinstance(stage, Finetune))
+        return sum(schedule.steps * schedule.batch_size for schedule in schedules)
+
+    screens = spec.screen and spec.sampler == "tpe" and spec.trials >= MIN_TRIALS
+    names = _probe_parameters(run) if screens else set()
+    screening = Screening(space, names, finetuned_rows, spec.seed, objective) if names else None
+    failures = sum(trial.phase == "search" and trial.state == "failed" for trial in run.trials)
+    return SearchPolicy(
+        spec, Sampler(space, spec.sampler, spec.seed, objective), screening, failures
+    )
+
+
+def _probe_parameters(run: SweepRun) -> set[str]:
+    """Return the searched parameters that change the starting probe, if they can be screened."""
+    space = run.plan.space
+    sample, names = space.draw(random.Random(0)), set()
+    for name in space.searched:
+        dimension = space.dimensions[name]
+        ends = (dimension.grid()[0], dimension.grid()[-1])
+        settings = [{**sample, **dimension.when, name: value} for value in ends]
+        first, last = (starting_probe(run.model(params, run.spec.seed)) for params in settings)
+        if first is None or last is None:
+            return set()
+        if first.key != last.key:
+            names.add(name)
+    # A parameter cannot be screened without the searched parameter that it is conditional on.
+    conditions = {other for name in names for other in space.dimensions[name].when}
+    return names if conditions & set(space.searched) <= names else set()
+
+
+def _pruner(run: SweepRun) -> Pruner | None:
+    if run.spec.pruner == "none":
+        return None
+    pruner = Pruner(run.plan.objective)
+    for number, curve in run.store.curves(run.id, training=True).items():
+        if run.trials[number].phase == "search":
+            pruner.restore(number, [point for point, _ in curve])
+    return pruner

@@ -1,0 +1,36 @@
+"""Checks, without starting Ray, the private parts that execution/ray_internals.py relies on."""
+
+import inspect
+from types import SimpleNamespace
+
+from cgsweep.sweep.execution import ray_internals
+
+CHANGED = "Ray has changed a private part that cgsweep/sweep/execution/ray_internals.py uses."
+
+
+def test_ray_still_starts_its_api_server_through_the_method_that_we_replace(monkeypatch):
+    from ray._private import node
+
+    source = inspect.getsource(node)
+    original = inspect.getsource(node.Node.start_api_server)
+    assert "self.start_api_server(" in inspect.getsource(node.Node.start_head_processes), CHANGED
+    call = "services.start_api_server("
+    assert source.count(call) == original.count(call) == 1, CHANGED
+
+    monkeypatch.setattr(node.Node, "start_api_server", node.Node.start_api_server)
+    ray_internals.disable_api_server()
+    assert node.Node.start_api_server(None, include_dashboard=False) is None
+
+
+def test_tune_still_keeps_idle_actors_in_the_cache_that_we_enlarge():
+    from ray.tune.execution import tune_controller
+
+    made = "self._actor_cache = _ObjectCache("
+    assert made in inspect.getsource(tune_controller.TuneController.__init__), CHANGED
+    cache = tune_controller._ObjectCache(may_keep_one=True)
+    controller, trial = (
+        SimpleNamespace(_actor_cache=cache),
+        SimpleNamespace(placement_group_factory=0),
+    )
+    ray_internals.keep_more_idle_actors(controller, trial, 3)
+    assert [cache.cache_object(0, actor) for actor in "abcd"] == [True] * 3 + [False], CHANGED
