@@ -103,6 +103,7 @@ def pretrained(setups, folder):
         ("cfa", "bert", False),
         ("crm", "bert", False),
         ("group-dro", "bert", True),
+        ("mixup", "bert", False),
     ],
 )
 def test_a_method(shared, setups, pretrained, tmp_path, method, backbone, frozen):

@@ -60,7 +60,7 @@ def rewrite(path, old, new):
 def test_the_method_learns_the_data_set_and_its_model_needs_neither(
     workspace, site, traps, tmp_path, frozen
 ):
-    id = sweep(workspace, "even", {"steps": 30, "lp_iterations": 100}, frozen=frozen, **traps)
+    id = sweep(workspace, "decoupling", {"steps": 30, "lp_iterations": 100}, frozen=frozen, **traps)
     assert len({trial.params["penalty"] for trial in workspace.trials(id)}) == 2
     assert workspace.best(id).model.metrics["id_val/accuracy"] > 0.6  # Chance is 0.25.
     inputs = inputs_of(workspace.rows(id))
@@ -70,23 +70,30 @@ def test_the_method_learns_the_data_set_and_its_model_needs_neither(
     assert load_model(tmp_path / "model").predict(inputs) == expected
 
 
+@pytest.mark.parametrize("frozen", [True, False])
+def test_the_method_with_hooks_learns_and_exports(workspace, site, traps, tmp_path, frozen):
+    id = sweep(workspace, "unsure", {"steps": 30, "lp_iterations": 100}, frozen=frozen, **traps)
+    assert workspace.best(id).model.metrics["id_val/accuracy"] > 0.6
+    check_export(workspace, id, tmp_path / "model")
+
+
 def test_an_edited_loss_trains_again(workspace, site, traps):
     def run():
-        id = sweep(workspace, "even", frozen=True, trials=1, **traps)
+        id = sweep(workspace, "decoupling", frozen=True, trials=1, **traps)
         probabilities = workspace.model(id).probabilities(inputs_of(workspace.rows(id)))
         return workspace.trials(id)[0].cached, probabilities.tolist()
 
     _, first = run()
     forget()
     assert run() == (True, first)
-    rewrite(site / "mylab/even.py", "return by_domain.mean()", "return -by_domain.mean()")
+    rewrite(site / "mylab/decoupling.py", "logits.square()", "-logits.abs()")
     cached, edited = run()
     assert not cached and edited != first
 
 
 def test_the_command_line_knows_both(cli, traps):
-    assert "Evens out the loss" in cli("methods").out
-    assert "The weight of the variance." in str(cli("methods", "even", "--json").json)
+    assert "Penalises large logits" in cli("methods").out
+    assert "The weight of the squared logits." in str(cli("methods", "decoupling", "--json").json)
     assert "Our camera traps" in str(cli("data", "list", "--json").json)
     assert cli("data", "check", "traps", "--json").json["domains"] == list(tiny.DOMAINS)
     refused = cli("data", "check", "traps", "--data", "suffix=jpg")
@@ -97,8 +104,8 @@ def test_the_command_line_knows_both(cli, traps):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("import torch\n", "import torhc\n", "does not import: .*torhc"),
-        ("Even(FinetuneMethod)", "Even()", "must name a subclass of Method"),
+        ("from torch.", "from torhc.", "does not import: .*torhc"),
+        ("Decoupling(FinetuneMethod)", "Decoupling()", "must name a subclass of Method"),
         ('{"penalty": {', '{"penalti": {', "Did you mean 'penalty'"),
         ('["_default"]', '["default"]', "Did you mean '_default'"),
         ('"space":', '"spaces":', "Did you mean 'space'"),
@@ -107,7 +114,7 @@ def test_the_command_line_knows_both(cli, traps):
 def test_a_broken_method_is_explained_and_hides_no_other(
     workspace, cli, site, traps, old, new, message
 ):
-    rewrite(site / "mylab/even.py", old, new)
+    rewrite(site / "mylab/decoupling.py", old, new)
     with pytest.raises(InputError, match=message):
-        workspace.launch({"method": "even", "executor": "inline"} | traps)
+        workspace.launch({"method": "decoupling", "executor": "inline"} | traps)
     assert "cfa" in [method["name"] for method in cli("methods", "--json").json]

@@ -26,7 +26,7 @@ class CacheEntry:
     fields: dict[str, Any]
     result: dict[str, Any]
     seconds: float
-    """What building it took, its parents aside."""
+    """The time that building it took, without its parents."""
     size: int
     created_at: datetime
     fetch: Callable[[], Path] = field(repr=False, compare=False)
@@ -41,11 +41,11 @@ class Cache:
     root: Path
 
     def on_this_node(self) -> Self:
-        """The same cache, for a worker on any machine."""
+        """Return this cache as a worker on the current machine should use it."""
         return self
 
     def find(self, key: str) -> CacheEntry | None:
-        """None also for an entry with a missing or truncated file, which is then built again."""
+        """Return an entry, or None if it is absent or one of its files is missing or truncated."""
         folder = self._folder(key)
         try:
             text = (folder / MANIFEST).read_text()
@@ -58,14 +58,14 @@ class Cache:
         return self._entry(key, text, sizes, lambda: folder)
 
     def keys(self) -> list[str]:
-        """Of the entries, damaged and half-written ones included."""
+        """Return the keys of all entries, including damaged and half-written ones."""
         return sorted(folder.name for folder in (self.root / "entries").glob("*"))
 
     def entries(self) -> Iterator[CacheEntry]:
         return filter(None, map(self.find, self.keys()))
 
     def unfinished(self) -> dict[str, int]:
-        """The bytes of checkpoints under each key."""
+        """Return the size in bytes of the checkpoints under each key."""
         sizes: dict[str, int] = {}
         for file in (self.root / "checkpoints").glob("*/*"):
             with suppress(FileNotFoundError):
@@ -74,7 +74,7 @@ class Cache:
 
     @contextmanager
     def locked(self, key: str, timeout: float = -1) -> Iterator[None]:
-        """Whoever holds this builds the entry. The system frees it when a holder is killed."""
+        """Hold the lock for building an entry. The system frees it if the holder is killed."""
         path = self.root / "locks" / key
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path, timeout=timeout):
@@ -82,7 +82,7 @@ class Cache:
 
     @contextmanager
     def building(self, key: str) -> Iterator[Path]:
-        """An empty folder for the entry's files. Hold the lock, and publish before leaving.
+        """Yield an empty folder for the entry's files. Hold the lock, and publish before leaving.
 
         The files of a build that stops are deleted, and its checkpoints stay.
         """
@@ -96,7 +96,7 @@ class Cache:
             raise
 
     def checkpoints(self, key: str) -> Path:
-        """Where an unfinished build keeps what it needs to go on."""
+        """Return the folder in which an unfinished build keeps its checkpoints."""
         return self.root / "checkpoints" / key
 
     def drop_checkpoint(self, key: str, name: str) -> None:

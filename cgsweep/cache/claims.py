@@ -1,7 +1,7 @@
-"""A lock across machines, made of files in the storage. S3 has no other.
+"""A lock across machines, made of files in the storage, since S3 has no locks.
 
-Each contender writes a claim and lists the claims. It holds the lock if it sees no other live one,
-and otherwise withdraws and tries again. A holder that dies stops renewing, and its claim lapses.
+Each process writes a claim and lists the claims. It holds the lock if it sees no other live one,
+and otherwise withdraws and tries again. A holder that dies stops renewing, and its claim expires.
 """
 
 import random
@@ -37,7 +37,7 @@ def claimed(storage: Storage, key: str, wait: bool) -> Iterator[None]:
 def _take(storage: Storage, key: str, own: str) -> bool:
     storage.write(f"locks/{own}", b"held")
     claims = storage.files("locks")
-    if own not in claims:  # This process stalled for so long that another took it for lapsed.
+    if own not in claims:  # This process stalled for so long that another deleted its claim.
         return False
     now = claims.pop(own).changed_at
     for name, claim in claims.items():

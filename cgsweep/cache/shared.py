@@ -44,7 +44,7 @@ class SharedCache(Cache):
         return replace(self, root=absolute(os.environ.get("CGSWEEP_NODE_CACHE") or self.root))
 
     def find(self, key: str) -> CacheEntry | None:
-        """Downloads nothing until the entry's folder is asked for."""
+        """Return an entry. Its files are downloaded when its folder is first used."""
         text = self.storage.read(f"entries/{key}/{MANIFEST}")
         if text is None:
             return None
@@ -75,7 +75,7 @@ class SharedCache(Cache):
 
     @contextmanager
     def building(self, key: str) -> Iterator[Path]:
-        """Checkpoints go to the storage as they are written, so any node can go on from them."""
+        """Also upload checkpoints as they are written, so that any node can continue from them."""
         folder, sent = self.checkpoints(key), {}
         self._delete(folder)
         for name in self.storage.files(f"checkpoints/{key}"):
@@ -94,8 +94,8 @@ class SharedCache(Cache):
             with super().building(key) as files, repeating(send, _CHECKPOINT_SECONDS):
                 yield files
         except BaseException as error:
-            # This is how Tune prunes. The driver has dropped the weights by now, so they would
-            # stay in the storage for nobody.
+            # Tune prunes by raising SystemExit. The driver has already deleted that trial's
+            # weights, so only its curve is uploaded.
             with suppress(UnavailableError):
                 send(_SMALL_BYTES if isinstance(error, SystemExit) else math.inf)
             raise
@@ -141,7 +141,7 @@ class SharedCache(Cache):
         return folder
 
     def _trim(self, key: str, added: int) -> None:
-        """Drops the copies that were used longest ago. Few small entries pay for a scan."""
+        """Delete the least recently used copies. Only 1 in 256 small entries triggers a scan."""
         if added < _SMALL_BYTES and not key.startswith("00"):
             return
         copies = []

@@ -1,4 +1,4 @@
-"""Why a trial's stages were, or were not, answered by the cache."""
+"""`cgsweep cache explain`: why each of a trial's stages was, or was not, found in the cache."""
 
 from collections.abc import Iterator
 from typing import Any, Literal

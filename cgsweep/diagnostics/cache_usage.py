@@ -1,4 +1,4 @@
-"""What the cache holds, and what can go. Models are not in it: the model store has its own copy."""
+"""`cgsweep cache list` and `prune`. Pruning loses no model: the model store has its own copies."""
 
 import json
 from collections import defaultdict
@@ -18,7 +18,7 @@ class StageUsage(Frozen):
     entries: int
     bytes: int
     seconds: float
-    """What building them took."""
+    """The time that building them took."""
 
 
 def cache_usage(cache: Cache) -> list[StageUsage]:
@@ -28,13 +28,13 @@ def cache_usage(cache: Cache) -> list[StageUsage]:
 def prune(
     cache: Cache, store: Store, stopped_too: bool, older_than: float | None, dry: bool
 ) -> list[StageUsage]:
-    """Removes what no running sweep needs, nor an interrupted one unless `stopped_too`."""
+    """Remove entries that no running sweep needs, nor an interrupted one unless `stopped_too`."""
     states = ACTIVE if stopped_too else (*ACTIVE, "interrupted")
     plans = [store.plan(sweep.id) for sweep in store.sweeps() if sweep.state in states]
     digests = {digest for plan in plans for digest in plan.digests.values()}
     now = datetime.now(UTC)
 
-    def stays(entry: CacheEntry) -> bool:
+    def is_kept(entry: CacheEntry) -> bool:
         fields = json.dumps(entry.fields)
         # Scores and predictions name only their model, which may be gone. They are tiny.
         needed = any(digest in fields for digest in digests) or (plans and "model" in entry.fields)
@@ -46,7 +46,7 @@ def prune(
         entry = cache.find(key)
         if entry is None and key not in unfinished and not dry:
             cache.remove(key)  # Damaged, or left by a killed build.
-        elif entry is not None and not stays(entry) and (dry or cache.remove(key)):
+        elif entry is not None and not is_kept(entry) and (dry or cache.remove(key)):
             removed.append(entry)
     idle = {} if plans or older_than is not None else unfinished
     return _by_stage(removed, [size for key, size in idle.items() if dry or cache.remove(key)])

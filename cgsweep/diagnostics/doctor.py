@@ -12,7 +12,7 @@ from cgsweep.core.settings import Settings, without_passwords
 from cgsweep.sweep.environment import check_cluster, database_uid, sqlite_warning, storage_marker
 from cgsweep.sweep.execution.resources import this_machine
 
-_DATA_SETS = 50
+_MAX_DATA_SETS = 50
 
 
 class Finding(Frozen):
@@ -62,6 +62,6 @@ def _mlflow(settings: Settings) -> str:
 
 def _compute(settings: Settings) -> str:
     # The root itself proves little: where a mount is missing, its empty folder is still there.
-    data = sorted(filter(Path.exists, settings.data_root.glob("[!.]*")))[:_DATA_SETS]
+    data = sorted(filter(Path.exists, settings.data_root.glob("[!.]*")))[:_MAX_DATA_SETS]
     nodes = check_cluster(settings, data) if settings.ray_address else this_machine()
     return "; ".join(f"{node.name}: {node.cpus:g} CPUs, {node.gpus:g} GPUs" for node in nodes)

@@ -6,21 +6,20 @@ from typing import Any
 
 from cgsweep.core.errors import InputError
 from cgsweep.core.records import Candidate, Member
-from cgsweep.core.settings import absolute
 from cgsweep.core.spec import SweepSpec, with_underscores
 from cgsweep.store.queue import NewComparison, NewSweep, Queue
 from cgsweep.sweep.loader import Loader
 from cgsweep.sweep.submission import prepare_sweep, slug
 
 MAX_SWEEPS = 5000
-"""In one comparison."""
-_LONGEST_ID = 80
+"""The most sweeps in one comparison."""
+_MAX_ID_LENGTH = 80
 
 
 def compared_sweeps(
     methods: Sequence[str], options: Mapping[str, Any], loader: Loader, base: Path
 ) -> list[Candidate]:
-    """One sweep a method, and with `holdout: each` one for every group that can be dropped."""
+    """Return one sweep a method, or with `holdout: each` one a method and droppable group."""
     from cgsweep.methods._base import METHODS
 
     if not methods or len(set(methods)) < len(methods):
@@ -33,10 +32,6 @@ def compared_sweeps(
         # A name that no method has stays, to be refused with a suggestion.
         return {k: v for k, v in values.items() if k in fields[method] or k not in known}
 
-    scenarios = {"": common.holdout}
-    if common.holdout == ("each",):
-        root = absolute(common.data_root, base) if common.data_root else loader.settings.data_root
-        scenarios = {cell: (cell,) for cell in loader.holdouts(common, root, base)}
     return [
         Candidate(
             spec=common.but(
@@ -48,9 +43,16 @@ def compared_sweeps(
             row=method,
             scenario=scenario,
         )
-        for scenario, holdout in scenarios.items()
+        for scenario, holdout in scenarios_of(common, loader, base).items()
         for method in methods
     ]
+
+
+def scenarios_of(spec: SweepSpec, loader: Loader, base: Path) -> dict[str, tuple[str, ...]]:
+    """Return each scenario's name and holdout: the spec's own, or with `each` one a group."""
+    if spec.holdout != ("each",):
+        return {"": spec.holdout}
+    return {cell: (cell,) for cell in loader.holdouts(spec, loader.data_root(spec, base), base)}
 
 
 def prepare_comparison(
@@ -61,7 +63,7 @@ def prepare_comparison(
     queue: Queue,
     base: Path,
 ) -> tuple[list[NewSweep], NewComparison]:
-    """Candidates with equal specs share one sweep."""
+    """Check and name the sweeps of a comparison. Candidates with equal specs share one sweep."""
     if len(candidates) > MAX_SWEEPS:
         raise InputError(
             f"This would run {len(candidates):,} sweeps, and the limit is {MAX_SWEEPS:,}. "
@@ -74,8 +76,8 @@ def prepare_comparison(
         if key not in sweeps:
             sweep_id = slug(name, each.row, each.column, each.scenario)
             taken = sweep_id.lower() in {known.id.lower() for known in sweeps.values()}
-            if taken or len(sweep_id) > _LONGEST_ID or sweep_id == name:
-                sweep_id = f"{sweep_id[: _LONGEST_ID - 5]}-{len(sweeps)}"
+            if taken or len(sweep_id) > _MAX_ID_LENGTH or sweep_id == name:
+                sweep_id = f"{sweep_id[: _MAX_ID_LENGTH - 5]}-{len(sweeps)}"
             sweeps[key] = prepare_sweep(each.spec.but(name=sweep_id), loader, queue, base)
         place = each.model_dump(include={"row", "column", "scenario"})
         members.append(Member(sweep=sweeps[key].id, **place))

@@ -1,6 +1,6 @@
-"""From a paper's table to the sweeps that fill it. The tables are YAML, in report/papers/."""
+"""`cgsweep reproduce`: the sweeps that fill a paper's table. The tables are in report/papers/."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,10 +8,10 @@ from typing import Any
 from cgsweep.core.errors import InputError, unknown
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import Candidate
-from cgsweep.core.settings import absolute
 from cgsweep.core.spec import SweepSpec, with_underscores
 from cgsweep.data.loading import find_source
 from cgsweep.data.release import PublishedSource
+from cgsweep.experiments.compare import scenarios_of
 from cgsweep.report.definitions import Definition, definition, merged
 from cgsweep.sweep.loader import Loader
 
@@ -22,7 +22,7 @@ _NARROWING = {"datasets": "data set", "backbones": "backbone", "methods": "metho
 class Missing(Frozen):
     dataset: str
     problem: str
-    """With how to get it."""
+    """What is wrong, and how to get the data set."""
 
 
 class OutlineColumn(Frozen):
@@ -42,7 +42,7 @@ class Outline(Frozen):
     columns: tuple[OutlineColumn, ...]
     sweeps: int
     runs: int
-    """Search trials and fresh seeds, at most."""
+    """The largest number of search trials and fresh seeds together."""
     missing: tuple[Missing, ...]
     departures: tuple[str, ...]
 
@@ -54,14 +54,14 @@ class _Column:
 
     @property
     def spec(self) -> SweepSpec:
-        """Of any row, for what they share."""
+        """The spec of the first row, for the options that all rows share."""
         return next(iter(self.rows.values()))
 
 
 def candidates(
     table: str, options: Mapping[str, Any], loader: Loader, base: Path
 ) -> list[Candidate]:
-    """Sweeps on the same split follow one another, so that it is loaded once."""
+    """Return the table's sweeps. Those on one split are adjacent, so that it is loaded once."""
     columns = _columns(definition(table), options, base)
     if missing := _missing(columns, loader, base):
         others = ", ".join(each.dataset for each in missing[1:])
@@ -73,13 +73,13 @@ def candidates(
     return [
         Candidate(spec=spec.but(holdout=holdout), row=row, column=column.title, scenario=scenario)
         for column in columns
-        for scenario, holdout in _scenarios(column.spec, loader, base).items()
+        for scenario, holdout in scenarios_of(column.spec, loader, base).items()
         for row, spec in column.rows.items()
     ]
 
 
 def outline(table: str, options: Mapping[str, Any], loader: Loader, base: Path) -> Outline:
-    """It needs no data and fetches no weights."""
+    """Count the table's sweeps and runs. This needs no data and fetches no weights."""
     paper = definition(table)
     columns = _columns(paper, options, base)
     missing = _missing(columns, loader, base)
@@ -88,7 +88,7 @@ def outline(table: str, options: Mapping[str, Any], loader: Loader, base: Path) 
         if any(each.dataset == column.spec.dataset for each in missing):
             scenarios = paper.columns[column.title].scenarios if column.spec.holdout == _EACH else 1
         else:
-            scenarios = len(_scenarios(column.spec, loader, base))
+            scenarios = len(scenarios_of(column.spec, loader, base))
         counted.append(
             OutlineColumn(
                 title=column.title,
@@ -114,7 +114,8 @@ def outline(table: str, options: Mapping[str, Any], loader: Loader, base: Path) 
 def _columns(paper: Definition, options: Mapping[str, Any], base: Path) -> list[_Column]:
     given = with_underscores(options)
     cells = _narrowed(paper, {key: given.pop(key, None) for key in _NARROWING})
-    for key in {"method", "dataset"} & given.keys():
+    if keys := {"method", "dataset"} & given.keys():
+        key = min(keys)
         raise InputError(f"A table has its own {key}s. To run only some, list them as `{key}s`.")
     backbones = dict.fromkeys(paper.options(*cell)["backbone"] for cell in cells)
     if given.get("backbone") and len(backbones) > 1:
@@ -138,7 +139,8 @@ def _columns(paper: Definition, options: Mapping[str, Any], base: Path) -> list[
     columns: dict[str, _Column] = {}
     for title, row in cells:
         theirs, changes = paper.options(title, row), dict(given)
-        for name in theirs.get("set", {}).keys() & {*own.set, *own.space}:
+        if clashes := theirs.get("set", {}).keys() & {*own.set, *own.space}:
+            name = min(clashes)
             raise InputError(f"The table's row {row!r} has its own {name}. Leave {name} out.")
         for key in ("set", "space"):
             # A name that no method has stays, to be refused with a suggestion.
@@ -153,7 +155,7 @@ def _columns(paper: Definition, options: Mapping[str, Any], base: Path) -> list[
 
 
 def _narrowed(paper: Definition, wanted: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """Columns and rows. A method is named as `launch` names it, or by its row."""
+    """Return the (column, row) pairs that the user wants. A method may be named by its row."""
 
     def names(key: str, cell: tuple[str, str]) -> set[str]:
         return {paper.options(*cell)[key[:-1]], *([cell[1]] if key == "methods" else [])}
@@ -169,35 +171,23 @@ def _narrowed(paper: Definition, wanted: Mapping[str, Any]) -> list[tuple[str, s
             continue
         chosen = {str(each) for each in (given if isinstance(given, list | tuple) else [given])}
         offered = {name for cell in cells for name in names(key, cell)}
-        for name in sorted(chosen - offered):
-            hint = " To replace the paper's with another, use --use-backbone."
-            raise InputError(
-                f"In this part of the table: {unknown(_NARROWING[key], name, offered)}"
-                + hint * (key == "backbones")
-            )
+        if absent := chosen - offered:
+            message = f"In this part of the table: {unknown(_NARROWING[key], min(absent), offered)}"
+            if key == "backbones":
+                message += " To replace the paper's with another, use --use-backbone."
+            raise InputError(message)
         cells = [cell for cell in cells if names(key, cell) & chosen]
     return cells
 
 
-def _data_root(spec: SweepSpec, loader: Loader, base: Path) -> Path:
-    return absolute(spec.data_root, base) if spec.data_root else loader.settings.data_root
-
-
 def _missing(columns: Sequence[_Column], loader: Loader, base: Path) -> list[Missing]:
-    def problems() -> Iterator[Missing]:
-        for name, spec in {column.spec.dataset: column.spec for column in columns}.items():
-            root = _data_root(spec, loader, base)
-            source = find_source(loader.request(spec, root, base))
-            try:
-                if isinstance(source, PublishedSource):
-                    source.release.locate(root)
-            except InputError as error:
-                yield Missing(dataset=name, problem=str(error))
-
-    return list(problems())
-
-
-def _scenarios(spec: SweepSpec, loader: Loader, base: Path) -> dict[str, tuple[str, ...]]:
-    if spec.holdout != _EACH:
-        return {"": spec.holdout}
-    return {cell: (cell,) for cell in loader.holdouts(spec, _data_root(spec, loader, base), base)}
+    missing = []
+    for name, spec in {column.spec.dataset: column.spec for column in columns}.items():
+        root = loader.data_root(spec, base)
+        source = find_source(loader.request(spec, root, base))
+        try:
+            if isinstance(source, PublishedSource):
+                source.release.locate(root)
+        except InputError as error:
+            missing.append(Missing(dataset=name, problem=str(error)))
+    return missing

@@ -25,14 +25,14 @@ def spaces_folder() -> Path:
 
 
 def user_dimensions(method: type[Method], spec: SweepSpec) -> dict[str, Dimension]:
-    """Checked against the method's fields, which needs no data."""
+    """Return the user's ranges and fixed values, checked against the method's fields."""
     given = {name: parse_dimension(name, written) for name, written in spec.space.items()}
     given |= {name: Fixed(value=value) for name, value in spec.set.items()}
     return {name: _typed(method, name, dimension) for name, dimension in given.items()}
 
 
 def default_space(name: str, method: type[Method], facts: Mapping[str, set[Any]]) -> Space:
-    """Sections apply in order, each where all of its `for` conditions hold."""
+    """Return a method's own space. Each section applies, in order, if its `for` conditions hold."""
     written = method.search_space
     if written is None:
         path = spaces_folder() / f"{name}.yaml"
@@ -41,8 +41,8 @@ def default_space(name: str, method: type[Method], facts: Mapping[str, set[Any]]
     first: Params = {}
     for section, own in _sections(written):
         wanted = section.get("for", {})
-        for fact in wanted.keys() - facts.keys():
-            raise InputError(unknown(f"condition in the search space of {name}", fact, facts))
+        if extra := wanted.keys() - facts.keys():
+            raise InputError(unknown(f"condition in the search space of {name}", min(extra), facts))
         if all(facts[fact] & set(v if isinstance(v, list) else [v]) for fact, v in wanted.items()):
             for part, found in (("space", dimensions), ("first", first)):
                 # A shared file may name fields that this method lacks.
@@ -65,7 +65,7 @@ def facts_of(spec: SweepSpec, task: Task, dataset: str) -> dict[str, set[Any]]:
 def resolve_space(
     method: type[Method], spec: SweepSpec, task: Task, dataset: str
 ) -> tuple[Space, list[str]]:
-    """The space, and notes for the user."""
+    """Return the space without parameters that have no effect, and notes for the user."""
     default = default_space(spec.method, method, facts_of(spec, task, dataset))
     given = user_dimensions(method, spec)
     dimensions = dict(default.dimensions)
@@ -83,15 +83,15 @@ def resolve_space(
         planner.key(sample)  # Raises if the method cannot run with it.
     kept = {}
     for name, dimension in space.dimensions.items():
-        # Random draws may all miss a rare choice that this parameter waits on.
+        # Random draws may all miss a rare choice that this parameter depends on.
         possible = all(value in space.dimensions[k] for k, value in dimension.when.items())
         settings = [{**sample, **dimension.when} for sample in samples] if possible else []
-        acts = planner.acts(name, dimension, settings)
-        if acts or (name in given and isinstance(dimension, Fixed)):
+        effective = planner.has_effect(name, dimension, settings)
+        if effective or (name in given and isinstance(dimension, Fixed)):
             kept[name] = dimension
-        if not acts and name in given:
+        if not effective and name in given:
             notes.append(f"{name} changes nothing in this sweep{_hint(task, dimension)}.")
-    # A parameter that others wait on stays, whatever its own effect.
+    # A parameter that others depend on stays, whatever its own effect.
     kept |= {k: space.dimensions[k] for each in list(kept.values()) for k in each.when}
     first = {k: v for k, v in default.first.items() if k in kept and v in kept[k]}
     return Space(dimensions={k: kept[k] for k in space.dimensions if k in kept}, first=first), notes
@@ -106,8 +106,8 @@ class _Planner:
     def key(self, params: Params) -> str:
         return self.method.parse(params, "parameter").plan(self.task, self.seed).key
 
-    def acts(self, name: str, dimension: Dimension, samples: list[Params]) -> bool:
-        """Whether the parameter changes what is trained, in any of these settings."""
+    def has_effect(self, name: str, dimension: Dimension, samples: list[Params]) -> bool:
+        """Return whether the parameter changes what is trained, in any of these settings."""
         default = self.method.model_fields[name].default
         for sample in samples:
             keys = {self.key(sample | {name: value}) for value in dimension.grid()[:8]}
@@ -131,7 +131,7 @@ def _hint(task: Task, dimension: Dimension) -> str:
 
 
 def _extremes(space: Space) -> Iterator[Params]:
-    """So that a value which the task rules out is refused now, and not in some late trial."""
+    """Yield the ends of all ranges, so that an impossible value is refused before any trial."""
     for end in (0, -1):
         yield {name: each.grid()[end] for name, each in space.dimensions.items()}
 
@@ -150,7 +150,7 @@ def _settle_conditions(method: type[Method], dimensions: dict[str, Dimension]) -
                 dimensions[other] = Fixed(value=method.model_fields[other].default)
             if dimensions[other].when or isinstance(dimensions[other], Range):
                 raise InputError(
-                    f"In the search space, {name} waits on {other}, which must then be a fixed "
+                    f"In the search space, {name} depends on {other}, which must then be a fixed "
                     "value or choices, with no `when` of its own."
                 )
         dimensions[name] = dimension.but(when=when)
@@ -165,13 +165,13 @@ def _sections(written: Mapping[str, Any], own: bool = True) -> Iterator[tuple[An
         yield from _sections(read_yaml(shipped[name]), own=False)
     for section in (written, *written.get("sections", ())):
         known = {"for", "space", "first", *(("include", "sections") if section is written else ())}
-        for key in section.keys() - known:
-            raise InputError(unknown("key of a search space", key, sorted(known)))
+        if extra := section.keys() - known:
+            raise InputError(unknown("key of a search space", min(extra), sorted(known)))
         yield section, own
 
 
 def _value(method: type[Method], name: str, value: Any) -> Any:
-    """As the field reads it, so that 1e-5 is the same number from every source."""
+    """Parse a value as its field does, so that 1e-5 is the same number from every source."""
     if name not in method.model_fields:
         raise InputError(unknown("parameter", name, method.model_fields, most_listed=0) + _SEE)
     read = getattr(method.parse({name: value}, "parameter"), name)

@@ -11,8 +11,8 @@ from cgsweep.core.errors import CgsweepError, InputError
 from cgsweep.core.settings import Settings
 from cgsweep.core.version import __version__
 from cgsweep.store.database import Database
-from cgsweep.sweep.execution.node_checks import Answer, Question
-from cgsweep.sweep.execution.ray_jobs import ask
+from cgsweep.sweep.execution.node_checks import ClusterReport, NodeCheck
+from cgsweep.sweep.execution.ray_jobs import run_job
 from cgsweep.sweep.execution.resources import Node
 from cgsweep.system.storage import Storage
 
@@ -20,31 +20,32 @@ _NETWORK_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "f
 
 
 def check_cluster(settings: Settings, paths: Sequence[Path]) -> list[Node]:
-    """The nodes, once each has shown that it has this version and sees `paths` and the storage."""
+    """Check that each node has this version and sees `paths` and the storage. Return the nodes."""
 
     uid = database_uid(settings)
     with storage_marker(settings) as (storage, marker):
-        question = Question(paths=tuple(map(str, paths)), storage=storage.url, marker=marker)
-        answer = Answer.model_validate(
-            ask(settings, "cgsweep.sweep.execution.node_checks", question.model_dump())
+        check = NodeCheck(paths=tuple(map(str, paths)), storage=storage.url, marker=marker)
+        report = ClusterReport.model_validate(
+            run_job(settings, "cgsweep.sweep.execution.node_checks", check.model_dump())
         )
-    faults = [
+    problems = [
         f"The node {node} has cgsweep {version}, and this machine {__version__}. Install the "
         "same version everywhere."
-        for node, version in answer.versions.items()
+        for node, version in report.versions.items()
         if version != __version__
-    ] + list(answer.faults)
-    if not faults and answer.workspace != uid:
-        faults.append(
+    ] + list(report.problems)
+    if not problems and report.workspace != uid:
+        problems.append(
             "The head node reaches another database than this machine. Set the same "
             "CGSWEEP_DATABASE_URL on both: a URL with a password is never sent to the cluster."
         )
-    if faults:
-        raise InputError("\n".join(faults[:10]))
-    return list(answer.nodes)
+    if problems:
+        raise InputError("\n".join(problems[:10]))
+    return list(report.nodes)
 
 
 def sqlite_warning(settings: Settings) -> str | None:
+    """Return a warning if the SQLite database is on a network file system."""
     if settings.database_url:
         return None
     home = settings.home.resolve()
@@ -70,6 +71,7 @@ def database_uid(settings: Settings) -> str | None:
 
 @contextmanager
 def storage_marker(settings: Settings) -> Iterator[tuple[Storage, str]]:
+    """Write a temporary file to the storage, and yield the storage and the file's name."""
     settings.make_home()
     storage, name = Storage(settings.storage or str(settings.cache)), f"checks/{uuid.uuid4().hex}"
     storage.write(name, b"1")

@@ -56,6 +56,9 @@ class Loader:
             self._clusters[paths] = check_cluster(self.settings, paths)
         return self._clusters[paths]
 
+    def data_root(self, spec: SweepSpec, base: Path) -> Path:
+        return absolute(spec.data_root, base) if spec.data_root else self.settings.data_root
+
     def request(self, spec: SweepSpec, data_root: Path, base: Path) -> Request:
         return Request(
             spec.dataset,

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from cgsweep.core.errors import InputError, unknown
 from cgsweep.core.records import Plan
-from cgsweep.core.settings import absolute
 from cgsweep.core.space import Params
 from cgsweep.core.spec import SweepSpec
 from cgsweep.core.version import __version__
@@ -43,7 +42,7 @@ def preflight(spec: SweepSpec, loader: Loader, base: Path) -> CheckedSpec:
     if not remote:
         resources = trial_resources(spec, this_machine(), spec.frozen)
 
-    data_root = absolute(spec.data_root, base) if spec.data_root else settings.data_root
+    data_root = loader.data_root(spec, base)
     dataset = loader.dataset(spec, data_root, base)
     objective = _objective(spec, dataset)
     if names := spec.class_names.keys() - {*dataset.classes, *dataset.domains}:

@@ -13,7 +13,7 @@ from cgsweep.store.database import Database
 from cgsweep.sweep import environment
 from cgsweep.sweep.environment import check_cluster, sqlite_warning
 from cgsweep.sweep.execution import ray_jobs
-from cgsweep.sweep.execution.node_checks import look_around
+from cgsweep.sweep.execution.node_checks import check_this_node
 from cgsweep.system.storage import Storage
 from tests.specs import quick
 
@@ -66,16 +66,16 @@ def test_a_node_reports_what_it_does_not_see(tmp_path, monkeypatch):
         "marker": "marker",
         "cache": str(tmp_path / "cache"),
     }
-    assert look_around(sound) == {"version": __version__, "faults": []}
+    assert check_this_node(sound) == {"version": __version__, "problems": []}
     for change, words in [
         ({"paths": [str(tmp_path / "lost")]}, "Mount the data"),
         ({"storage": str(tmp_path / "its own disk")}, "a folder that every node mounts"),
         ({"cache": str(tmp_path / "marker" / "cache")}, "Set CGSWEEP_NODE_CACHE"),
     ]:
-        (fault,) = look_around(sound | change)["faults"]
+        (fault,) = check_this_node(sound | change)["problems"]
         assert words in fault
     monkeypatch.setenv("CGSWEEP_NODE_CACHE_GB", "lots")
-    assert "CGSWEEP_NODE_CACHE_GB" in look_around(sound)["faults"][0]
+    assert "CGSWEEP_NODE_CACHE_GB" in check_this_node(sound)["problems"][0]
 
 
 @pytest.mark.parametrize(
@@ -87,11 +87,11 @@ def test_a_node_reports_what_it_does_not_see(tmp_path, monkeypatch):
 )
 def test_another_version_or_database_is_refused(settings, monkeypatch, change, words):
     def ask(*_):
-        return {"nodes": [], "faults": [], "versions": {}, "workspace": Database(settings).uid()}
+        return {"nodes": [], "problems": [], "versions": {}, "workspace": Database(settings).uid()}
 
-    monkeypatch.setattr(environment, "ask", ask)
+    monkeypatch.setattr(environment, "run_job", ask)
     assert check_cluster(settings, []) == []
-    monkeypatch.setattr(environment, "ask", lambda *_: ask() | change)
+    monkeypatch.setattr(environment, "run_job", lambda *_: ask() | change)
     with pytest.raises(InputError, match=words):
         check_cluster(settings, [])
 

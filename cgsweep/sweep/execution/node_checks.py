@@ -1,4 +1,4 @@
-"""What a machine has and sees. Run as a Ray job, it asks every node of the cluster."""
+"""A Ray job that checks each node's version of cgsweep, data, storage and local cache."""
 
 import json
 import os
@@ -10,51 +10,51 @@ from typing import Any
 from cgsweep.core.errors import CgsweepError, describe
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.settings import Settings, absolute, node_cache_bytes
-from cgsweep.sweep.execution.ray_jobs import ANSWER
+from cgsweep.sweep.execution.ray_jobs import RESULT_PREFIX
 from cgsweep.sweep.execution.resources import Node, cluster_nodes
 from cgsweep.system.storage import Storage
 
 _NODE_SECONDS = 60
 
 
-class Question(Frozen):
+class NodeCheck(Frozen):
     paths: tuple[str, ...]
     """Data that every node must be able to read."""
     storage: str
     marker: str
-    """A file that the asker has just put in the storage."""
+    """A file that the launcher has just put in the storage."""
 
 
-class Answer(Frozen):
+class ClusterReport(Frozen):
     nodes: tuple[Node, ...]
-    faults: tuple[str, ...]
+    problems: tuple[str, ...]
     versions: dict[str, str]
-    """Of cgsweep, by node."""
+    """Each node's version of cgsweep."""
     workspace: str | None
-    """Which database the head node reaches."""
+    """The id of the workspace whose database the head node reaches."""
 
 
-def look_around(question: dict[str, Any]) -> dict[str, Any]:
-    """Plain values in and out, since the node may have another version."""
+def check_this_node(check: dict[str, Any]) -> dict[str, Any]:
+    """Check this node. It takes and returns plain values, since versions may differ."""
     from cgsweep.core.version import __version__
 
-    unseen = [path for path in question["paths"] if not os.access(path, os.R_OK)]
-    faults = [
+    unseen = [path for path in check["paths"] if not os.access(path, os.R_OK)]
+    problems = [
         f"does not see {path}. Mount the data, readable, at the same path on every node."
         for path in unseen[:1]
     ]
     try:
-        if Storage(question["storage"]).read(question["marker"]) is None:
-            faults.append(
-                f"does not see what this machine wrote to {question['storage']}. Set "
+        if Storage(check["storage"]).read(check["marker"]) is None:
+            problems.append(
+                f"does not see what this machine wrote to {check['storage']}. Set "
                 "CGSWEEP_STORAGE to a folder that every node mounts, or to S3."
             )
     except CgsweepError as error:
-        faults.append(f"has a fault. {error}")
-    return {"version": __version__, "faults": faults + _cache_faults(question["cache"])}
+        problems.append(f"has a problem. {error}")
+    return {"version": __version__, "problems": problems + _cache_problems(check["cache"])}
 
 
-def _cache_faults(drivers_cache: str | None) -> list[str]:
+def _cache_problems(drivers_cache: str | None) -> list[str]:
     if drivers_cache is None:
         return []
     folder = absolute(os.environ.get("CGSWEEP_NODE_CACHE") or drivers_cache)
@@ -63,7 +63,7 @@ def _cache_faults(drivers_cache: str | None) -> list[str]:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except CgsweepError as error:
-        return [f"has a fault. {error}"]
+        return [f"has a problem. {error}"]
     except OSError as error:
         return [
             f"cannot write to {folder} ({error.strerror}). Set CGSWEEP_NODE_CACHE there to a "
@@ -72,35 +72,35 @@ def _cache_faults(drivers_cache: str | None) -> list[str]:
     return []
 
 
-def inspect_cluster(question: Question) -> Answer:
+def inspect_cluster(check: NodeCheck) -> ClusterReport:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     from cgsweep.cache.shared import open_cache
     from cgsweep.store.store import Store
     from cgsweep.sweep.execution import (
-        node_checks as inspection,  # By name, so that each node runs its own copy.
+        node_checks,  # By name, so that each node runs its own copy.
     )
 
     ray.init(address="auto", log_to_driver=False)
-    nodes, task = cluster_nodes(), ray.remote(num_cpus=0)(inspection.look_around)
+    nodes, task = cluster_nodes(), ray.remote(num_cpus=0)(node_checks.check_this_node)
     settings = Settings.from_environment()
     cache = str(open_cache(settings).root) if settings.storage else None
     asked = [
         task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, False)).remote(
-            question.model_dump() | {"cache": cache}
+            check.model_dump() | {"cache": cache}
         )
         for node in nodes
     ]
     # One wait for all, so that several silent nodes still leave time to name them.
     ray.wait(asked, num_returns=len(asked), timeout=_NODE_SECONDS)
-    faults, versions = [], {}
+    problems, versions = [], {}
     for node, pending in zip(nodes, asked, strict=True):
         try:
             seen = ray.get(pending, timeout=1)
         except TimeoutError:
-            faults.append(
-                f"The node {node.name} gave no answer in {_NODE_SECONDS} s. Check its mounts and "
+            problems.append(
+                f"The node {node.name} did not answer in {_NODE_SECONDS} s. Check its mounts and "
                 "its way to the storage, or take it out of the cluster."
             )
             continue
@@ -108,17 +108,23 @@ def inspect_cluster(question: Question) -> Answer:
             if node not in cluster_nodes():  # It has just left, as nodes may.
                 continue
             reason = describe(getattr(error, "cause", error))[-200:]
-            faults.append(f"The node {node.name} cannot run cgsweep ({reason}). Install it there.")
+            problems.append(
+                f"The node {node.name} cannot run cgsweep ({reason}). Install it there."
+            )
             continue
         versions[node.name] = seen["version"]
-        faults += [f"The node {node.name} {fault}" for fault in seen["faults"]]
+        problems += [f"The node {node.name} {problem}" for problem in seen["problems"]]
     try:
         workspace = Store(settings).database.uid()
     except CgsweepError as error:
         workspace = None
-        faults.append(f"The head node {socket.gethostname()} has a fault. {error}")
-    return Answer(nodes=cluster_nodes(), faults=faults, versions=versions, workspace=workspace)
+        problems.append(f"The head node {socket.gethostname()} has a problem. {error}")
+    return ClusterReport(
+        nodes=cluster_nodes(), problems=problems, versions=versions, workspace=workspace
+    )
 
 
 if __name__ == "__main__":
-    print(f"\n{ANSWER}{inspect_cluster(Question(**json.loads(sys.argv[1]))).model_dump_json()}")
+    print(
+        f"\n{RESULT_PREFIX}{inspect_cluster(NodeCheck(**json.loads(sys.argv[1]))).model_dump_json()}"
+    )

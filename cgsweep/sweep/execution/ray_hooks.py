@@ -95,8 +95,10 @@ class _Searcher(Searcher):
         super().__init__()
         self._thread = thread
 
-    def suggest(self, trial_id: str) -> dict[str, Any] | None:
-        return self._thread.call_driver(lambda: self._thread.events.next_config(trial_id), None)
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        return self._thread.call_driver(
+            lambda: self._thread.events.next_config(trial_id), Searcher.FINISHED
+        )
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """Do nothing: the scheduler has seen the same event."""

@@ -1,4 +1,4 @@
-"""Hands work to the cluster at RAY_ADDRESS, as Ray jobs."""
+"""Submits Ray jobs to the cluster at RAY_ADDRESS."""
 
 import json
 import os
@@ -13,8 +13,8 @@ from cgsweep.core.errors import CgsweepError, InputError, UnavailableError, desc
 from cgsweep.core.settings import Settings, without_passwords
 from cgsweep.sweep.execution.ray_start import TUNE_ENVIRONMENT
 
-ANSWER = "cgsweep-answer: "
-_ANSWER_SECONDS = 120
+RESULT_PREFIX = "cgsweep-result: "
+_JOB_SECONDS = 120
 
 
 def submit_driver(settings: Settings, token: str, sweep_id: str) -> None:
@@ -22,24 +22,24 @@ def submit_driver(settings: Settings, token: str, sweep_id: str) -> None:
         _submit(jobs, settings, ["cgsweep.sweep", token, "--cluster"], f"{sweep_id}-{token[:8]}")
 
 
-def ask(settings: Settings, module: str, question: Any) -> Any:
-    """Runs a module as a job, and returns the JSON that it prints after ANSWER."""
+def run_job(settings: Settings, module: str, argument: Any) -> Any:
+    """Run a module as a job, and return the JSON that it prints after RESULT_PREFIX."""
     with _jobs(settings) as jobs:
         # The job stays listed. If it is deleted at once, Ray lists it again, as failed.
-        command = [module, json.dumps(question)]
+        command = [module, json.dumps(argument)]
         name = _submit(jobs, settings, command, f"check-{uuid.uuid4().hex[:12]}")
-        deadline = time.monotonic() + _ANSWER_SECONDS
+        deadline = time.monotonic() + _JOB_SECONDS
         while not jobs.get_job_status(name).is_terminal():
             if time.monotonic() > deadline:
                 jobs.stop_job(name)
                 raise UnavailableError(
-                    f"The cluster ran no job within {_ANSWER_SECONDS} s. Check its head node."
+                    f"The cluster ran no job within {_JOB_SECONDS} s. Check its head node."
                 )
             time.sleep(0.2)
         lines = jobs.get_job_logs(name).splitlines()
     for line in lines:
-        if line.startswith(ANSWER):
-            return json.loads(line.removeprefix(ANSWER))
+        if line.startswith(RESULT_PREFIX):
+            return json.loads(line.removeprefix(RESULT_PREFIX))
     raise InputError(
         f"The cluster's head node cannot run cgsweep ({' '.join(lines[-1:])[:300]}). Install "
         "this version of it there, for the `python` on the PATH that Ray was started with."
@@ -47,7 +47,7 @@ def ask(settings: Settings, module: str, question: Any) -> Any:
 
 
 def job_environment(settings: Settings) -> dict[str, str]:
-    """Ray shows and logs these, so a URL with a password must be set on the head node itself."""
+    """Return a job's variables. Ray logs them, so a URL with a password is left out."""
     values = settings.environment()
     del values["RAY_ADDRESS"]
     if not settings.needs_shared_home:

@@ -1,4 +1,4 @@
-"""What each trial gets of the machines, and so how many run at once."""
+"""The CPUs and GPUs of each trial, and how many trials run at once."""
 
 import os
 from collections.abc import Sequence
@@ -25,23 +25,27 @@ class TrialResources:
     cpus: float
     gpus: float
     limit: int | None
+    """The most trials that may run at once."""
 
-    def fitting(self, node: Node) -> int:
+    def trials_on(self, node: Node) -> int:
         by_cpus = int(node.cpus / self.cpus + 1e-6)
         # A fraction is of one device, so two GPUs do not hold three trials of 0.6.
         return min(by_cpus, int(node.gpus) * int(1 / self.gpus + 1e-6)) if self.gpus else by_cpus
 
     def slots(self, nodes: Sequence[Node]) -> int:
-        fit = sum(map(self.fitting, nodes))
+        fit = sum(map(self.trials_on, nodes))
         return min(fit, self.limit or fit)
 
     def fair_slots(self, nodes: Sequence[Node], others: Sequence[int | None]) -> int:
-        """An equal share among the running sweeps. What one's limit leaves goes to the rest."""
-        free, sharers = sum(map(self.fitting, nodes)), len(others) + 1
+        """Return this sweep's share of the slots, given the limits of the other running sweeps.
+
+        Shares are equal, but slots that a sweep's limit leaves unused go to the others.
+        """
+        free, sweeps = sum(map(self.trials_on, nodes)), len(others) + 1
         for limit in sorted(each for each in others if each is not None):
-            if limit * sharers <= free:
-                free, sharers = free - limit, sharers - 1
-        share = -(-free // sharers)
+            if limit * sweeps <= free:
+                free, sweeps = free - limit, sweeps - 1
+        share = -(-free // sweeps)
         return min(share, self.limit or share)
 
 
@@ -52,7 +56,7 @@ def this_machine() -> list[Node]:
 
 
 def cluster_nodes() -> list[Node]:
-    """Of the Ray that this process is connected to."""
+    """Return the live nodes of the Ray that this process is connected to."""
     import ray
 
     return [
@@ -70,35 +74,35 @@ def cluster_nodes() -> list[Node]:
 def trial_resources(
     spec: SweepSpec, nodes: Sequence[Node], frozen: bool, wait: bool = False
 ) -> TrialResources:
-    """Raises InputError if no node could run even one trial, unless it may `wait` for one."""
+    """Return what each trial gets. Raise InputError if no node fits one, unless `wait` is set."""
     gpus = spec.gpus_per_trial
     if gpus is None:
         gpus = (1 / _HEADS_PER_GPU if frozen else 1) if any(node.gpus for node in nodes) else 0
     where = nodes[0].name if len(nodes) == 1 else "the cluster"
-    able = [node for node in nodes if node.cpus and (node.gpus or not gpus)]
-    if not able and wait:
+    usable = [node for node in nodes if node.cpus and (node.gpus or not gpus)]
+    if not usable and wait:
         return TrialResources(spec.cpus_per_trial or 1, gpus, spec.max_concurrent)
-    if not able and not gpus:
+    if not usable and not gpus:
         raise InputError("No node of the cluster offers a CPU. Start a worker.")
-    if not able:
+    if not usable:
         raise InputError(
             f"Each trial asks for {gpus:g} GPU, and {where} has none. Leave out "
             "--gpus-per-trial to run on CPUs."
         )
     limit = 1 if spec.executor == "inline" else spec.max_concurrent
-    cpus = spec.cpus_per_trial or min(_share(node, gpus, limit) for node in able)
+    cpus = spec.cpus_per_trial or min(_cpu_share(node, gpus, limit) for node in usable)
     threads = os.environ.get("OMP_NUM_THREADS", "")
     if spec.executor == "inline" and spec.cpus_per_trial is None and threads.isdigit():
         cpus = min(cpus, max(1, int(threads)))
     resources = TrialResources(cpus, gpus, limit)
-    if not (wait or resources.slots(able)):
+    if not (wait or resources.slots(usable)):
         raise InputError(
             f"Each trial asks for {cpus:g} CPUs, and {where} has at most "
-            f"{max(node.cpus for node in able):g} for one. Lower --cpus-per-trial."
+            f"{max(node.cpus for node in usable):g} for one. Lower --cpus-per-trial."
         )
     return resources
 
 
-def _share(node: Node, gpus: float, limit: int | None) -> float:
+def _cpu_share(node: Node, gpus: float, limit: int | None) -> float:
     trials = node.gpus * int(1 / gpus + 1e-6) if gpus else _TRIALS_PER_CPU_NODE
     return max(min(1, node.cpus), node.cpus // min(trials, limit or trials))

@@ -1,6 +1,6 @@
 """Ends what an embedded Ray leaves behind, since some of its agents outlive a killed driver.
 
-Run as a script, it waits for the driver to close its standard input, by leaving or by dying.
+As a script, it waits until the driver's end of its standard input closes, by exit or by a kill.
 """
 
 import os
@@ -18,11 +18,11 @@ def scratch_folder(token: str) -> Path:
 
 
 def clean_up(token: str, session: int | None = None) -> None:
-    """Ray's processes are those in the driver's session, or started with its scratch folder."""
+    """Kill the processes in the driver's session or with its scratch folder, and delete that."""
     folder = scratch_folder(token)
     if session is None and not folder.exists():
         return
-    doomed = []
+    killed = []
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             if process.pid not in (session, os.getpid()) and (
@@ -30,8 +30,8 @@ def clean_up(token: str, session: int | None = None) -> None:
                 or any(f"={folder}/session_" in word for word in process.cmdline())
             ):
                 process.kill()
-                doomed.append(process)
-    psutil.wait_procs(doomed, timeout=0.3)
+                killed.append(process)
+    psutil.wait_procs(killed, timeout=0.3)
     shutil.rmtree(folder, ignore_errors=True)
 
 
