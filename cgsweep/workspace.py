@@ -107,7 +107,7 @@ class Workspace(BaseWorkspace):
 
         loader = self._loader(progress)
         new = prepare_sweep(as_spec(spec), loader, self._queue, self._base())
-        token = self._queue.enter([new], None, self._is_embedded([new.spec]))
+        token = self._queue.submit([new], None, self._is_embedded([new.spec]))
         self._run(new.id, token, detach, watch, loader)
         return self._store.sweep(new.id)
 
@@ -191,7 +191,7 @@ class Workspace(BaseWorkspace):
         finished = [sweep.id for sweep in sweeps if sweep.state == "finished"]
         lost = [x for x in finished if not ModelStore(self._store, x).best_folder().exists()]
         embedded = self._is_embedded([sweep.spec for sweep in sweeps])
-        self._run(id, self._queue.reenter(ids, trials, embedded, lost), detach, watch)
+        self._run(id, self._queue.resubmit(ids, trials, embedded, lost), detach, watch)
         return self.status(id)
 
     def cancel(self, id: str) -> Status:
@@ -289,7 +289,7 @@ class Workspace(BaseWorkspace):
         specs, base = [each.spec for each in candidates], self._base()
         self._policy.check_comparison(specs)
         sweeps, group = prepare_comparison(name, table, candidates, loader, self._queue, base)
-        token = self._queue.enter(sweeps, group, self._is_embedded(specs))
+        token = self._queue.submit(sweeps, group, self._is_embedded(specs))
         self._run(name, token, detach, watch, loader)
         return cast(Comparison, self.status(name))
 

@@ -59,7 +59,7 @@ def drive(home, spec, phase=None, delay=0.0, number=signal.SIGKILL, mirrored=Tru
     os.environ["CGSWEEP_MLFLOW"] = "on" if mirrored else "off"
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, signal.default_int_handler)
-    timer, show = threading.Timer(delay, os.kill, (os.getpid(), number)), SweepWriter.show
+    timer, show = threading.Timer(delay, os.kill, (os.getpid(), number)), SweepWriter.set_activity
     timer.daemon = True
 
     def watching(self, activity, *rest):
@@ -67,7 +67,7 @@ def drive(home, spec, phase=None, delay=0.0, number=signal.SIGKILL, mirrored=Tru
         if phase and timer.ident is None and activity and phase_of(activity.what) == phase:
             timer.start()
 
-    SweepWriter.show = watching
+    SweepWriter.set_activity = watching
     try:
         Workspace(home).launch(spec)
     except KeyboardInterrupt:

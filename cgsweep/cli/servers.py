@@ -52,7 +52,7 @@ def ui(port: Port = 5000) -> None:
         output.say(f"The service's MLflow UI is at {RemoteWorkspace().mlflow_url}")
         return
     from cgsweep.tracking.relocation import repair_paths
-    from cgsweep.tracking.ui import LEAN, ui_command
+    from cgsweep.tracking.ui import UI_ENVIRONMENT, ui_command
 
     settings = Settings.from_environment()
     if settings.tracking_uri.startswith(("http://", "https://")):
@@ -71,7 +71,7 @@ def ui(port: Port = 5000) -> None:
     with log.open("wb") as file:
         server = subprocess.Popen(
             ui_command(settings, port),
-            env=os.environ | LEAN,
+            env=os.environ | UI_ENVIRONMENT,
             cwd=settings.home,
             stdout=file,
             stderr=file,

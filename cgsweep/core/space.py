@@ -23,7 +23,10 @@ class _Conditional(Frozen):
 
 
 class Fixed(_Conditional):
+    """A parameter with one value."""
+
     value: JsonValue
+    """The value."""
 
     def grid(self) -> list[Any]:
         return [self.value]
@@ -39,7 +42,10 @@ class Fixed(_Conditional):
 
 
 class Choices(_Conditional):
+    """A parameter with a list of values."""
+
     choices: tuple[Scalar, ...] = Field(min_length=1, max_length=1000)
+    """The values."""
 
     def grid(self) -> list[Any]:
         return list(self.choices)
@@ -55,9 +61,14 @@ class Choices(_Conditional):
 
 
 class Range(_Conditional):
+    """A parameter with a range of numbers."""
+
     low: float
+    """The smallest value."""
     high: float
+    """The largest value."""
     log: bool = False
+    """Whether values are drawn on a logarithmic scale."""
     integer: bool = False
     """Whether values are whole numbers. It follows from the parameter's type."""
     points: int = Field(3, ge=2, le=1000)
@@ -122,7 +133,10 @@ def parse_dimension(name: str, written: Any) -> Dimension:
 
 
 class Space(Frozen):
+    """A resolved search space."""
+
     dimensions: dict[str, Dimension] = Field(default_factory=dict)
+    """The values that each parameter can take."""
     first: Params = Field(default_factory=dict)
     """Values for the first trial. The sampler draws the others."""
 

@@ -21,6 +21,7 @@ class Inputs(ABC):
     """The inputs of all rows. `len` gives the number of rows."""
 
     modality: ClassVar[Modality]
+    """The kind of input: image, text or vector."""
 
     @abstractmethod
     def __len__(self) -> int: ...

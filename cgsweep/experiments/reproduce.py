@@ -20,31 +20,48 @@ _NARROWING = {"datasets": "data set", "backbones": "backbone", "methods": "metho
 
 
 class Missing(Frozen):
+    """A data set that the table needs and the data root lacks."""
+
     dataset: str
+    """The data set's name."""
     problem: str
     """What is wrong, and how to get the data set."""
 
 
 class OutlineColumn(Frozen):
+    """The work behind one column of a table, with the counts of `Outline`."""
+
     title: str
+    """The column's title."""
     dataset: str
+    """The column's data set."""
     rows: tuple[str, ...]
+    """The rows that have a value in this column."""
     scenarios: int
+    """The number of held-out groups that each row is averaged over."""
     sweeps: int
+    """The number of sweeps."""
     runs: int
+    """The largest number of search trials and fresh seeds together."""
 
 
 class Outline(Frozen):
     """What a dry run of `reproduce` shows."""
 
     table: str
+    """The table's name."""
     title: str
+    """The table's title."""
     columns: tuple[OutlineColumn, ...]
+    """The columns that would run."""
     sweeps: int
+    """The number of sweeps."""
     runs: int
     """The largest number of search trials and fresh seeds together."""
     missing: tuple[Missing, ...]
+    """The data sets that must be downloaded first."""
     departures: tuple[str, ...]
+    """How the runs differ from the paper's."""
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ class SweepResults:
         self.plan = store.plan(sweep.id)
         self.backbone = str(self.plan.backbone["name"]).removesuffix(":")
         # Read the selection first, so that the reads below cover it even while the sweep runs.
-        self.selection = selection = store.settled(sweep.id)
+        self.selection = selection = store.tested_selection(sweep.id)
         self.trials = store.trials(sweep.id)
         self.search_trials = [trial for trial in self.trials if trial.phase == "search"]
         evaluations = store.test_evaluations(sweep.id)

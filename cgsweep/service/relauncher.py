@@ -42,7 +42,7 @@ def relaunch_dead_drivers(service: ServiceContext) -> None:
         _log.warning("The driver of %s has died. Starting another.", ids[0])
         try:
             on_cluster = launcher.on_cluster(store.settings, [s.spec for s in store.sweeps(ids)])
-            if token := Queue(store.database).reenter(ids, None, embedded=not on_cluster):
+            if token := Queue(store.database).resubmit(ids, None, embedded=not on_cluster):
                 launcher.run_driver(store, token, ids, True)
             service.metrics.relaunches.inc()
         except (CgsweepError, OSError) as error:

@@ -27,7 +27,7 @@ class _DatabaseHandler(logging.Handler):
             print(text, file=sys.stderr)
 
 
-def log_of(database: Database, sweep_id: str) -> logging.Logger:
+def sweep_logger(database: Database, sweep_id: str) -> logging.Logger:
     """Return a logger that appends to a sweep's log."""
     handler = _DatabaseHandler(database, sweep_id)
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))

@@ -9,7 +9,7 @@ from cgsweep.system.atomic import replacing
 from cgsweep.system.storage import Storage
 
 _DONE_MARKER = "whole"
-"""A file that is written last, because S3 cannot rename a folder into place."""
+"""A file that is written last, because S3 cannot rename a folder into local_path."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class ModelStore:
 
     def folder(self, selection: int) -> Path:
         """Return a model's local folder, downloading it if need be. It is missing if lost."""
-        folder = self.place(selection)
+        folder = self.local_path(selection)
         if (storage := self._storage) and not folder.exists():
             prefix = f"{self._prefix}/{selection}"
             if _DONE_MARKER in (names := storage.files(prefix)):
@@ -32,14 +32,14 @@ class ModelStore:
         """Return the best model's local folder, or raise ConflictError if none is selected."""
         return self.folder(self.store.best_selection(self.sweep_id).number)
 
-    def place(self, selection: int) -> Path:
+    def local_path(self, selection: int) -> Path:
         """Return the local path at which a selection's model belongs."""
         return self._local / str(selection)
 
-    def share(self, selection: int) -> None:
+    def upload(self, selection: int) -> None:
         """Upload a selection's model to the shared storage, if there is one."""
         if storage := self._storage:
-            folder, prefix = self.place(selection), f"{self._prefix}/{selection}"
+            folder, prefix = self.local_path(selection), f"{self._prefix}/{selection}"
             for file in filter(Path.is_file, folder.rglob("*")):
                 storage.upload(file, f"{prefix}/{file.relative_to(folder).as_posix()}")
             storage.write(f"{prefix}/{_DONE_MARKER}", b"1")

@@ -43,7 +43,7 @@ class NewComparison:
 class Queue:
     database: Database
 
-    def enter(
+    def submit(
         self,
         new_sweeps: Sequence[NewSweep],
         group: NewComparison | None = None,
@@ -60,7 +60,7 @@ class Queue:
                 _insert_sweep(connection, sweep)
             return _claim(connection, [each.id for each in new_sweeps], None, embedded)
 
-    def reenter(
+    def resubmit(
         self, ids: Sequence[str], trials: int | None, embedded: bool, lost: Sequence[str] = ()
     ) -> str | None:
         """Queue stored sweeps again, and return a token as `enter` does.

@@ -132,7 +132,7 @@ class Store:
         rows = self._rows(tables.attachments, sweep_id, tables.attachments.c.name == name)
         return unpack(rows[0].arrays) if rows else None
 
-    def settled(self, sweep_id: str) -> Selection | None:
+    def tested_selection(self, sweep_id: str) -> Selection | None:
         """Return the latest selection whose model has been exported and tested."""
         # A selection's last step is the evaluation of its own model.
         tested = {each.selection for each in self.test_evaluations(sweep_id) if each.trial is None}
@@ -141,7 +141,7 @@ class Store:
     def best_selection(self, sweep_id: str) -> Selection:
         """Return what `settled` returns, or raise ConflictError to say why there is none."""
         sweep = self.sweep(sweep_id)
-        if selection := self.settled(sweep_id):
+        if selection := self.tested_selection(sweep_id):
             return selection
         if sweep.state == "failed":
             raise ConflictError(f"{sweep_id} has no best model: it failed. {sweep.error}")

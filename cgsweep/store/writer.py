@@ -73,7 +73,7 @@ class SweepWriter:
                 connection.execute(insert(table), new)
 
     @_retried
-    def show(self, activity: Activity | None, running: Sequence[Trial] = ()) -> None:
+    def set_activity(self, activity: Activity | None, running: Sequence[Trial] = ()) -> None:
         """Record what the sweep is doing, and the progress of its running trials."""
         with self._transaction() as connection:
             self._change(connection, {"activity": activity and activity.model_dump()})
@@ -82,7 +82,7 @@ class SweepWriter:
                 connection.execute(update(trials).where(self._trial(trial.number)).values(values))
 
     @_retried
-    def select(self, selection: Selection) -> None:
+    def add_selection(self, selection: Selection) -> None:
         with self._transaction() as connection:
             self._put(connection, tables.selections, _columns(selection))
 

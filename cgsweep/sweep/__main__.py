@@ -17,6 +17,8 @@ def main(token: str, attached: bool, on_cluster: bool) -> None:
     silence_libraries()
     speed_up_imports()
     store = Store(Settings.from_environment())
+    # For the report's plots, matplotlib would write its font list into the user's home folder.
+    os.environ.setdefault("MPLCONFIGDIR", str(store.settings.home / "matplotlib"))
     queue = Queue(store.database)
     lease = Lease(queue, token)
 

@@ -12,7 +12,7 @@ from cgsweep.core.errors import CgsweepError, describe
 from cgsweep.core.records import Activity, State
 from cgsweep.data.dataset import Split
 from cgsweep.methods._base import METHODS
-from cgsweep.store.log import log_of
+from cgsweep.store.log import sweep_logger
 from cgsweep.store.store import Store
 from cgsweep.store.writer import LeaseLostError, SweepWriter
 from cgsweep.sweep.execution.inline import InlineExecutor
@@ -27,7 +27,7 @@ from cgsweep.sweep.execution.resources import (
 )
 from cgsweep.sweep.execution.worker import describe_outage
 from cgsweep.sweep.loader import Loader, planned_task
-from cgsweep.sweep.mlflow_sync import Publisher
+from cgsweep.sweep.mlflow_sync import MlflowSync
 from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.search_phase import search
 from cgsweep.sweep.selection.choice import select_model
@@ -78,13 +78,13 @@ class Driver:
     def _run_sweep(self, sweep_id: str) -> None:
         store = self._store
         writer = self._lease.writer = SweepWriter(store.database, sweep_id, self._lease.token)
-        notes, log = list(store.plan(sweep_id).notes), log_of(store.database, sweep_id)
+        notes, log = list(store.plan(sweep_id).notes), sweep_logger(store.database, sweep_id)
         state: State = "finished"
         reason = None
-        with Publisher(store, writer, log) as publisher:
+        with MlflowSync(store, writer, log) as mlflow_sync:
             try:
                 with self._sweep_cleanup:
-                    run_phases(*self._load(writer, log, notes, publisher))
+                    run_phases(*self._load(writer, log, notes, mlflow_sync))
             except LeaseLostError:
                 raise
             except KeyboardInterrupt:
@@ -92,13 +92,13 @@ class Driver:
             except Exception as error:
                 state, reason = _state_after(error, log)
             if state == "finished":
-                writer.show(Activity(what="Registering the model"))
-            notes += publisher.finish(state)
+                writer.set_activity(Activity(what="Registering the model"))
+            notes += mlflow_sync.finish(state)
         writer.close(state, reason, notes)
         log.info("The sweep is %s.%s", state, f" {reason}" if reason else "")
 
     def _load(
-        self, writer: SweepWriter, log: logging.Logger, notes: list[str], publisher: Publisher
+        self, writer: SweepWriter, log: logging.Logger, notes: list[str], mlflow_sync: MlflowSync
     ) -> tuple[SweepRun, Examples]:
         """Load the sweep and its data. The test labels are kept apart from the rest."""
         store, sweep_id = self._store, writer.sweep_id
@@ -108,7 +108,7 @@ class Driver:
             "Running %s on %s: %d of %d trials are done, and %s selects.",
             *(spec.method, spec.dataset, sweep.trials_done, spec.trials, plan.objective),
         )
-        writer.show(Activity(what="Reading the data"))
+        writer.set_activity(Activity(what="Reading the data"))
         self._loader.progress = lambda *_: self._lease.raise_if_stopped()
         dataset = self._loader.same_dataset(spec, plan)
         run = SweepRun(
@@ -124,15 +124,15 @@ class Driver:
             cache=open_cache(store.settings),
             log=log,
             raise_if_stopped=self._lease.raise_if_stopped,
-            start_executor=partial(self._start_executor, publisher),
+            start_executor=partial(self._start_executor, mlflow_sync),
         )
         return run, Examples.of(dataset, Split.ID_TEST, Split.OOD_TEST)
 
-    def _start_executor(self, publisher: Publisher, run: SweepRun) -> Executor:
+    def _start_executor(self, mlflow_sync: MlflowSync, run: SweepRun) -> Executor:
         """Called for the first job, so a sweep that is wholly cached starts no Ray."""
         if run.spec.executor == "inline":
             resources = trial_resources(run.spec, this_machine(), run.task.frozen)
-            publisher.start()
+            mlflow_sync.start()
             return InlineExecutor(run.cache, resources, run.raise_if_stopped)
         if self._ray_scratch is None:
             run.show("Starting Ray")
@@ -143,7 +143,7 @@ class Driver:
         # The launch has checked the request. If its nodes have left since, they may come back.
         resources = trial_resources(run.spec, cluster_nodes(), run.task.frozen, self._on_cluster)
         run.log.info("Each trial gets %g CPUs and %g GPUs.", resources.cpus, resources.gpus)
-        publisher.start()
+        mlflow_sync.start()
         slots = self._slot_counter(run, resources)
         shared = (run.task.inputs, run.task.labels, run.task.test_rows)
         return self._sweep_cleanup.enter_context(

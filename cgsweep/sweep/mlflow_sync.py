@@ -21,7 +21,7 @@ _SYNC_NOTE = "sync_note"
 """The name of the attachment that identifies the note which a successful sync removes."""
 
 
-def mirror_of(
+def make_mirror(
     store: Store, sweep_id: str, check_lease: Callable[[], object] = lambda: None
 ) -> "Mirror":
     """Return a sweep's mirror in MLflow. This imports MLflow, which is slow."""
@@ -34,7 +34,7 @@ def mirror_of(
 def open_mirror(store: Store, sweep_id: str) -> Iterator["Mirror"]:
     """Yield a sweep's mirror, and raise any failure of MLflow as an UnavailableError."""
     try:
-        yield mirror_of(store, sweep_id)
+        yield make_mirror(store, sweep_id)
     except CgsweepError:
         raise
     except Exception as error:
@@ -52,7 +52,7 @@ def sync_stopped_sweep(store: Store, sweep_id: str, state: State) -> None:
         Queue(store.database).remove_note(sweep_id, stored["text"].item())
 
 
-class Publisher:
+class MlflowSync:
     """Mirrors a running sweep from a background thread."""
 
     def __init__(self, store: Store, writer: SweepWriter, log: logging.Logger):
@@ -96,7 +96,7 @@ class Publisher:
         return []
 
     def _new_mirror(self) -> "Mirror":
-        return mirror_of(self._store, self._writer.sweep_id, self._writer.stop_request)
+        return make_mirror(self._store, self._writer.sweep_id, self._writer.stop_request)
 
     def _sync_periodically(self) -> None:
         assert self._mirror is not None

@@ -95,7 +95,7 @@ class SweepRun:
         if changed or time.monotonic() - self._shown_at > _SHOW_SECONDS:
             self._shown_at = time.monotonic()
             activity = Activity(what="Waiting for resources") if self._waiting else self._activity
-            self.writer.show(activity, [self.trials[number] for number in self.in_flight])
+            self.writer.set_activity(activity, [self.trials[number] for number in self.in_flight])
 
     def show_waiting(self, waiting: bool) -> None:
         """Show, in place of the activity, that no node can run a trial."""

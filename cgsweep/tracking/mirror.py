@@ -136,7 +136,7 @@ class Mirror:
         params |= {"backbone": plan.backbone["name"], "select": plan.objective}
         tags: dict[str, Any] = {"cgsweep.fingerprint": plan.fingerprint}
         metrics: list[Metric] = []
-        selection = self._store.settled(self._id)
+        selection = self._store.tested_selection(self._id)
         if selection is not None and state != "running":
             best, at = self._store.best(self._id), _milliseconds(selection.created_at)
             metrics = [

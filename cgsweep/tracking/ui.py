@@ -5,7 +5,7 @@ import sys
 from cgsweep.core.settings import Settings
 
 # With its background jobs and default workers, MLflow starts 16 processes and takes 2.5 GB.
-LEAN = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+UI_ENVIRONMENT = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
 
 
 def ui_command(settings: Settings, port: int) -> list[str]:

@@ -64,6 +64,12 @@ CHAPTERS = {
     "Returned objects": records(),
     "`cgsweep.extend`": exported(cgsweep.extend),
 }
+# A resolved space is returned as data. Its methods belong to the search.
+INTERNAL |= {
+    f"{kind}.{name}"
+    for kind in ("Space", "Fixed", "Choices", "Range")
+    for name in ("active", "at", "draw", "grid", "ordered", "position", "searched")
+}
 DOCUMENTED = [each for objects in CHAPTERS.values() for each in objects]
 
 

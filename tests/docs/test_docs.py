@@ -7,8 +7,6 @@ from tests.docs import python_reference, reference
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-INCOMPLETE = {"Outline", "OutlineColumn", "Missing", "Space", "Fixed", "Choices", "Range"}
-INCOMPLETE |= {"ImageArrays.modality", "ImageFiles.modality", "Texts.modality", "Vectors.modality"}
 
 
 def test_the_reference_is_up_to_date():
@@ -21,9 +19,9 @@ def test_the_python_reference_is_up_to_date():
 
 
 def test_everything_public_has_a_docstring():
-    checked = [each for each in python_reference.DOCUMENTED if each.__name__ not in INCOMPLETE]
+    checked = python_reference.DOCUMENTED
     missing = {name for each in checked for name in python_reference.undocumented(each)}
-    assert missing - INCOMPLETE == set()
+    assert missing == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -100,18 +100,18 @@ def test_trials_go_on_while_mlflow_is_down(home, monkeypatch):
 
 def test_a_driver_that_has_lost_its_lease_mirrors_nothing(workspace, monkeypatch):
     from cgsweep.store.writer import LeaseLostError, SweepWriter
-    from cgsweep.sweep.mlflow_sync import Publisher
+    from cgsweep.sweep.mlflow_sync import MlflowSync
 
-    monkeypatch.setattr(Publisher, "start", lambda self: None)
-    finish = Publisher.finish
+    monkeypatch.setattr(MlflowSync, "start", lambda self: None)
+    finish = MlflowSync.finish
 
     def taken_over(self, state):
         stale = SweepWriter(self._store.database, "s", "an older token")
         with pytest.raises(LeaseLostError):
-            finish(Publisher(self._store, stale, self._log), state)
+            finish(MlflowSync(self._store, stale, self._log), state)
         return []
 
-    monkeypatch.setattr(Publisher, "finish", taken_over)
+    monkeypatch.setattr(MlflowSync, "finish", taken_over)
     assert workspace.launch(quick(name="s", trials=1, seeds=0)).state == "finished"
     assert not (workspace.home / "mlflow.db").exists()
 

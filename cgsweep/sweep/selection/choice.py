@@ -47,7 +47,7 @@ def select_model(run: SweepRun) -> tuple[Selection, ModelStage]:
         blends=blends,
         created_at=datetime.now(UTC),
     )
-    run.writer.select(selection)
+    run.writer.add_selection(selection)
     run.log.info(
         "Selected trial %d%s: %s %.4f.",
         winner.number,

@@ -38,5 +38,5 @@ def export_model(run: SweepRun, selection: Selection, model: ModelStage, test: M
     )
     models = ModelStore(run.store, run.id)
     encoder, head = run.entry(model.encoder_stage).folder, run.entry(model).folder
-    write_model(models.place(selection.number), description, test, encoder, head)
-    models.share(selection.number)
+    write_model(models.local_path(selection.number), description, test, encoder, head)
+    models.upload(selection.number)
