@@ -11,6 +11,7 @@ from cgsweep import Workspace
 
 METHODS = ("lp", "ft", "lp-ft", "reweight-e", "reweight-ye", "cfa")
 METHODS += ("erm", "group-dro", "lc", "sla", "crm")
+METHODS += ("irm", "vrex", "coral", "mixup", "jtt", "dfr")
 COLUMNS = {
     "digits": {"dataset": "digits"},
     "color-fashion": {

@@ -6,6 +6,7 @@ import sys
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -46,13 +47,15 @@ def _imported_files(name: str, file: Path, source: bytes) -> Iterator[tuple[str,
             yield from ((module, str(each)) for each in candidates if each.is_file())
 
 
-def _imported_names(source: bytes, package: str) -> Iterator[str]:
-    """Yield every name in the import statements that could be a module."""
+@cache
+def _imported_names(source: bytes, package: str) -> list[str]:
+    """Return every name in the import statements that could be a module."""
+    names = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             with suppress(ImportError):
                 parent = resolve_name("." * node.level + (node.module or ""), package)
-                yield parent
-                yield from (f"{parent}.{alias.name}" for alias in node.names)
+                names += [parent, *(f"{parent}.{alias.name}" for alias in node.names)]
+    return names

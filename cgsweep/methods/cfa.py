@@ -11,14 +11,20 @@ from pydantic import Field
 from torch import Tensor
 
 from cgsweep.core.errors import InputError
-from cgsweep.methods._base import Count, FinetuneMethod, OrNone, Weight
+from cgsweep.extend import (
+    Batch,
+    ClassLoss,
+    FinetuneMethod,
+    Head,
+    HeadShape,
+    Labels,
+    Loss,
+    ModelStage,
+    Task,
+)
+from cgsweep.methods._base import Count, OrNone, Weight
 from cgsweep.stages.domains import DomainLabels, PartialDomains, PredictedDomains
-from cgsweep.stages.model import ModelStage
-from cgsweep.stages.task import Task
-from cgsweep.training.batches import Batch
-from cgsweep.training.heads import Head, HeadShape
-from cgsweep.training.labels import Labels
-from cgsweep.training.loss import ClassLoss, Loss, Terms, mean_cross_entropy
+from cgsweep.training.loss import mean_cross_entropy
 
 
 class AlignmentLoss(Loss):
@@ -39,7 +45,7 @@ class AlignmentLoss(Loss):
     def head_shape(self, plain: HeadShape, labels: Labels) -> HeadShape:
         return plain.but(attributes=(labels.domains,))
 
-    def __call__(self, head: Head, z: Tensor, batch: Batch) -> Terms:
+    def __call__(self, head: Head, z: Tensor, batch: Batch) -> dict[str, Tensor]:
         terms = {"class": ClassLoss(balanced=self.balanced)(head, z, batch)} if self.classes else {}
         if self.lambda_domain:
             weights = batch.data.domain_weights if self.balanced else batch.data.known_weights

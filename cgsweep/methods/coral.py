@@ -5,12 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from cgsweep.methods._base import FinetuneMethod, Weight
-from cgsweep.stages.model import ModelStage
-from cgsweep.stages.task import Task
-from cgsweep.training.batches import Batch
-from cgsweep.training.heads import Head
-from cgsweep.training.loss import ClassLoss, Loss, Terms
+from cgsweep.extend import Batch, ClassLoss, FinetuneMethod, Head, Loss, ModelStage, Task
+from cgsweep.methods._base import Weight
 
 
 class CORALLoss(Loss):
@@ -23,7 +19,7 @@ class CORALLoss(Loss):
     on_head: bool
     """Align the features' products with the class rows, for when the features cannot change."""
 
-    def __call__(self, head: Head, z: Tensor, batch: Batch) -> Terms:
+    def __call__(self, head: Head, z: Tensor, batch: Batch) -> dict[str, Tensor]:
         # Unit-length features are scaled to entries of about 1, so that λ suits any width.
         x = z * math.sqrt(z.shape[1]) if head.shape.unit_features else z
         x = x @ head.class_rows().T if self.on_head else x

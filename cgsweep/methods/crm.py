@@ -17,13 +17,20 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from cgsweep.core.errors import InputError, unknown
-from cgsweep.methods._base import FinetuneMethod, Weight
-from cgsweep.stages.model import ModelStage
-from cgsweep.stages.task import Task
-from cgsweep.training.batches import Batch, Sampling, TrainingSet
-from cgsweep.training.heads import Head, HeadShape
-from cgsweep.training.labels import Labels
-from cgsweep.training.loss import Loss, mean_cross_entropy
+from cgsweep.extend import (
+    Batch,
+    FinetuneMethod,
+    Head,
+    HeadShape,
+    Labels,
+    Loss,
+    ModelStage,
+    Task,
+    TrainingSet,
+)
+from cgsweep.methods._base import Weight
+from cgsweep.training.batches import Sampling
+from cgsweep.training.loss import mean_cross_entropy
 
 MAX_GROUPS = 1_000_000
 

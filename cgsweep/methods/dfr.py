@@ -11,14 +11,18 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from cgsweep.methods._base import FinetuneMethod, Weight
-from cgsweep.stages.model import ModelStage
-from cgsweep.stages.row_weights import RowWeights
-from cgsweep.stages.stage import BuildContext
-from cgsweep.stages.task import Task
-from cgsweep.training.batches import Batch
-from cgsweep.training.heads import Head
-from cgsweep.training.loss import ClassLoss, Loss, Terms
+from cgsweep.extend import (
+    Batch,
+    BuildContext,
+    ClassLoss,
+    FinetuneMethod,
+    Head,
+    Loss,
+    ModelStage,
+    RowWeights,
+    Task,
+)
+from cgsweep.methods._base import Weight
 
 
 class ReservedRows(RowWeights):
@@ -49,7 +53,7 @@ class SparseClassLoss(Loss):
 
     weight: float
 
-    def __call__(self, head: Head, z: Tensor, batch: Batch) -> Terms:
+    def __call__(self, head: Head, z: Tensor, batch: Batch) -> dict[str, Tensor]:
         norm = head.class_rows().abs().sum(1).mean()
         return {"class": ClassLoss()(head, z, batch), "l1": self.weight * norm}
 

@@ -1,9 +1,6 @@
 """Plain fine-tuning, as in the CFA paper's Table 1."""
 
-from cgsweep.methods._base import FinetuneMethod
-from cgsweep.stages.model import ModelStage
-from cgsweep.stages.task import Task
-from cgsweep.training.loss import ClassLoss
+from cgsweep.extend import ClassLoss, FinetuneMethod, ModelStage, Task
 
 
 class FineTune(FinetuneMethod):

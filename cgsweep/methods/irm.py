@@ -4,12 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from cgsweep.methods._base import FinetuneMethod, Share, Weight
-from cgsweep.stages.model import ModelStage
-from cgsweep.stages.task import Task
-from cgsweep.training.batches import Batch
-from cgsweep.training.heads import Head
-from cgsweep.training.loss import Loss, Terms
+from cgsweep.extend import Batch, FinetuneMethod, Head, Loss, ModelStage, Task
+from cgsweep.methods._base import Share, Weight
 
 
 class IRMLoss(Loss):
@@ -18,7 +14,7 @@ class IRMLoss(Loss):
     weight: float
     start: float
 
-    def __call__(self, head: Head, z: Tensor, batch: Batch) -> Terms:
+    def __call__(self, head: Head, z: Tensor, batch: Batch) -> dict[str, Tensor]:
         logits = head.class_logits(z)
         losses = cross_entropy(logits, batch.labels, reduction="none")
         # For one row, d CE(w·f, y)/dw = softmax(f)·f − f_y.

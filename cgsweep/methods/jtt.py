@@ -6,12 +6,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from cgsweep.methods._base import FinetuneMethod, Positive
-from cgsweep.stages.model import ModelStage
-from cgsweep.stages.row_weights import RowWeights
-from cgsweep.stages.stage import BuildContext
-from cgsweep.stages.task import Task
-from cgsweep.training.loss import ClassLoss
+from cgsweep.extend import BuildContext, ClassLoss, FinetuneMethod, ModelStage, RowWeights, Task
+from cgsweep.methods._base import Positive
 
 
 class UpweightErrors(RowWeights):

@@ -6,12 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from cgsweep.methods._base import FinetuneMethod
-from cgsweep.stages.model import ModelStage
-from cgsweep.stages.task import Task
-from cgsweep.training.batches import Batch, Sampling, TrainingSet
-from cgsweep.training.heads import Head
-from cgsweep.training.loss import Loss
+from cgsweep.extend import Batch, FinetuneMethod, Head, Loss, ModelStage, Task, TrainingSet
+from cgsweep.training.batches import Sampling
 
 FLOOR = 1e-4
 

@@ -1,9 +1,6 @@
 """The linear probe of the CFA paper's Table 1."""
 
-from cgsweep.methods._base import HeadMethod
-from cgsweep.stages.model import ModelStage
-from cgsweep.stages.task import Task
-from cgsweep.training.loss import ClassLoss
+from cgsweep.extend import ClassLoss, HeadMethod, ModelStage, Task
 
 
 class LinearProbe(HeadMethod):

@@ -6,10 +6,8 @@ ICLR 2022.
 
 from typing import Annotated
 
-from cgsweep.methods._base import Count, FinetuneMethod, OrNone
-from cgsweep.stages.model import ModelStage
-from cgsweep.stages.task import Task
-from cgsweep.training.loss import ClassLoss
+from cgsweep.extend import ClassLoss, FinetuneMethod, ModelStage, Task
+from cgsweep.methods._base import Count, OrNone
 
 
 class LPFT(FinetuneMethod):

@@ -5,13 +5,8 @@ from torch import Tensor
 from torch.distributions import Beta
 from torch.nn.functional import cross_entropy
 
-from cgsweep.methods._base import FinetuneMethod, Positive
-from cgsweep.stages.model import ModelStage
-from cgsweep.stages.task import Task
-from cgsweep.training.batches import Batch
-from cgsweep.training.callbacks import Callback
-from cgsweep.training.heads import Head
-from cgsweep.training.loss import Loss
+from cgsweep.extend import Batch, Callback, FinetuneMethod, Head, Loss, ModelStage, Task
+from cgsweep.methods._base import Positive
 
 
 class MixRows(Callback):

@@ -3,10 +3,9 @@
 Radford et al., "Learning transferable visual models from natural language supervision", ICML 2021.
 """
 
+from cgsweep.extend import HeadShape, ModelStage, Task
 from cgsweep.methods._base import Method, Positive
-from cgsweep.stages.model import FreshHead, ModelStage
-from cgsweep.stages.task import Task
-from cgsweep.training.heads import HeadShape
+from cgsweep.stages.model import FreshHead
 
 
 class ZeroShot(Method):

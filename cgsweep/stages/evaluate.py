@@ -1,13 +1,16 @@
-"""What is kept of a model after its weights are dropped: its scores and its predictions."""
+"""What is kept of a model after its weights are deleted: scores, predictions, sample features."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
+from cgsweep.stages.features import Features
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.stage import BuildContext, Stage
-from cgsweep.training.labels import RowIndices
+from cgsweep.training.labels import Examples, RowIndices
+from cgsweep.training.validation import FeatureStream, predict
 
 PREDICTIONS = "predictions.npz"
 
@@ -32,3 +35,65 @@ class Predictions(Stage):
         predicted, probability = self.model.predict(context, self.rows.indices)
         np.savez(folder / PREDICTIONS, predicted=predicted, probability=probability)
         return {}
+
+
+GEOMETRY = "geometry.npz"
+_CELLS = 6
+"""Two classes in three domains, or three in two, as in the CFA paper's Figures 4 and 7."""
+_ROWS_PER_CELL = 30
+
+
+class Geometry(Stage):
+    """A sample of features `before` and `after` fine-tuning, and each cell's validation accuracy.
+
+    The report needs the latter, since CG-Bench has no test rows in the cells that it trains on.
+    """
+
+    version = 2
+    model: ModelStage
+
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
+        labels = self.model.labels
+        validation, head = labels.validation, self.model.head(context)
+        taken, stream = _sample(validation), self.model.stream(context)
+
+        @torch.no_grad()
+        def embedded(source: FeatureStream) -> np.ndarray:
+            features = head.embed(torch.cat(list(source(validation.rows[taken])))).cpu()
+            # The SVD keeps every distance and angle, with at most as many columns as rows.
+            left, lengths, _ = torch.linalg.svd(features - features.mean(0), full_matrices=False)
+            return (left * lengths).numpy()
+
+        features = self.model.features
+        pretrained = Features(inputs=features.inputs, pretrained=features.pretrained)
+        arrays: dict[str, Any] = {"before": embedded(pretrained.stream(context))}
+        if self.model.is_finetuned:
+            arrays["after"] = embedded(stream)
+        right = predict(head, stream(validation.rows))[0] == validation.labels
+        cells = validation.domains * labels.classes + validation.labels
+        for name, counted in (("validation_rows", cells), ("validation_hits", cells[right])):
+            counts = np.bincount(counted, minlength=labels.domains * labels.classes)
+            arrays[name] = counts.reshape(labels.domains, labels.classes)
+        for name in ("labels", "domains", "ood"):
+            arrays[name] = getattr(validation, name)[taken]
+        np.savez_compressed(folder / GEOMETRY, **arrays)
+        return {}
+
+
+def _sample(rows: Examples) -> np.ndarray:
+    """Choose rows from a small grid of well-filled cells around the largest OOD cell."""
+    counts = np.zeros((rows.domains.max() + 1, rows.labels.max() + 1), np.int64)
+    ood = np.zeros_like(counts)
+    np.add.at(counts, (rows.domains, rows.labels), 1)
+    np.add.at(ood, (rows.domains, rows.labels), rows.ood)
+    domain, label = np.unravel_index((ood if ood.any() else counts).argmax(), counts.shape)
+    fullness = np.log1p(counts.clip(max=_ROWS_PER_CELL))
+
+    def fullest(weights: np.ndarray, first: np.integer, most: int) -> np.ndarray:
+        order = np.argsort(-weights, kind="stable")
+        return np.array([first, *order[(order != first) & (weights[order] > 0)][: most - 1]])
+
+    domains = fullest(fullness[:, label] + fullness.mean(1) / 10, domain, 3)
+    classes = fullest(fullness[domains].sum(0), label, min(3, _CELLS // len(domains)))
+    cells = ((rows.domains == each) & (rows.labels == y) for each in domains for y in classes)
+    return np.concatenate([np.flatnonzero(cell)[:_ROWS_PER_CELL] for cell in cells])

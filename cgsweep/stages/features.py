@@ -52,7 +52,7 @@ class Decoded(Stage):
         count, size = len(self.inputs), self.crop.size
         if count * 3 * size * size > min(MAX_DECODED_BYTES, shutil.disk_usage(folder).free / 2):
             return {"stored": False}
-        with open_array_file(folder / "pixels.npy", "|u1", (count, 3, size, size)) as file:
+        with _open_array_file(folder / "pixels.npy", "|u1", (count, 3, size, size)) as file:
             for start in range(0, count, _DECODE_ROWS):
                 rows = range(start, min(start + _DECODE_ROWS, count))
                 file.write(decode(self.inputs, rows, self.crop, context.threads).tobytes())
@@ -98,20 +98,22 @@ class Features(Stage):
             yield FeaturePart(inputs=self.inputs, pretrained=self.pretrained, rows=(start, stop))
 
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
-        count, done = len(self.inputs), 0
-        reader = self.reader(context, self.pretrained.load(context))
-        shape = (count, self.pretrained.backbone.width)
-        with open_array_file(folder / "features.npy", "<f4", shape) as file:
-            # Part by part either way, so that the batches, and so the bits, are the same.
-            for part in self._parts():
-                if built := context.cache.find(part.key):
-                    file.write((built.folder / _PART).read_bytes())
-                    done = part.rows[1]
-                for features in () if built else reader.features(np.arange(*part.rows)):
-                    file.write(features.cpu().numpy().tobytes())
-                    done += len(features)
-                    context.progress("Extracting features", done, count)
+        count, width, done = len(self.inputs), self.pretrained.backbone.width, 0
+        with _open_array_file(folder / "features.npy", "<f4", (count, width)) as file:
+            for features in self.extract(context):
+                file.write(features.tobytes())
+                done += features.size // width
+                context.progress("Extracting features", done, count)
         return {}
+
+    def extract(self, context: BuildContext) -> Iterator[np.ndarray]:
+        reader = self.reader(context, self.pretrained.load(context))
+        # Part by part either way, so that the batches, and so the bits, are the same.
+        for part in self._parts():
+            if built := context.cache.find(part.key):
+                yield np.fromfile(built.folder / _PART, "<f4")
+            else:
+                yield from (batch.cpu().numpy() for batch in reader.features(np.arange(*part.rows)))
 
     def stream(self, context: BuildContext) -> FeatureStream:
         features = np.load(context.get(self).folder / "features.npy", mmap_mode="r")
@@ -161,7 +163,7 @@ class PromptEmbeddings(Stage):
         )
 
 
-def open_array_file(path: Path, dtype: str, shape: tuple[int, ...]) -> Any:
+def _open_array_file(path: Path, dtype: str, shape: tuple[int, ...]) -> Any:
     # Plain writes, not a writable map: on a full disk they raise, where a map kills the process.
     file = path.open("wb")
     write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})

@@ -1,5 +1,6 @@
 """Stages whose output is a classifier, and the features of a fine-tuned one."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -8,7 +9,7 @@ import torch
 from torch.nn.functional import normalize
 
 from cgsweep.backbones.encoder import Encoder
-from cgsweep.stages.features import Features, PromptEmbeddings, open_array_file
+from cgsweep.stages.features import Features, PromptEmbeddings
 from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.training.heads import Head, HeadShape
 from cgsweep.training.labels import Labels
@@ -97,15 +98,9 @@ class FinetunedFeatures(Features):
     def parts(self) -> list[Stage]:
         return []
 
-    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
-        count, done = len(self.inputs), 0
-        shape = (count, self.pretrained.backbone.width)
-        with open_array_file(folder / "features.npy", "<f4", shape) as file:
-            for features in self.model.stream(context)(np.arange(count)):
-                file.write(features.cpu().numpy().tobytes())
-                done += len(features)
-                context.progress("Extracting features", done, count)
-        return {}
+    def extract(self, context: BuildContext) -> Iterator[np.ndarray]:
+        batches = self.model.stream(context)(np.arange(len(self.inputs)))
+        return (batch.cpu().numpy() for batch in batches)
 
 
 class FreshHead(ModelStage):

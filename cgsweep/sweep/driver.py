@@ -146,11 +146,11 @@ class Driver:
         mlflow_sync.start()
         slots = self._slot_counter(run, resources)
         shared = (run.task.inputs, run.task.labels, run.task.test_rows)
-        return self._sweep_cleanup.enter_context(
-            RayExecutor(
-                run.cache, resources, run.raise_if_stopped, slots, shared, self._ray_scratch
-            )
+        executor = RayExecutor(
+            run.cache, resources, run.raise_if_stopped, slots, shared, self._ray_scratch
         )
+        self._sweep_cleanup.callback(executor.close)
+        return executor
 
     def _slot_counter(self, run: SweepRun, resources: TrialResources) -> Callable[[], int]:
         """Return a function that says how many jobs may run. It asks Ray at most once a second."""

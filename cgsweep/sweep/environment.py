@@ -11,7 +11,7 @@ from cgsweep.core.errors import CgsweepError, InputError
 from cgsweep.core.settings import Settings
 from cgsweep.core.version import __version__
 from cgsweep.store.database import Database
-from cgsweep.sweep.execution.node_checks import ClusterReport, NodeCheck
+from cgsweep.sweep.execution.node_checks import ClusterReport
 from cgsweep.sweep.execution.ray_jobs import run_job
 from cgsweep.sweep.execution.resources import Node
 from cgsweep.system.storage import Storage
@@ -21,12 +21,11 @@ _NETWORK_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "f
 
 def check_cluster(settings: Settings, paths: Sequence[Path]) -> list[Node]:
     """Check that each node has this version and sees `paths` and the storage. Return the nodes."""
-
     uid = database_uid(settings)
     with storage_marker(settings) as (storage, marker):
-        check = NodeCheck(paths=tuple(map(str, paths)), storage=storage.url, marker=marker)
+        check = {"paths": list(map(str, paths)), "storage": storage.url, "marker": marker}
         report = ClusterReport.model_validate(
-            run_job(settings, "cgsweep.sweep.execution.node_checks", check.model_dump())
+            run_job(settings, "cgsweep.sweep.execution.node_checks", check)
         )
     problems = [
         f"The node {node} has cgsweep {version}, and this machine {__version__}. Install the "

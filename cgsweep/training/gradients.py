@@ -1,7 +1,8 @@
-"""The gradient of one batch, accumulated in micro-batches that fit in memory."""
+"""Computing the gradient of one batch: in micro-batches that fit, and with cheaper arithmetic."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -87,3 +88,17 @@ class GradientAccumulator:
 
     def _terms(self, features: Tensor, batch: Batch) -> Terms:
         return with_total(self.loss(self.head, self.head.embed(features), batch))
+
+
+@contextmanager
+def fast_products(device: torch.device) -> Iterator[None]:
+    """Use TF32 on a GPU. On a CPU, flush denormals, which a confident softmax is full of."""
+    before = torch.get_float32_matmul_precision()
+    if device.type == "cuda":
+        torch.set_float32_matmul_precision("high")
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_float32_matmul_precision(before)

@@ -100,8 +100,9 @@ def with_total(value: Tensor | Terms) -> Terms:
     """Return a loss's named terms, if it has any, and their sum under the name `loss`."""
     if isinstance(value, Tensor):
         return {"loss": value}
-    first, *others = value.values()
-    return value | {"loss": sum(others, first)}
+    terms = {name: torch.as_tensor(term) for name, term in value.items()}
+    first, *others = terms.values()
+    return terms | {"loss": sum(others, first)}
 
 
 def mean_cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:

@@ -1,9 +1,13 @@
-"""The two things that the trainer can train: a head on fixed features, or an encoder and a head."""
+"""The two things that the trainer can train: a head on fixed features, or an encoder and a head.
+
+Both give the inputs and the index of each batch (`batches`), its gradients and loss (`backward`),
+and a copy of the head (`head_copy`) to validate on their `features`.
+"""
 
 import copy
 from collections.abc import Iterator
 from itertools import repeat, tee
-from typing import ClassVar, Literal, Protocol
+from typing import Literal
 
 import numpy as np
 import torch
@@ -23,36 +27,14 @@ BatchNormMode = Literal["fixed", "live"]
 Index = Tensor | slice
 
 
-class Trainable(Protocol):
-    activity: ClassVar[str]
-    """What progress bars call this training."""
-    has_encoder: ClassVar[bool]
-    modules: nn.ModuleDict
-    lr_factors: dict[str, float]
-    """For each of the modules, the factor on the learning rate."""
-    features: FeatureStream
-
-    def batches(self, order: Iterator[np.ndarray]) -> Iterator[tuple[Tensor, Index]]:
-        """Yield the inputs of each batch of training rows, and its index on the device."""
-
-    def prepare(self, inputs: Tensor) -> Tensor:
-        """Return the inputs as this step trains on them. The random generator is seeded."""
-
-    def backward(self, inputs: Tensor, batch: Batch) -> Terms:
-        """Compute the gradients of one batch, and return its loss."""
-
-    def head_copy(self) -> Head:
-        """Return a copy of the head that reads `features`."""
-
-
 class TrainableHead:
     """A head on fixed features.
 
     With a projector P, it trains on normalise(zP), and its weights are then normalise(WP).
     """
 
-    activity: ClassVar[str] = "Training a head"
-    has_encoder: ClassVar[bool] = False
+    activity = "Training a head"
+    has_encoder = False
 
     def __init__(
         self,
@@ -74,9 +56,6 @@ class TrainableHead:
             return repeat((self.z, slice(None)))
         indices = (torch.from_numpy(index).to(self.z.device) for index in order)
         return ((self.z.index_select(0, index), index) for index in indices)
-
-    def prepare(self, inputs: Tensor) -> Tensor:
-        return inputs
 
     def backward(self, inputs: Tensor, batch: Batch) -> Terms:
         terms = with_total(self._loss(self.head, inputs, batch))
@@ -107,8 +86,8 @@ class FinetuneOptions(Frozen):
 class TrainableNetwork:
     """An encoder and its head."""
 
-    activity: ClassVar[str] = "Fine-tuning"
-    has_encoder: ClassVar[bool] = True
+    activity = "Fine-tuning"
+    has_encoder = True
 
     def __init__(
         self, head: Head, loss: Loss, reader: Reader, rows: np.ndarray, options: FinetuneOptions
@@ -127,7 +106,7 @@ class TrainableNetwork:
         for index, inputs in zip(indices, batches, strict=True):
             yield inputs, torch.from_numpy(index).to(inputs.device, non_blocking=True)
 
-    def prepare(self, inputs: Tensor) -> Tensor:
+    def augment(self, inputs: Tensor) -> Tensor:
         return augment(inputs, self._options.augmentation)
 
     def backward(self, inputs: Tensor, batch: Batch) -> Terms:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 
@@ -17,11 +17,11 @@ from cgsweep.training.batches import Batch
 from cgsweep.training.callbacks import Callback
 from cgsweep.training.checkpoints import Checkpoints
 from cgsweep.training.curve import LOSS_POINTS, rungs_by_step, training_metrics
+from cgsweep.training.gradients import fast_products
 from cgsweep.training.heads import Head
 from cgsweep.training.loss import Terms
-from cgsweep.training.precision import fast_products
 from cgsweep.training.schedule import Schedule, ScheduledOptimizer
-from cgsweep.training.trainables import Index, Trainable
+from cgsweep.training.trainables import Index, TrainableHead, TrainableNetwork
 from cgsweep.training.validation import Validator
 
 Tensors = dict[str, Tensor]
@@ -39,7 +39,7 @@ class TrainingResult:
 class Trainer:
     def __init__(
         self,
-        model: Trainable,
+        model: TrainableHead | TrainableNetwork,
         schedule: Schedule,
         validator: Validator,
         seed: int,
@@ -87,7 +87,8 @@ class Trainer:
 
         order = self._data.order(schedule.batch_size, schedule.sampling, self._seed, done)
         batches = self._model.batches(islice(order, schedule.steps - done))
-        with self._own_random_state():
+        device = self._data.labels.device
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
             for step in range(done + 1, schedule.steps + 1):
                 self._train_step(step, *next(batches))
                 progress(self._model.activity, step, schedule.steps)
@@ -104,7 +105,8 @@ class Trainer:
     def _train_step(self, step: int, inputs: Tensor, index: Index) -> None:
         self._seed_step(step)
         batch = Batch(self._data, index, progress=(step - 1) / self._schedule.steps)
-        inputs = self._model.prepare(inputs)
+        if isinstance(self._model, TrainableNetwork):
+            inputs = self._model.augment(inputs)
         for callback, _ in self._callbacks:
             inputs, batch = callback.before_step(inputs, batch)
         with nullcontext() if self._model.has_encoder else fast_products(inputs.device):
@@ -207,10 +209,6 @@ class Trainer:
             for name, state in self._device_states().items():
                 state.update({k: v.to(self._data.labels.device) for k, v in parts[name].items()})
         return step
-
-    def _own_random_state(self) -> AbstractContextManager[None]:
-        device = self._data.labels.device
-        return torch.random.fork_rng([device] if device.type == "cuda" else [])
 
     def _seed_step(self, step: int) -> None:
         seed = int(np.random.SeedSequence([self._seed, step]).generate_state(1)[0])

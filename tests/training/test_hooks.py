@@ -61,7 +61,7 @@ class Counting(Loss):
 
     def __call__(self, head, z, batch):
         step = batch.data.memory["step"] = batch.data.memory.get("step", torch.zeros(())) + 1
-        return {"step": step + 0 * head.class_logits(z).sum(), "done": torch.tensor(batch.progress)}
+        return {"step": step + 0 * head.class_logits(z).sum(), "done": batch.progress}
 
 
 class ByClass(RowWeights):
@@ -166,6 +166,15 @@ def test_the_curve_has_step_0_the_mean_of_each_term_and_the_rate(context, cnn_ta
     )
     assert set(range(0, 21, 2)) <= curve.keys()
     assert not any(name.startswith("train/") for name in scores(context, stage))
+
+
+def test_a_term_that_mlflow_could_not_name_is_refused(context, vector_task):
+    class Odd(ClassLoss):
+        def __call__(self, head, z, batch):
+            return {"a+b": super().__call__(head, z, batch)}
+
+    with pytest.raises(InputError, match=r"term named 'a\+b'"):
+        context.get(train(vector_task, True, Odd()))
 
 
 def test_a_probed_fine_tune_starts_at_its_probes_scores(context, cnn_task):

@@ -10,19 +10,12 @@ from typing import Any
 from cgsweep.core.errors import CgsweepError, describe
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.settings import Settings, absolute, node_cache_bytes
+from cgsweep.core.version import __version__
 from cgsweep.sweep.execution.ray_jobs import RESULT_PREFIX
 from cgsweep.sweep.execution.resources import Node, cluster_nodes
 from cgsweep.system.storage import Storage
 
 _NODE_SECONDS = 60
-
-
-class NodeCheck(Frozen):
-    paths: tuple[str, ...]
-    """Data that every node must be able to read."""
-    storage: str
-    marker: str
-    """A file that the launcher has just put in the storage."""
 
 
 class ClusterReport(Frozen):
@@ -36,8 +29,6 @@ class ClusterReport(Frozen):
 
 def check_this_node(check: dict[str, Any]) -> dict[str, Any]:
     """Check this node. It takes and returns plain values, since versions may differ."""
-    from cgsweep.core.version import __version__
-
     unseen = [path for path in check["paths"] if not os.access(path, os.R_OK)]
     problems = [
         f"does not see {path}. Mount the data, readable, at the same path on every node."
@@ -72,23 +63,23 @@ def _cache_problems(drivers_cache: str | None) -> list[str]:
     return []
 
 
-def inspect_cluster(check: NodeCheck) -> ClusterReport:
+def inspect_cluster(check: dict[str, Any]) -> ClusterReport:
+    """Check that every node reads the data at `paths`, and the file `marker` in `storage`."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     from cgsweep.cache.shared import open_cache
     from cgsweep.store.store import Store
-    from cgsweep.sweep.execution import (
-        node_checks,  # By name, so that each node runs its own copy.
-    )
+    from cgsweep.sweep.execution import node_checks
 
     ray.init(address="auto", log_to_driver=False)
+    # Through its module and not __main__, so that each node runs its own copy of the function.
     nodes, task = cluster_nodes(), ray.remote(num_cpus=0)(node_checks.check_this_node)
     settings = Settings.from_environment()
     cache = str(open_cache(settings).root) if settings.storage else None
     asked = [
         task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, False)).remote(
-            check.model_dump() | {"cache": cache}
+            check | {"cache": cache}
         )
         for node in nodes
     ]
@@ -125,6 +116,5 @@ def inspect_cluster(check: NodeCheck) -> ClusterReport:
 
 
 if __name__ == "__main__":
-    print(
-        f"\n{RESULT_PREFIX}{inspect_cluster(NodeCheck(**json.loads(sys.argv[1]))).model_dump_json()}"
-    )
+    report = inspect_cluster(json.loads(sys.argv[1]))
+    print(f"\n{RESULT_PREFIX}{report.model_dump_json()}")

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
@@ -17,24 +17,17 @@ from ray.tune.search import Searcher
 
 from cgsweep.sweep.execution.ray_internals import keep_more_idle_actors
 
+if TYPE_CHECKING:
+    from cgsweep.sweep.execution.ray_tune import RayExecutor
+
 T = TypeVar("T")
-
-
-class TuneEvents(Protocol):
-    def next_config(self, trial_id: str) -> dict[str, Any] | None:
-        """Return the configuration of a new Tune trial, or None if there is nothing to start."""
-
-    def on_report(self, trial_id: str, report: dict[str, Any]) -> tuple[bool, int]:
-        """Return whether the trial continues, and how many actors are then idle."""
-
-    def on_worker_death(self, trial_id: str, cause: BaseException | None) -> None: ...
 
 
 class TuneThread:
     """Runs one Tuner. Its state is never restored: the database says what is left to do."""
 
-    def __init__(self, trainable: Any, events: TuneEvents, scratch: Path):
-        self.events, self.closing = events, False
+    def __init__(self, trainable: Any, executor: "RayExecutor", scratch: Path):
+        self.executor, self.closing = executor, False
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Any, Future[Any]]]
         self._calls = queue.SimpleQueue()
         self._error: BaseException | None = None
@@ -50,12 +43,9 @@ class TuneThread:
             run_config=tune.RunConfig(storage_path=str(scratch), stop=_Stopper(self), verbose=0),
         )
         self._thread = threading.Thread(target=self._fit, daemon=True)
-
-    def __enter__(self) -> Self:
         self._thread.start()
-        return self
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self.closing = True
         while self._thread.is_alive():
             self.handle_event(timeout=0.02)
@@ -97,7 +87,7 @@ class _Searcher(Searcher):
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         return self._thread.call_driver(
-            lambda: self._thread.events.next_config(trial_id), Searcher.FINISHED
+            lambda: self._thread.executor.next_config(trial_id), Searcher.FINISHED
         )
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -121,7 +111,7 @@ class _Scheduler(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         continues, idle = self._thread.call_driver(
-            lambda: self._thread.events.on_report(trial.trial_id, result), (False, 0)
+            lambda: self._thread.executor.on_report(trial.trial_id, result), (False, 0)
         )
         keep_more_idle_actors(tune_controller, trial, idle - self._idle)
         self._idle = idle
@@ -129,7 +119,7 @@ class _Scheduler(FIFOScheduler):
 
     def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
         self._thread.call_driver(
-            lambda: self._thread.events.on_worker_death(trial.trial_id, trial.get_error()), None
+            lambda: self._thread.executor.on_worker_death(trial.trial_id, trial.get_error()), None
         )
 
 

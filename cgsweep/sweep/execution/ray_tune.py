@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from ray import tune
 
@@ -31,7 +31,7 @@ class _Submitted:
 
 
 class RayExecutor:
-    """Runs jobs while it is open as a context manager.
+    """Runs jobs until it is closed.
 
     Args:
         cache: Where workers build.
@@ -59,12 +59,8 @@ class RayExecutor:
         trainable = tune.with_resources(trainable, {"cpu": resources.cpus, "gpu": resources.gpus})
         self._tune = TuneThread(trainable, self, scratch)
 
-    def __enter__(self) -> Self:
-        self._tune.__enter__()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._tune.__exit__()
+    def close(self) -> None:
+        self._tune.close()
 
     def submit(self, job: Job) -> None:
         self._queued.append(_Submitted(job))
@@ -78,6 +74,7 @@ class RayExecutor:
             self._tune.handle_event()
 
     def next_config(self, trial_id: str) -> dict[str, Any] | None:
+        """Return the configuration of a new Tune trial, or None if there is nothing to start."""
         slots = self._slots()
         if not self._queued or len(self._running) >= slots:
             return None
@@ -86,6 +83,7 @@ class RayExecutor:
         return trial_config(job.work, max(1, int(cpus)), self._shared)
 
     def on_report(self, trial_id: str, report: dict[str, Any]) -> tuple[bool, int]:
+        """Return whether the trial continues, and how many actors are then idle."""
         submitted = self._running.get(trial_id)
         if submitted and (result := self._result_of(submitted, report)):
             del self._running[trial_id]

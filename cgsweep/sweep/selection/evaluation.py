@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from cgsweep.core.records import Metrics, Selection, TestEvaluation, Trial
-from cgsweep.stages.evaluate import PREDICTIONS, Predictions
-from cgsweep.stages.geometry import GEOMETRY, Geometry
+from cgsweep.stages.evaluate import GEOMETRY, PREDICTIONS, Geometry, Predictions
 from cgsweep.stages.model import ModelStage
 from cgsweep.store.arrays import Arrays, unpack
 from cgsweep.store.store import TEST_ROWS
