@@ -23,11 +23,14 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+# Two workers take whole files, in the order that tests/conftest.py gives them.
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --durations 10
+
 test: setup
-	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-slow: setup
-	$(BIN)/pytest -rs -m slow
+	$(PYTEST) -rfEs -m slow
 
 test-all: test test-slow
 

@@ -22,10 +22,27 @@ for _name in _SETTINGS:
 # Mirroring costs seconds a sweep. The tests of it ask for the `mlflow_on` fixture.
 os.environ["CGSWEEP_MLFLOW"] = "off"
 
+# These take longest. If one of them started last, the other worker would sit idle until it ended.
+_LONGEST_FILES = (
+    "tests/cluster/test_integration.py",
+    "tests/sweep/test_ray.py",
+    "tests/methods/test_pretrained.py",
+    "tests/service/test_schemathesis.py",
+    "tests/docs/test_first_hour.py",
+    "tests/sweep/test_faults.py",
+    "tests/test_contract.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    """Run the longest files first, and keep the order of all other tests."""
+    ranks = {name: rank for rank, name in enumerate(_LONGEST_FILES)}
+    items.sort(key=lambda item: ranks.get(item.nodeid.partition("::")[0], len(ranks)))
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
-    """CI installs all that the tests need, but for a GPU, so there a skip is a fault."""
+    """Fail a skipped slow test in CI, which installs everything that tests need except a GPU."""
     report = yield
     lacks = report.skipped and "GPU" not in str(report.longrepr)
     if (
@@ -70,7 +87,7 @@ class Ran:
 
 @pytest.fixture
 def cli(capsys):
-    """Runs a command in this process."""
+    """Return a function that runs a cgsweep command in this process."""
     from cgsweep.cli.main import run
 
     def call(*arguments):
