@@ -12,7 +12,6 @@ from cgsweep.core.errors import InputError
 from cgsweep.core.records import ACTIVE, Best, Candidate, Comparison, Preview, Sweep, Trial
 from cgsweep.core.settings import Settings, absolute, silence_libraries
 from cgsweep.core.spec import MAX_TRIALS, SweepSpec
-from cgsweep.store.log import read_log
 from cgsweep.store.models import ModelStore
 from cgsweep.store.queue import Queue, Stop
 from cgsweep.store.store import Store
@@ -232,7 +231,7 @@ class Workspace(BaseWorkspace):
         return self._store.best(id)
 
     def logs(self, id: str) -> str:
-        return read_log(self._store.database, self._sweep_ids(id))
+        return self._store.log(self._sweep_ids(id))
 
     def report(self, *ids: str, format: str = "markdown") -> str:
         from cgsweep.report.render import render

@@ -7,8 +7,7 @@ from itertools import accumulate
 import numpy as np
 
 from cgsweep.core.records import Metrics, Sweep, TestEvaluation, Trial, selections_tested
-from cgsweep.store.arrays import Arrays
-from cgsweep.store.store import TEST_ROWS, Store
+from cgsweep.store.store import TEST_ROWS, Arrays, Store
 
 
 @dataclass(frozen=True)

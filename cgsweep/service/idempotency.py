@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from cgsweep.base_workspace import Status
 from cgsweep.core.errors import ConflictError, NotFoundError
-from cgsweep.store.submissions import find_submission, record_submission
+from cgsweep.store.queue import Queue
 from cgsweep.workspace import Workspace
 
 
@@ -15,7 +15,7 @@ class IdempotencyKeys:
     """Remembers which sweep or comparison each key started."""
 
     def __init__(self, workspace: Workspace):
-        self._workspace, self._database = workspace, workspace.store.database
+        self._workspace, self._queue = workspace, Queue(workspace.store.database)
         self._locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._locks_lock = threading.Lock()
 
@@ -26,7 +26,7 @@ class IdempotencyKeys:
 
     def find(self, key: str, digest: str) -> Status | None:
         """Return what the key started, if that still exists. `digest` identifies the request."""
-        row = find_submission(self._database, key)
+        row = self._workspace.store.submission(key)
         if row is None:
             return None
         try:
@@ -43,7 +43,7 @@ class IdempotencyKeys:
         return status
 
     def record(self, key: str, digest: str, status: Status) -> None:
-        record_submission(self._database, key, digest, status.id)
+        self._queue.record_submission(key, digest, status.id)
 
 
 def name_for_key(key: str, title: str) -> str:

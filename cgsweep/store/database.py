@@ -2,24 +2,14 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import sqlalchemy as sa
 from filelock import FileLock
-from sqlalchemy import (
-    URL,
-    Connection,
-    Engine,
-    StaticPool,
-    create_engine,
-    event,
-    inspect,
-    select,
-    text,
-)
 from sqlalchemy.exc import ArgumentError, DatabaseError, IntegrityError, OperationalError
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
@@ -36,38 +26,47 @@ class Database:
 
     def __init__(self, settings: Settings):
         self._settings = settings
-        self._engine: Engine | None = None
+        self._name = without_passwords(f"The database {settings.database_url or settings.database}")
+        self._engine: sa.Engine | None = None
         self._opening = threading.Lock()
         self.patience = 0.0
         """Seconds to wait for a server that is down. A driver waits; a command does not."""
 
     @contextmanager
-    def read(self) -> Iterator[Connection]:
+    def read(self) -> Iterator[sa.Connection]:
         absent = not (self._engine or self._settings.database_url or self._exists())
         with self._explaining(), _empty().connect() if absent else self._connect() as connection:
             yield connection
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
+    def write(self) -> Iterator[sa.Connection]:
         """Begin a transaction. Writers take turns, so what one reads holds until it commits."""
         with self._explaining(), self._connect() as connection, _writing(connection):
             yield connection
 
+    def fetch(self, query: sa.Executable) -> Sequence[Any]:
+        with self.read() as connection:
+            return connection.execute(query).all()
+
+    def execute(self, *statements: sa.Executable) -> None:
+        """Run statements in one transaction."""
+        with self.write() as connection:
+            for statement in statements:
+                connection.execute(statement)
+
     def uid(self) -> str | None:
         """Return the workspace's unique id, or None if the workspace does not exist yet."""
         with self.read() as connection:
-            return connection.scalar(select(tables.workspace.c.uid))
+            return connection.scalar(sa.select(tables.workspace.c.uid))
 
     def close(self) -> None:
         if self._engine is not None:
             self._engine.dispose()
 
-    def _connect(self) -> Connection:
-        if not (self.patience and self._settings.database_url):
-            return self._open().connect()
+    def _connect(self) -> sa.Connection:
         retrying = Retrying(
             retry=retry_if_exception_type(OperationalError),
-            stop=stop_after_delay(self.patience),
+            stop=stop_after_delay(self.patience if self._settings.database_url else 0),
             wait=wait_fixed(0.5),
             reraise=True,
         )
@@ -79,7 +78,7 @@ class Database:
         except OSError:
             return True  # Opening it will report the cause.
 
-    def _open(self) -> Engine:
+    def _open(self) -> sa.Engine:
         with self._opening:
             if self._engine is None:
                 self._settings.make_home()
@@ -90,7 +89,7 @@ class Database:
                 self._engine = engine
             return self._engine
 
-    def _migrate(self, engine: Engine) -> None:
+    def _migrate(self, engine: sa.Engine) -> None:
         from alembic import command
         from alembic.config import Config
 
@@ -110,11 +109,6 @@ class Database:
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
 
-    @property
-    def _name(self) -> str:
-        where = self._settings.database_url or str(self._settings.database)
-        return f"The database {without_passwords(where)}"
-
     @contextmanager
     def _explaining(self) -> Iterator[None]:
         try:
@@ -131,19 +125,19 @@ class Database:
             raise UnavailableError(f"{self._name} cannot be used: {reason}. {fix}") from error
 
 
-def _create_engine(settings: Settings) -> Engine:
-    url = settings.database_url or URL.create("sqlite", database=str(settings.database))
+def _create_engine(settings: Settings) -> sa.Engine:
+    url = settings.database_url or sa.URL.create("sqlite", database=str(settings.database))
     if not str(url).startswith("sqlite"):
         try:
-            return create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+            return sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
         except (ArgumentError, ImportError, ValueError):
             raise InputError(
                 "CGSWEEP_DATABASE_URL must read postgresql://USER:PASSWORD@HOST/NAME, and needs "
                 "the package psycopg."
             ) from None
-    engine = create_engine(url, connect_args={"timeout": _BUSY_SECONDS}, max_overflow=-1)
+    engine = sa.create_engine(url, connect_args={"timeout": _BUSY_SECONDS}, max_overflow=-1)
 
-    @event.listens_for(engine, "connect")
+    @sa.event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
         connection.isolation_level = None  # `_writing` begins transactions itself.
         connection.execute("PRAGMA foreign_keys=ON")
@@ -152,7 +146,7 @@ def _create_engine(settings: Settings) -> Engine:
 
 
 @contextmanager
-def _writing(connection: Connection) -> Iterator[None]:
+def _writing(connection: sa.Connection) -> Iterator[None]:
     with connection.begin():
         if connection.dialect.name == "sqlite":
             connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -163,17 +157,17 @@ def _writing(connection: Connection) -> Iterator[None]:
         yield
 
 
-def _revision(engine: Engine) -> str | None:
+def _revision(engine: sa.Engine) -> str | None:
     with engine.connect() as connection:
-        if not inspect(connection).has_table("cgsweep_version"):
+        if not sa.inspect(connection).has_table("cgsweep_version"):
             return None
-        return connection.scalar(text("SELECT version_num FROM cgsweep_version"))
+        return connection.scalar(sa.text("SELECT version_num FROM cgsweep_version"))
 
 
 @cache
-def _empty() -> Engine:
+def _empty() -> sa.Engine:
     """Return an empty in-memory database, which is read in place of a missing one."""
     options = {"check_same_thread": False}
-    engine = create_engine("sqlite://", poolclass=StaticPool, connect_args=options)
+    engine = sa.create_engine("sqlite://", poolclass=sa.StaticPool, connect_args=options)
     tables.metadata.create_all(engine)
     return engine

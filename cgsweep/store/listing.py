@@ -74,8 +74,8 @@ class Listing:
             (sweeps.c.id, ids),
         )
         order = _order(query.sort, _SWEEP_KEYS), sweeps.c.id
-        with self.store.database.read() as connection:
-            matching = connection.scalars(select(sweeps.c.id).where(*where).order_by(*order)).all()
+        rows = self.store.database.fetch(select(sweeps.c.id).where(*where).order_by(*order))
+        matching = [row.id for row in rows]
         if query.state:
             states = self._states()
             matching = [each for each in matching if states.get(each) in query.state]
@@ -111,8 +111,7 @@ class Listing:
 
     def trial_counts(self) -> Counter[str]:
         query = select(trials.c.state, func.count()).group_by(trials.c.state)
-        with self.store.database.read() as connection:
-            return Counter({row[0]: row[1] for row in connection.execute(query)})
+        return Counter(dict(self.store.database.fetch(query)))
 
     def live_drivers(self) -> int:
         with self.store.database.read() as connection:

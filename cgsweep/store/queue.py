@@ -4,11 +4,12 @@ A lease is taken in the transaction that queues a sweep, so a queued or running 
 a driver. If that driver is gone, readers see the sweep as interrupted without any write.
 """
 
+import json
 import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any
 
 from sqlalchemy import Connection, Row, Table, delete, func, insert, select, update
 
@@ -17,12 +18,20 @@ from cgsweep.core.records import ACTIVE, Member, Plan
 from cgsweep.core.spec import SweepSpec
 from cgsweep.store import tables
 from cgsweep.store.database import Database
-from cgsweep.store.rows import active_rows, current_state, live_driver, released_leases, sweep_row
+from cgsweep.store.rows import (
+    Stop,
+    active_rows,
+    current_state,
+    live_driver,
+    released_leases,
+    sweep_row,
+    update_sweep,
+)
 from cgsweep.store.tables import comparisons, drivers, sweeps
+from cgsweep.store.writer import replacing_row
 from cgsweep.system.processes import Process
 
 LEASE_SECONDS = 60
-Stop = Literal["cancelled", "interrupted"]
 
 
 @dataclass(frozen=True)
@@ -44,10 +53,7 @@ class Queue:
     database: Database
 
     def submit(
-        self,
-        new_sweeps: Sequence[NewSweep],
-        group: NewComparison | None = None,
-        embedded: bool = True,
+        self, new_sweeps: Sequence[NewSweep], group: NewComparison | None, embedded: bool
     ) -> str | None:
         """Store new sweeps, and queue those that have not finished.
 
@@ -63,7 +69,7 @@ class Queue:
     def resubmit(
         self, ids: Sequence[str], trials: int | None, embedded: bool, lost: Sequence[str] = ()
     ) -> str | None:
-        """Queue stored sweeps again, and return a token as `enter` does.
+        """Queue stored sweeps again, and return a token as `submit` does.
 
         `trials` is the new total. The `lost` sweeps have finished, but their models are gone.
         """
@@ -82,9 +88,9 @@ class Queue:
         with self.database.write() as connection:
             for row in [sweep_row(connection, each) for each in ids]:
                 if current_state(row) == "running":
-                    _update(connection, row.id, stop=stop)
+                    connection.execute(update_sweep(row.id, stop=stop))
                 elif current_state(row) in ("queued", "interrupted"):
-                    _update(connection, row.id, state=stop, driver=None, error=None)
+                    connection.execute(update_sweep(row.id, state=stop, driver=None, error=None))
 
     def stopping(self, ids: Sequence[str]) -> bool:
         """Return whether any of the sweeps was asked to stop and is still running."""
@@ -111,29 +117,30 @@ class Queue:
     def remove_note(self, sweep_id: str, note: str) -> None:
         with self.database.write() as connection:
             notes = [x for x in sweep_row(connection, sweep_id).notes if x != note]
-            _update(connection, sweep_id, notes=notes)
+            connection.execute(update_sweep(sweep_id, notes=notes))
 
     def set_model_name(self, sweep_id: str, name: str) -> None:
-        with self.database.write() as connection:
-            _update(connection, sweep_id, model_name=name)
+        self.database.execute(update_sweep(sweep_id, model_name=name))
+
+    def record_submission(self, key: str, digest: str, name: str) -> None:
+        """Record that the request with this idempotency key and digest started `name`."""
+        values = {"key": key, "digest": digest, "name": name, "created_at": time.time()}
+        self.database.execute(*replacing_row(tables.submissions, values))
 
     def renew(self, token: str, holder: Process | None = None) -> None:
         """Extend a lease. With `holder`, also hand it to that process."""
         values = {"expires_at": time.time() + LEASE_SECONDS} | (asdict(holder) if holder else {})
-        with self.database.write() as connection:
-            connection.execute(update(drivers).where(drivers.c.token == token).values(values))
+        self.database.execute(update(drivers).where(drivers.c.token == token).values(values))
 
     def release(self, token: str, error: str | None = None) -> None:
         """End a lease. Its remaining sweeps become interrupted, or failed if there is an error."""
         released_leases.add(token)
         state = func.coalesce(sweeps.c.stop, "failed" if error else "interrupted")
-        with self.database.write() as connection:
-            connection.execute(
-                update(sweeps)
-                .where(sweeps.c.driver == token)
-                .values(state=state, driver=None, stop=None, error=error)
-            )
-            connection.execute(delete(drivers).where(drivers.c.token == token))
+        values = {"state": state, "driver": None, "stop": None, "error": error}
+        self.database.execute(
+            update(sweeps).where(sweeps.c.driver == token).values(values),
+            delete(drivers).where(drivers.c.token == token),
+        )
 
     def take_abandoned(self) -> list[str]:
         """Forget the drivers that died on this machine, and return their tokens."""
@@ -151,7 +158,7 @@ class Queue:
         except UnavailableError:  # The server is restarting, and the caller asks every second.
             return []
         running = [row for row in others if current_state(row) == "running"]
-        return [row.spec["max_concurrent"] for row in running if not row.embedded]
+        return [json.loads(row.spec)["max_concurrent"] for row in running if not row.embedded]
 
     def next_turn(self, token: str) -> tuple[str, bool] | None:
         """Return the lease's next sweep and whether it may start now, or None if none is left."""
@@ -166,12 +173,8 @@ class Queue:
                 if row.driver != token and row.embedded and live_driver(row)
             ):
                 return own.id, False
-            _update(connection, own.id, state="running")
+            connection.execute(update_sweep(own.id, state="running"))
             return own.id, True
-
-
-def _update(connection: Connection, sweep_id: str, **values: Any) -> None:
-    connection.execute(update(sweeps).where(sweeps.c.id == sweep_id).values(values))
 
 
 def _claim(
@@ -186,12 +189,9 @@ def _claim(
         if state in ACTIVE or (state == "finished" and total == row.trials_total):
             continue
         claimed += 1
-        connection.execute(
-            update(sweeps)
-            .where(sweeps.c.id == row.id)
-            .values(state="queued", driver=token, stop=None, error=None, activity=None)
-            .values(trials_total=total, queued_at=now + claimed * 1e-5, finished_at=None)
-        )
+        cleared = dict.fromkeys(("stop", "error", "activity", "finished_at"))
+        queued = update_sweep(row.id, state="queued", driver=token, trials_total=total, **cleared)
+        connection.execute(queued.values(queued_at=now + claimed * 1e-5))
     if not claimed:
         return None
     lease = {"token": token, "expires_at": now + LEASE_SECONDS, "embedded": embedded}

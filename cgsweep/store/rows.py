@@ -2,35 +2,32 @@
 
 import time
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
+from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, Select, select
+from sqlalchemy import Connection, Row, Select, Text, Update, cast, select, update
 
 from cgsweep.core.errors import NotFoundError, nearest
 from cgsweep.core.records import ACTIVE, State
 from cgsweep.store.tables import comparisons, drivers, sweeps
 from cgsweep.system.processes import Process
 
+Stop = Literal["cancelled", "interrupted"]
 DRIVER_DIED = "The driver stopped unexpectedly: it was killed, or its machine went down."
 released_leases: set[str] = set()
 """Tokens that this process has released. On a full disk, the database may still list them."""
 
-
-@cache
-def sweeps_with_drivers() -> Select[Any]:
-    """Select the sweeps, without their large plans, each joined to its driver if it has one."""
-    columns = [column for column in sweeps.c if column.name != "plan"]
-    joined = sweeps.outerjoin(drivers, sweeps.c.driver == drivers.c.token)
-    return select(*columns, drivers).select_from(joined)
+SWEEP_ROWS: Select[Any] = select(
+    *(column for column in sweeps.c if column.name not in ("plan", "spec")),
+    cast(sweeps.c.spec, Text).label("spec"),
+    drivers,
+).outerjoin_from(sweeps, drivers, sweeps.c.driver == drivers.c.token)
+"""Each sweep with its driver, if any. The large plan is left out, and the spec is unparsed JSON."""
 
 
 def sweep_row(connection: Connection, sweep_id: str) -> Row[Any]:
     """Return a sweep's row, or raise NotFoundError with a suggestion."""
-    row = None
-    if sweep_id.isascii() and sweep_id.isprintable():
-        row = connection.execute(sweeps_with_drivers().where(sweeps.c.id == sweep_id)).first()
-    if row is not None:
+    query = SWEEP_ROWS.where(sweeps.c.id == sweep_id)
+    if sweep_id.isascii() and sweep_id.isprintable() and (row := connection.execute(query).first()):
         return row
     if sweep_id in connection.scalars(select(comparisons.c.id)).all():
         raise NotFoundError(
@@ -42,9 +39,13 @@ def sweep_row(connection: Connection, sweep_id: str) -> Row[Any]:
     raise NotFoundError(f"There is no sweep {sweep_id[:100]!r}. {hint}")
 
 
+def update_sweep(sweep_id: str, **values: Any) -> Update:
+    return update(sweeps).where(sweeps.c.id == sweep_id).values(values)
+
+
 def active_rows(connection: Connection) -> Sequence[Row[Any]]:
     """Return the sweeps that are stored as queued or running, in queue order."""
-    query = sweeps_with_drivers().where(sweeps.c.state.in_(ACTIVE))
+    query = SWEEP_ROWS.where(sweeps.c.state.in_(ACTIVE))
     return connection.execute(query.order_by(sweeps.c.queued_at, sweeps.c.id)).all()
 
 

@@ -1,16 +1,17 @@
 """Reads the database. `queue.py` changes a sweep's state, and `writer.py` records its work."""
 
+import io
 import json
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cache, lru_cache
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from sqlalchemy import Connection, Row, Select, Table, Text, cast, select
+from sqlalchemy import Connection, Row, Table, select
 
 from cgsweep.core.errors import ConflictError
+from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import (
     ACTIVE,
     Best,
@@ -30,30 +31,26 @@ from cgsweep.core.records import (
 from cgsweep.core.settings import Settings, without_passwords
 from cgsweep.core.spec import SweepSpec
 from cgsweep.store import tables
-from cgsweep.store.arrays import Arrays, unpack
 from cgsweep.store.database import Database
 from cgsweep.store.rows import (
     DRIVER_DIED,
+    SWEEP_ROWS,
     current_state,
     is_orphaned,
     live_driver,
     sweep_row,
-    sweeps_with_drivers,
 )
+from cgsweep.store.tables import SELECTED_MODEL
 
+if TYPE_CHECKING:
+    import numpy as np
+
+Arrays = Mapping[str, "np.ndarray"]
+Record = TypeVar("Record", bound=Frozen)
 TEST_ROWS = "test_rows"
 """The name of the attachment that holds the test rows' `labels`, `domains` and `ood`."""
 _STATE_PRIORITY: tuple[State, ...] = ("running", "queued", "interrupted", "cancelled", "failed")
 """A comparison has the first of these states that any of its sweeps has."""
-
-
-@dataclass(frozen=True)
-class SweepIdentity:
-    """Distinguishes a sweep from others of the same name on a shared MLflow server."""
-
-    sweep_uid: str
-    workspace_uid: str
-    model_name: str | None
 
 
 class Store:
@@ -74,21 +71,28 @@ class Store:
 
     def sweeps(self, ids: Sequence[str] | None = None) -> list[Sweep]:
         """Return the given sweeps, or all of them, newest first."""
-        query = _list_query() if ids is None else _list_query().where(tables.sweeps.c.id.in_(ids))
+        query = SWEEP_ROWS if ids is None else SWEEP_ROWS.where(tables.sweeps.c.id.in_(ids))
+        query = query.order_by(tables.sweeps.c.created_at.desc(), tables.sweeps.c.id)
         with self.database.read() as connection:
             return [self._sweep(connection, row) for row in connection.execute(query).all()]
 
     def plan(self, sweep_id: str) -> Plan:
-        with self.database.read() as connection:
-            sweep_row(connection, sweep_id)
-            query = select(tables.sweeps.c.plan).where(tables.sweeps.c.id == sweep_id)
-            return Plan.model_validate(connection.scalar(query))
+        return Plan.model_validate(self._columns(sweep_id, tables.sweeps.c.plan).plan)
 
-    def identity(self, sweep_id: str) -> SweepIdentity:
-        with self.database.read() as connection:
-            row = sweep_row(connection, sweep_id)
-            workspace = connection.execute(select(tables.workspace.c.uid)).scalar_one()
-            return SweepIdentity(row.uid, workspace, row.model_name)
+    def identity(self, sweep_id: str) -> Row[Any]:
+        """Return `uid`, `workspace_uid` and `model_name`, which identify the sweep in MLflow."""
+        workspace = select(tables.workspace).scalar_subquery().label("workspace_uid")
+        return self._columns(sweep_id, tables.sweeps.c.uid, workspace, tables.sweeps.c.model_name)
+
+    def log(self, ids: Sequence[str]) -> str:
+        lines = tables.log_lines
+        query = select(lines.c.text).where(lines.c.sweep.in_(ids)).order_by(lines.c.number)
+        return "".join(f"{row.text}\n" for row in self.database.fetch(query))
+
+    def submission(self, key: str) -> Row[Any] | None:
+        """Return the `digest`, `name` and `created_at` of a request's idempotency key."""
+        query = select(tables.submissions).where(tables.submissions.c.key == key)
+        return next(iter(self.database.fetch(query)), None)
 
     def trials(self, sweep_id: str, first: int = 0) -> list[Trial]:
         rows = self._rows(tables.trials, sweep_id, tables.trials.c.number >= first)
@@ -111,20 +115,16 @@ class Store:
         return [to_record(Selection, row) for row in self._rows(tables.selections, sweep_id)]
 
     def test_evaluations(self, sweep_id: str) -> list[TestEvaluation]:
+        rows = self._rows(tables.test_evaluations, sweep_id, without="predictions")
         return [
-            TestEvaluation(
-                selection=row.selection,
-                trial=None if row.trial == tables.SELECTED_MODEL else row.trial,
-                metrics=row.metrics,
-                at=row.at,
-            )
-            for row in self._rows(tables.test_evaluations, sweep_id, without="predictions")
+            to_record(TestEvaluation, row, trial=None if row.trial == SELECTED_MODEL else row.trial)
+            for row in rows
         ]
 
     def predictions(self, sweep_id: str, evaluation: TestEvaluation) -> Arrays:
         """Return the arrays `predicted` and `probability`, with one value for each test row."""
         table = tables.test_evaluations
-        trial = tables.SELECTED_MODEL if evaluation.trial is None else evaluation.trial
+        trial = SELECTED_MODEL if evaluation.trial is None else evaluation.trial
         wanted = (table.c.selection == evaluation.selection) & (table.c.trial == trial)
         return unpack(self._rows(table, sweep_id, wanted)[0].predictions)
 
@@ -139,7 +139,7 @@ class Store:
         return next((s for s in reversed(self.selections(sweep_id)) if s.number in tested), None)
 
     def best_selection(self, sweep_id: str) -> Selection:
-        """Return what `settled` returns, or raise ConflictError to say why there is none."""
+        """Return the tested selection, or raise ConflictError to say why there is none."""
         sweep = self.sweep(sweep_id)
         if selection := self.tested_selection(sweep_id):
             return selection
@@ -173,7 +173,7 @@ class Store:
             test_looks=selections_tested(evaluations),
             model_uri=f"models:/{identity.model_name or sweep_id}@best",
             tracking_uri=without_passwords(settings.tracking_uri) if settings.mirrored else None,
-            model_path=str(settings.models(sweep_id, identity.sweep_uid) / str(selection.number)),
+            model_path=str(settings.models(sweep_id, identity.uid) / str(selection.number)),
         )
 
     def comparison(self, comparison_id: str) -> Comparison | None:
@@ -184,9 +184,7 @@ class Store:
     def comparisons(self, *where: Any) -> list[Comparison]:
         """Return the comparisons, newest first."""
         query = select(tables.comparisons).order_by(tables.comparisons.c.created_at.desc())
-        with self.database.read() as connection:
-            rows = connection.execute(query.where(*where)).all()
-        return [self._comparison(row) for row in rows]
+        return [self._comparison(row) for row in self.database.fetch(query.where(*where))]
 
     def _comparison(self, row: Row[Any]) -> Comparison:
         ids = tuple(dict.fromkeys(member["sweep"] for member in row.members))
@@ -211,24 +209,23 @@ class Store:
             row = sweep_row(connection, row.id)
         state = self.state(row)
         driver = live_driver(row) if state in ACTIVE else None
-        spec = _parse_spec(row.spec) if isinstance(row.spec, str) else SweepSpec(**row.spec)
-        return Sweep(
-            id=row.id,
+        spec = _parse_spec(row.spec)
+        return to_record(
+            Sweep,
+            row,
+            spec=spec,
             method=spec.method,
             dataset=spec.dataset,
             state=state,
             error=DRIVER_DIED if state == "interrupted" and is_orphaned(row) else row.error,
             driver_pid=driver.pid if driver and driver.local else None,
-            objective=row.objective,
-            best_value=row.best_value,
-            trials_done=row.trials_done,
-            trials_total=row.trials_total,
             activity=row.activity if driver else None,
-            notes=row.notes,
-            created_at=row.created_at,
-            finished_at=row.finished_at,
-            spec=spec,
         )
+
+    def _columns(self, sweep_id: str, *columns: Any) -> Row[Any]:
+        with self.database.read() as connection:
+            sweep_row(connection, sweep_id)
+            return connection.execute(select(*columns).where(tables.sweeps.c.id == sweep_id)).one()
 
     def _rows(self, table: Table, sweep_id: str, *where: Any, without: str = "") -> Sequence[Any]:
         query = select(*(column for column in table.c if column.name != without))
@@ -238,19 +235,19 @@ class Store:
             return connection.execute(query).all()
 
 
-def to_record(kind: Any, row: Row[Any]) -> Any:
+def to_record(kind: type[Record], row: Row[Any], **changes: Any) -> Record:
     """Build a record from the columns of a row that match its fields."""
     fields = kind.model_fields
-    return kind.model_validate({k: v for k, v in zip(row._fields, row, strict=True) if k in fields})
+    stored = {name: value for name, value in zip(row._fields, row, strict=True) if name in fields}
+    return kind.model_validate(stored | changes)
 
 
-@cache
-def _list_query() -> Select[Any]:
-    """Select all sweeps, newest first. Each spec comes as text, so that its parsing is cached."""
-    sweeps, query = tables.sweeps, sweeps_with_drivers()
-    others = (column for column in query.selected_columns if column.name != "spec")
-    query = query.order_by(sweeps.c.created_at.desc(), sweeps.c.id)
-    return query.with_only_columns(*others, cast(sweeps.c.spec, Text).label("spec"))
+def unpack(blob: bytes) -> Arrays:
+    """Read named arrays in NumPy's format, refusing pickles."""
+    import numpy as np
+
+    with np.load(io.BytesIO(blob), allow_pickle=False) as archive:
+        return dict(archive)
 
 
 @lru_cache(4096)

@@ -12,9 +12,8 @@ from cgsweep.core.errors import CgsweepError, describe
 from cgsweep.core.records import Activity, State
 from cgsweep.data.dataset import Split
 from cgsweep.methods._base import METHODS
-from cgsweep.store.log import sweep_logger
 from cgsweep.store.store import Store
-from cgsweep.store.writer import LeaseLostError, SweepWriter
+from cgsweep.store.writer import LeaseLostError, SweepLog, SweepWriter
 from cgsweep.sweep.execution.inline import InlineExecutor
 from cgsweep.sweep.execution.jobs import Executor
 from cgsweep.sweep.execution.lease import Lease, SweepStopped
@@ -78,7 +77,7 @@ class Driver:
     def _run_sweep(self, sweep_id: str) -> None:
         store = self._store
         writer = self._lease.writer = SweepWriter(store.database, sweep_id, self._lease.token)
-        notes, log = list(store.plan(sweep_id).notes), sweep_logger(store.database, sweep_id)
+        notes, log = list(store.plan(sweep_id).notes), SweepLog(store.database, sweep_id)
         state: State = "finished"
         reason = None
         with MlflowSync(store, writer, log) as mlflow_sync:

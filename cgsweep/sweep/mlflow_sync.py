@@ -1,8 +1,9 @@
 """Keeps MLflow up to date, during a sweep and afterwards. Its failures never stop a trial."""
 
+import importlib
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self
 
@@ -21,20 +22,13 @@ _SYNC_NOTE = "sync_note"
 """The name of the attachment that identifies the note which a successful sync removes."""
 
 
-def make_mirror(
-    store: Store, sweep_id: str, check_lease: Callable[[], object] = lambda: None
-) -> "Mirror":
-    """Return a sweep's mirror in MLflow. This imports MLflow, which is slow."""
-    from cgsweep.tracking.mirror import Mirror
-
-    return Mirror(store, sweep_id, lambda: _html_report(store, sweep_id), check_lease)
-
-
 @contextmanager
 def open_mirror(store: Store, sweep_id: str) -> Iterator["Mirror"]:
     """Yield a sweep's mirror, and raise any failure of MLflow as an UnavailableError."""
     try:
-        yield make_mirror(store, sweep_id)
+        from cgsweep.tracking.mirror import Mirror
+
+        yield Mirror(store, sweep_id, check_lease=lambda: None)
     except CgsweepError:
         raise
     except Exception as error:
@@ -47,7 +41,7 @@ def open_mirror(store: Store, sweep_id: str) -> Iterator["Mirror"]:
 def sync_stopped_sweep(store: Store, sweep_id: str, state: State) -> None:
     """Bring MLflow up to date with a sweep that has no driver, and remove the note to do so."""
     with open_mirror(store, sweep_id) as mirror:
-        mirror.sync(state)
+        mirror.sync(state, lambda: _html_report(store, sweep_id))
     if stored := store.attachment(sweep_id, _SYNC_NOTE):
         Queue(store.database).remove_note(sweep_id, stored["text"].item())
 
@@ -71,18 +65,18 @@ class MlflowSync:
         """Start the thread, unless mirroring is off."""
         if self._store.settings.mirrored:
             # MLflow is imported here, because two threads importing at once can see half a module.
-            self._mirror = self._new_mirror()
+            importlib.import_module("cgsweep.tracking.mirror")
             self._thread.start()
 
     def finish(self, state: State) -> list[str]:
         """Stop the thread and sync once more. Return a note for the user if that fails."""
         self._stopped.set()
-        if self._thread.is_alive():
+        if self._thread.ident is not None:
             self._thread.join()
-        if not self._store.settings.mirrored or (state != "finished" and self._mirror is None):
+        elif state != "finished" or not self._store.settings.mirrored:
             return []
         try:
-            (self._mirror or self._new_mirror()).sync(state)
+            self._sync(state)
         except LeaseLostError:
             raise
         except Exception as error:
@@ -95,15 +89,20 @@ class MlflowSync:
             return [note]
         return []
 
-    def _new_mirror(self) -> "Mirror":
-        return make_mirror(self._store, self._writer.sweep_id, self._writer.stop_request)
+    def _sync(self, state: State) -> None:
+        from cgsweep.tracking.mirror import Mirror
+
+        store, sweep_id = self._store, self._writer.sweep_id
+        mirror = self._mirror or Mirror(store, sweep_id, self._writer.stop_request)
+        self._mirror = None  # A mirror that fails is not used again.
+        mirror.sync(state, lambda: _html_report(store, sweep_id))
+        self._mirror = mirror
 
     def _sync_periodically(self) -> None:
-        assert self._mirror is not None
         failing = False
         while not self._stopped.is_set():
             try:
-                self._mirror.sync("running")
+                self._sync("running")
                 failing = False
             except LeaseLostError:
                 return

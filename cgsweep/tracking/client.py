@@ -23,7 +23,10 @@ def connect(settings: Settings) -> tuple[MlflowClient, str]:
     with FileLock(settings.home / "mlflow.lock"):
         repair_paths(settings)
         if local and not settings.tracking_database.exists():
-            _create_store(settings)
+            # The store is made atomically, because a kill during its migrations would break it.
+            with replacing(settings.tracking_database) as draft:
+                uri = f"sqlite:///{quote(str(draft))}"
+                SqlAlchemyStore(uri, settings.tracking_artifacts.as_uri()).engine.dispose()
         client = MlflowClient(settings.tracking_uri, settings.tracking_uri)
         found = client.get_experiment_by_name(EXPERIMENT)
         if found is None:
@@ -36,10 +39,3 @@ def connect(settings: Settings) -> tuple[MlflowClient, str]:
         if found.lifecycle_stage == "deleted":
             client.restore_experiment(found.experiment_id)
         return client, found.experiment_id
-
-
-def _create_store(settings: Settings) -> None:
-    """Create the store atomically, because a kill during MLflow's migrations would break it."""
-    with replacing(settings.tracking_database) as draft:
-        uri = f"sqlite:///{quote(str(draft))}"
-        SqlAlchemyStore(uri, settings.tracking_artifacts.as_uri()).engine.dispose()

@@ -1,7 +1,6 @@
 """The code that MLflow stores with a model, in place of a pickle, and runs to load it."""
 
 import base64
-import binascii
 import importlib.util
 import sys
 from typing import Any
@@ -42,7 +41,7 @@ def _content(image: Any) -> Any:
     """Decode a text as base64. It is never a path, so a request cannot read the server's files."""
     try:
         return base64.b64decode(image) if isinstance(image, str) else image
-    except (binascii.Error, ValueError):
+    except ValueError:
         raise MlflowException.invalid_parameter_value(
             "The column image takes an image file's bytes, or their base64."
         ) from None

@@ -29,7 +29,7 @@ from cgsweep.core.settings import Settings
 from cgsweep.experiments.reproduce import Outline
 from cgsweep.service.config import Config
 from cgsweep.store.database import Database
-from cgsweep.store.log import sweep_logger
+from cgsweep.store.writer import SweepLog
 from tests.service.harness import serving
 from tests.specs import quick
 from tests.waiting import until
@@ -137,9 +137,7 @@ def test_both_read_the_same_values(remote, workspace):
 
 
 def test_the_client_reads_every_page(remote, workspace):
-    sweep_logger(Database(Settings.from_environment()), "done").info(
-        "\n".join(map(str, range(2500)))
-    )
+    SweepLog(Database(Settings.from_environment()), "done").info("\n".join(map(str, range(2500))))
     assert remote.logs("done").endswith("2499\n")
     assert remote.logs("done") == workspace.logs("done")
 

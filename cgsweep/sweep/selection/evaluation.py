@@ -7,8 +7,7 @@ import numpy as np
 from cgsweep.core.records import Metrics, Selection, TestEvaluation, Trial
 from cgsweep.stages.evaluate import GEOMETRY, PREDICTIONS, Geometry, Predictions
 from cgsweep.stages.model import ModelStage
-from cgsweep.store.arrays import Arrays, unpack
-from cgsweep.store.store import TEST_ROWS
+from cgsweep.store.store import TEST_ROWS, Arrays, unpack
 from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.trials import TrialRunner, drop_weights
 from cgsweep.training.labels import Examples
