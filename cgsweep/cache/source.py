@@ -12,6 +12,8 @@ from pathlib import Path
 
 from cgsweep.system.digests import digest_json
 
+_loaded: dict[str, tuple[object, str]] = {}
+
 
 def digest_modules(names: Iterable[str]) -> str:
     """Digest the files of some modules, and of all that they import from their own packages."""
@@ -26,10 +28,20 @@ def digest_modules(names: Iterable[str]) -> str:
             digests[name] = uuid.uuid4().hex
             continue
         source = Path(file).read_bytes()
-        digests[name] = hashlib.sha256(source).hexdigest()
+        digests[name] = _digest_as_loaded(name, source)
         if file.endswith(".py"):
             pending += _imported_files(name, Path(file), source)
     return digest_json(digests)
+
+
+def _digest_as_loaded(name: str, source: bytes) -> str:
+    """Digest a module's source. A module that was edited but not reloaded keeps its old digest."""
+    digest = hashlib.sha256(source).hexdigest()
+    # Each import or reload gives a module a new spec.
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    if spec is None or name not in _loaded or _loaded[name][0] is not spec:
+        _loaded[name] = spec, digest
+    return _loaded[name][1]
 
 
 def _imported_files(name: str, file: Path, source: bytes) -> Iterator[tuple[str, str]]:
@@ -39,9 +51,10 @@ def _imported_files(name: str, file: Path, source: bytes) -> Iterator[tuple[str,
     """
     package = name if file.stem == "__init__" else name.rpartition(".")[0]
     root = file.parents[package.count(".") + 1] if package else file.parent
+    # The neighbours of an installed module are other people's libraries.
+    own_folder = not package and not any(root.glob("*.dist-info"))
     for module in _imported_names(source, package):
-        top = module.partition(".")[0]
-        if top == package.partition(".")[0] or (not package and root.name != "site-packages"):
+        if own_folder or module.partition(".")[0] == package.partition(".")[0]:
             path = root.joinpath(*module.split("."))
             candidates = (path.with_suffix(".py"), path / "__init__.py")
             yield from ((module, str(each)) for each in candidates if each.is_file())

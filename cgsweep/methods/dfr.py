@@ -74,4 +74,6 @@ class DFR(FinetuneMethod):
         if not task.frozen:
             tuned = self.train(task, seed, ClassLoss(), weights=rest)
             head = head.but(features=tuned.output_features)
-        return self.probe(task, seed, loss, start=head, weights=rest.but(for_head=True))
+        # The weights balance the groups already, so `sampling` applies to the fine-tune alone.
+        retrain = self.but(sampling="shuffle")
+        return retrain.probe(task, seed, loss, start=head, weights=rest.but(for_head=True))

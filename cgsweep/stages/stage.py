@@ -1,14 +1,17 @@
 """A stage is a step whose fields alone decide its output, so the cache builds it once."""
 
+import random
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
+from filelock import Timeout
 from pydantic import ConfigDict
 
 from cgsweep.cache.cache import Cache, CacheEntry
@@ -102,7 +105,7 @@ class BuildContext:
                 "A worker has other source for the method's plug-in than the driver. Install the "
                 "same code everywhere, and resume the sweep."
             )
-        with self.cache.locked(stage.key):
+        with self._lock(stage.key):
             if entry := self.cache.find(stage.key):
                 return entry
             started, before = time.monotonic(), self.built_seconds
@@ -116,6 +119,16 @@ class BuildContext:
                 seconds = spent + time.monotonic() - started - (self.built_seconds - before)
                 self.built_seconds += seconds
                 return self.cache.publish(stage.key, stage.key_name, fields, result, seconds)
+
+    def _lock(self, key: str) -> ExitStack:
+        """Take an entry's lock. Waiting for another builder counts as progress, not as a hang."""
+        held = ExitStack()
+        while True:
+            with suppress(Timeout):
+                held.enter_context(self.cache.locked(key, timeout=0))
+                return held
+            self.progress("Waiting for a stage that another trial is building", 0, 0)
+            time.sleep(random.SystemRandom().uniform(0.05, 0.5))
 
 
 def _key(stage: Stage, fields: dict[str, Any]) -> str:

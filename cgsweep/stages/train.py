@@ -115,7 +115,7 @@ class Finetune(TrainingStage):
 
 
 def starting_probe(model: ModelStage) -> Probe | None:
-    """Return the probe that a model's fine-tune starts from, if it needs no other fine-tune."""
+    """Return the probe that a model's fine-tune starts from, unless it depends on a fine-tune."""
     tuned = model.curve_stage
     if not (isinstance(tuned, Finetune) and isinstance(tuned.start, Probe)):
         return None

@@ -45,7 +45,7 @@ def run_phases(run: SweepRun, test_labels: Examples) -> None:
 
     # Test labels are used only from here on, after the selection is recorded.
     evaluation = FinalEvaluation(run, selection, model, test_labels)
-    if not evaluation.is_recorded():
+    if not evaluation.model_is_recorded():
         evaluation.repeat_winner_on_fresh_seeds()
         evaluation.predict_test_rows()
         export_model(run, selection, model, evaluation.model_scores())

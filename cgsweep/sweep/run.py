@@ -39,7 +39,7 @@ class SweepRun:
     raise_if_stopped: Callable[[], None]
     start_executor: Callable[["SweepRun"], Executor]
     in_flight: set[int] = field(default_factory=set)
-    """The numbers of the trials that the executor has."""
+    """The numbers of the trials that are queued or running."""
     _executor: Executor | None = None
     _activity: Activity | None = None
     _waiting: bool = False
@@ -117,8 +117,10 @@ class SweepRun:
         self.wait(lambda: self.executor().has_free_slot())
         self.raise_if_stopped()
 
-    def build(self, stages: Sequence[Stage], what: str, timeout: float | None = None) -> JobResult:
-        """Have a worker build stages that belong to no trial, and wait for it."""
+    def try_build(
+        self, stages: Sequence[Stage], what: str, timeout: float | None = None
+    ) -> JobResult:
+        """Have a worker build stages that belong to no trial, and return how that went."""
         missing = tuple(stage for stage in stages if not self.cache.find(stage.key))
         if not missing:
             return JobResult(seconds=0)
@@ -138,9 +140,9 @@ class SweepRun:
         self.log.info("%s took %.1f s.", what, results[0].seconds)
         return results[0]
 
-    def require(self, stages: Sequence[Stage], what: str) -> None:
-        """Build stages without which the sweep fails."""
-        if error := self.build(stages, what).error:
+    def build_or_fail(self, stages: Sequence[Stage], what: str) -> None:
+        """Have a worker build stages, and fail the sweep if it cannot."""
+        if error := self.try_build(stages, what).error:
             raise SweepStopped("failed", f"{what} failed. {error}")
 
     def build_shared_stages(self, stage: Stage) -> None:
@@ -149,12 +151,12 @@ class SweepRun:
         for place, each in enumerate(shared):
             parts = each.parts() if self.spec.executor == "ray" else []
             if parts and not self.cache.find(each.key):
-                self.require(shared[:place], what)
+                self.build_or_fail(shared[:place], what)
                 self._build_parts(parts, what)
-                self.require([each], what)
+                self.build_or_fail([each], what)
                 for part in parts:
                     self.cache.remove(part.key)
-        self.require(shared, what)
+        self.build_or_fail(shared, what)
 
     def check_result(self, result: JobResult) -> None:
         """Interrupt the sweep if a job met a full disk or lost the storage. Log other errors."""

@@ -20,17 +20,17 @@ from cgsweep.sweep.trials import TrialRunner, drop_weights
 
 def search(run: SweepRun) -> None:
     """Run search trials until the policy ends the search."""
-    policy, pruner, added = _policy(run), _pruner(run), None
+    policy, pruner, trials_at_start = _policy(run), _pruner(run), len(run.trials)
     for trial in run.ranked()[run.spec.keep :]:
         drop_weights(run, trial)
     while True:
         run.wait_for_free_slot()
         match policy.next_action(run.trials, run.in_flight):
             case AddTrial(phase, params):
-                added = run.add_trial(phase, params, run.spec.seed)
+                run.add_trial(phase, params, run.spec.seed)
             case RunTrial(trial):
-                runner = TrialRunner(run, trial, _after_trial, pruner, resumed=trial != added)
-                runner.start(show=_show_progress)
+                resumed = trial.number < trials_at_start
+                TrialRunner(run, trial, _after_trial, pruner, resumed).start(show=_show_progress)
             case RunScreening(trials):
                 _run_screening(run, trials)
             case Wait():
@@ -62,7 +62,7 @@ def _run_screening(run: SweepRun, trials: Sequence[Trial]) -> None:
     cached = run.cache.find(screen.key) is not None
     if not cached:
         run.build_shared_stages(screen)
-    job = run.build([screen], "Screening heads", run.spec.trial_timeout)
+    job = run.try_build([screen], "Screening heads", run.spec.trial_timeout)
     results = [{"error": job.error}] * len(trials) if job.error else run.result(screen)["probes"]
     for trial, probe, result in zip(trials, screen.probes, results, strict=True):
         if trial.state == "running":

@@ -26,7 +26,7 @@ def prepare_sweep(spec: SweepSpec, loader: Loader, queue: Queue, base: Path) -> 
 
 
 def generate_id(*words: str) -> str:
-    """Return a readable id that starts with the words and ends with four random digits."""
+    """Return a readable id that starts with the words and ends with four random hex digits."""
     return f"{slug(*words)[:50].lower() or 'sweep'}-{secrets.token_hex(2)}"
 
 

@@ -23,7 +23,7 @@ class TrialRunner:
     on_end: Callable[[SweepRun, Trial], None]
     pruner: Pruner | None = None
     resumed: bool = False
-    """Whether an earlier driver began the trial, so that a cached result is its own work."""
+    """True if an earlier driver began the trial. A cache hit then does not count as `cached`."""
     extra_stages: Sequence[Stage] = ()
     """Stages to build after the model, while its weights are on the worker."""
 
@@ -113,7 +113,8 @@ def drop_weights(run: SweepRun, trial: Trial) -> None:
     # Weights that came from the cache are another sweep's to keep or drop.
     if trial.cached or not large:
         return
-    kept = [*run.ranked()[: run.spec.keep], *(run.trials[number] for number in run.in_flight)]
+    running = [t for t in run.trials if t.state == "running" and t.phase != "screen"]
+    kept = [*run.ranked()[: run.spec.keep], *running]
     needed = {stage.key for t in kept for stage in run.model(t.params, t.seed).lineage()}
     for stage in large:
         if stage.key in needed:

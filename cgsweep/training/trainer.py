@@ -139,10 +139,12 @@ class Trainer:
         return True
 
     def _validate(self, quick: bool) -> Metrics:
+        """Score the model. With `quick`, a fine-tune finishes its head on a sample of the rows."""
         with self._final_weights():
             return self._score(quick and self._model.has_encoder)
 
     def _score(self, quick: bool) -> Metrics:
+        """Finish a copy of the head and score it. The last such copy is what `fit` returns."""
         self._validated_head = self._model.head_copy()
         return self._validator(self._validated_head, self._model.features, quick)
 

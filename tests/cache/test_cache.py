@@ -103,6 +103,16 @@ def test_builders_at_once_build_once(context):
     assert BUILT == ["slow"]
 
 
+def test_waiting_for_another_builder_counts_as_progress(context):
+    waiting = threading.Event()
+    second = BuildContext(context.cache, progress=lambda *_: waiting.set())
+    with ThreadPoolExecutor(1) as pool:
+        with context.cache.locked(Note().key):
+            entry = pool.submit(second.get, Note())
+            assert waiting.wait(30)
+        assert entry.result().result == {"length": 5}
+
+
 def test_an_entry_in_the_making_is_not_removed(context):
     key = context.get(Note()).key
     with context.cache.locked(key), ThreadPoolExecutor(1) as pool:

@@ -54,6 +54,14 @@ def test_a_plug_ins_key_follows_the_modules_that_it_imports(load, statement):
     assert canonical(load("a", helper="X = 2")) != first
 
 
+def test_a_helper_that_was_edited_but_not_reloaded_keeps_the_key(load, tmp_path):
+    first = canonical(load("a", a=LOSS.format("from .helper import X"), helper="X = 1"))
+    (tmp_path / "lab/helper.py").write_text("X = 2")
+    assert canonical(importlib.reload(sys.modules["lab.a"]).Mine()) == first
+    importlib.reload(sys.modules["lab.helper"])
+    assert canonical(importlib.reload(sys.modules["lab.a"]).Mine()) != first
+
+
 def test_a_worker_with_edited_source_does_not_build_under_the_old_key(load, context, vector_task):
     stage = plan("lp", vector_task, lp_iterations=1).but(loss=load("a", a=LOSS.format("")))
     key, sent = stage.key, pickle.dumps(stage)

@@ -124,6 +124,13 @@ def test_dfr_balances_the_groups_among_rows_that_the_fine_tune_never_draws(conte
     assert not (tuned * head)[groups != 3].any()
 
 
+def test_dfr_draws_all_groups_equally_whatever_the_sampling(context, cnn_task):
+    stage = plan("dfr", cnn_task, sampling="class")
+    data = stage.validator(context).data
+    drawn = data.seen[1].bincount(data.sampling_weights(stage.schedule.sampling))
+    assert drawn.tolist() == pytest.approx([drawn.mean().item()] * len(drawn))
+
+
 def test_dfr_retrains_a_sparse_head_on_the_encoder_of_erm(context, cnn_task):
     stage = plan("dfr", cnn_task, lambda_l1=0.3, **QUICK)
     expected = {"class": losses().mean(), "l1": 0.3 * np.abs(ROWS).sum() / 3}

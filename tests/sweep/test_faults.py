@@ -210,6 +210,33 @@ def test_extending_past_a_stopped_winner_leaves_no_trial_open(workspace, home, m
     assert "running" not in {trial.state for trial in workspace.trials("s")}
 
 
+def test_a_resume_keeps_the_fine_tune_that_a_loser_shares_with_an_unfinished_trial(
+    workspace, tuning, monkeypatch
+):
+    from cgsweep.stages.train import Finetune
+    from cgsweep.sweep.run import SweepRun
+    from cgsweep.sweep.search.sampler import Sampler
+    from cgsweep.sweep.trials import TrialRunner
+
+    def stop_in_the_third(run, trial, *rest, **options):
+        if trial.number == 2:
+            raise KeyboardInterrupt
+        return TrialRunner(run, trial, *rest, **options)
+
+    settings = [{"lr": 1e-3, "lambda_l1": 0}, {"lr": 2e-3, "lambda_l1": 0}]
+    settings.append({"lr": 2e-3, "lambda_l1": 1})
+    short = {"steps": 2, "lp_iterations": 2}
+    monkeypatch.setattr(Sampler, "propose", lambda _, trials, *rest: settings[len(trials)] | short)
+    monkeypatch.setattr(SweepRun, "score", lambda self, trial: 1 - trial.number / 10)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        # As if the last two had run side by side, the loser's fine-tune is still there.
+        patch.setattr("cgsweep.sweep.search_phase.drop_weights", lambda *_: None)
+        patch.setattr("cgsweep.sweep.search_phase.TrialRunner", stop_in_the_third)
+        workspace.launch(tuning("dfr", name="s", keep=1, seeds=0))
+    monkeypatch.setattr(Finetune, "build", lambda *_: pytest.fail("trained again"))
+    assert workspace.resume("s").trials_done == 3
+
+
 def test_resume_builds_a_lost_model_again(workspace, home, spec):
     workspace.launch(spec | {"trials": 2})
     before, weights = workspace.best("soak"), soak.weights(workspace)

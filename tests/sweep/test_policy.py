@@ -96,6 +96,7 @@ def test_failures_end_the_search_only_when_alike_and_new():
     alike = [f"No memory for {n} rows." for n in range(5)]
     assert (action(alike[:3]), action(alike[:4])) == (AddTrial, Fail)
     assert action([*alike, "Diverged."]) is AddTrial
+    assert action([*alike, *["Diverged."] * 4], known_failures=5) is Fail
     assert (action(alike[:4], known_failures=4), action(alike, known_failures=4)) == (
         AddTrial,
         Fail,

@@ -32,5 +32,5 @@ def test_tune_still_keeps_idle_actors_in_the_cache_that_we_enlarge():
         SimpleNamespace(_actor_cache=cache),
         SimpleNamespace(placement_group_factory=0),
     )
-    ray_internals.keep_more_idle_actors(controller, trial, 3)
+    ray_internals.adjust_idle_actor_limit(controller, trial, 3)
     assert [cache.cache_object(0, actor) for actor in "abcd"] == [True] * 3 + [False], CHANGED

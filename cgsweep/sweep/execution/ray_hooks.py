@@ -15,7 +15,7 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from cgsweep.sweep.execution.ray_internals import keep_more_idle_actors
+from cgsweep.sweep.execution.ray_internals import adjust_idle_actor_limit
 
 if TYPE_CHECKING:
     from cgsweep.sweep.execution.ray_tune import RayExecutor
@@ -54,10 +54,13 @@ class TuneThread:
         # Tune pickles its hooks into snapshots that nothing reads.
         return object, ()
 
-    def call_driver(self, function: Callable[[], T], when_closing: T) -> T:
-        """Run a function in the driver's thread and return its result. Tune's hooks call this."""
+    def call_driver(self, function: Callable[[], T], fallback: T) -> T:
+        """Run a function in the driver's thread, and return its result.
+
+        Tune's hooks call this. They get `fallback` if the function raises or Tune is closing.
+        """
         answer: Future[T] = Future()
-        self._calls.put((function, when_closing, answer))
+        self._calls.put((function, fallback, answer))
         return answer.result()
 
     def handle_event(self, timeout: float = 0.3) -> None:
@@ -113,7 +116,7 @@ class _Scheduler(FIFOScheduler):
         continues, idle = self._thread.call_driver(
             lambda: self._thread.executor.on_report(trial.trial_id, result), (False, 0)
         )
-        keep_more_idle_actors(tune_controller, trial, idle - self._idle)
+        adjust_idle_actor_limit(tune_controller, trial, idle - self._idle)
         self._idle = idle
         return self.CONTINUE if continues else self.STOP
 

@@ -16,7 +16,7 @@ def disable_api_server() -> None:
     Node.start_api_server = lambda *_, **__: None
 
 
-def keep_more_idle_actors(tune_controller: Any, trial: Any, count: int) -> None:
+def adjust_idle_actor_limit(tune_controller: Any, trial: Any, count: int) -> None:
     """Change by `count` how many idle actors Tune keeps for trials like this one.
 
     Tune keeps one. It would end the others between phases, and each takes 5 s to start again.

@@ -20,8 +20,8 @@ class SearchPolicy:
         spec: The sweep's options. `spec.trials` is the number of search trials to reach.
         sampler: Proposes settings.
         screening: Chooses the heads to fine-tune, if the method has a probed start.
-        known_failures: The failed search trials that the user saw before resuming. They do not
-            end the sweep again without a new failure.
+        known_failures: The number of search trials that failed before a resume. It takes at
+            least one new failure to end the sweep again.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class SearchPolicy:
         self._failure_limit = max(MAX_ALIKE_FAILURES, known_failures + 1)
 
     def next_action(self, trials: Sequence[Trial], in_flight: Collection[int] = ()) -> Action:
-        """Return what to do with a free worker. `in_flight` numbers the trials that have one."""
+        """Return what a free worker should do. `in_flight` holds the submitted trials' numbers."""
         searched = [trial for trial in trials if trial.phase == "search"]
         if failure := self._early_failure(searched):
             return failure
@@ -71,9 +71,9 @@ class SearchPolicy:
         if any(trial.state == "complete" for trial in searched):
             return None
         errors = [trial.error for trial in searched if trial.error]
-        reasons = {re.sub(r"\d+", "", error) for error in errors}
+        reasons = {re.sub(r"\d+", "", error) for error in errors[-MAX_ALIKE_FAILURES:]}
         if len(errors) >= self._failure_limit and len(reasons) == 1:
-            return Fail(f"The first {len(errors)} trials failed alike. {errors[-1]}")
+            return Fail(f"No trial has a score, and the last ones failed alike. {errors[-1]}")
         return None
 
     def _end(self, trials: Sequence[Trial], *notes: str) -> Action:

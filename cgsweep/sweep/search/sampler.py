@@ -57,7 +57,7 @@ class Sampler:
                 seed=rng.getrandbits(31),
             )
             asked, params = self._suggest(given)
-            # TPE ignores failed trials, so a proposal counts only once it comes back as a trial.
+            # Discard this ask: TPE ignores failed trials. `_observe` adds it once it is recorded.
             self._study.tell(asked, state=TrialState.FAIL)
             if _text(params) not in self._seen:
                 return params

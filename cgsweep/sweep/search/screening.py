@@ -1,12 +1,13 @@
 """Screening: search the probe's parameters on cached features, and fine-tune the best heads.
 
-After the first trial, fine-tunes come in cycles of four:
+Each fine-tune after the first is one of three kinds:
 
-1. The best head not yet tuned, with the best trial's other parameters, if its probe is clearly
-   better than that trial's or no move is left. Otherwise as 3.
-2. The same, but only if no move is left. Otherwise as 3.
-3. The best head, with one of the best trial's other parameters moved, the cheapest move first.
-4. Whatever the sampler proposes, so that the probes' ranking can be proved wrong.
+- New head: the best head not yet tuned, with the best trial's other parameters.
+- Move: the best head, with one of the best trial's other parameters moved, cheapest first.
+- Free: whatever the sampler proposes, so that the probes' ranking can be proved wrong.
+
+They come in cycles of four: three moves, then a free one. A new head replaces the first move if
+its probe is clearly better than the best trial's, and the first two if no move is left.
 """
 
 import statistics
@@ -81,11 +82,11 @@ class Screening:
             return None
         tuned = [self._head_params(trial) for trial in searched]
         untuned = next((trial for trial in heads if self._head_params(trial) not in tuned), None)
-        move, turn = self._cheapest_move(leader, searched), len(searched) % 4
-        if untuned is not None and turn != 3:
+        move, place_in_cycle = self._cheapest_move(leader, searched), len(searched) % 4
+        if untuned is not None and place_in_cycle != 3:
             known = leader.probe_score
             better = known is None or untuned.metrics[self._objective] > known + CLEAR_GAIN
-            if move is None or (better and turn == 1):
+            if move is None or (better and place_in_cycle == 1):
                 return self._other_params(leader) | self._head_params(untuned)
         return (move or {}) | self._head_params(heads[0])
 

@@ -28,7 +28,7 @@ def select_model(run: SweepRun) -> tuple[Selection, ModelStage]:
     for kind, stage in candidates.items():
         if kind == "trial":
             continue
-        if error := run.build([Scores(model=stage)], _NAMES[kind]).error:
+        if error := run.try_build([Scores(model=stage)], _NAMES[kind]).error:
             run.note(f"{_NAMES[kind]} was left out. {error}")
             continue
         result = run.result(Scores(model=stage))

@@ -1,4 +1,4 @@
-"""Evaluates a recorded selection on the test set. No other code scores against test labels."""
+"""Evaluates a recorded selection on the test set. No other part of the driver has test labels."""
 
 from datetime import UTC, datetime
 
@@ -19,11 +19,12 @@ class FinalEvaluation:
     def __init__(self, run: SweepRun, selection: Selection, model: ModelStage, test: Examples):
         self._run, self._selection, self._model, self._test = run, selection, model, test
         self._earlier = run.store.test_evaluations(run.id)
+        self._recorded = {x.trial for x in self._earlier if x.selection == selection.number}
         self._winner = run.trials[selection.trial]
 
-    def is_recorded(self, trial: int | None = None) -> bool:
-        """Return whether an earlier driver recorded the model's scores, or those of a trial."""
-        return any((x.selection, x.trial) == (self._selection.number, trial) for x in self._earlier)
+    def model_is_recorded(self) -> bool:
+        """Return whether an earlier driver recorded the selected model's test scores."""
+        return None in self._recorded
 
     def repeat_winner_on_fresh_seeds(self) -> None:
         """Train the winning setting again with each fresh seed, and score it on the test set."""
@@ -44,22 +45,26 @@ class FinalEvaluation:
             predictions = self._predictions(run.model(trial.params, seed))
             if trial.state == "running":
                 runner = TrialRunner(
-                    run, trial, self._after_trial, None, seed in earlier, [predictions]
+                    run,
+                    trial,
+                    self._after_trial,
+                    resumed=seed in earlier,
+                    extra_stages=[predictions],
                 )
                 runner.start(show=self._show_progress)
-            elif trial.state == "complete" and not self.is_recorded(trial.number):
+            elif trial.state == "complete" and trial.number not in self._recorded:
                 if stored := next((x for x in self._earlier if x.trial == trial.number), None):
                     self._record(trial.number, run.store.predictions(run.id, stored))
                 else:
-                    run.require([predictions], "Testing a fresh seed")
+                    run.build_or_fail([predictions], "Testing a fresh seed")
                     self._after_trial(run, trial)
         run.wait(lambda: not run.in_flight)
 
     def predict_test_rows(self) -> None:
         """Have the selected model predict the test rows, and sample its features for reports."""
         run, geometry = self._run, Geometry(model=self._model)
-        run.require([self._predictions(self._model)], "Testing the model")
-        if not run.build([geometry], "Sampling features").error:
+        run.build_or_fail([self._predictions(self._model)], "Testing the model")
+        if not run.try_build([geometry], "Sampling features").error:
             run.writer.attach(
                 "geometry", unpack((run.entry(geometry).folder / GEOMETRY).read_bytes())
             )

@@ -14,7 +14,7 @@ def is_exported(run: SweepRun, selection: Selection) -> bool:
 
 def export_model(run: SweepRun, selection: Selection, model: ModelStage, test: Metrics) -> None:
     """Export the model, training it again if the cache has lost it. `test` goes on its card."""
-    run.require([model.encoder_stage, model], "Building the model")
+    run.build_or_fail([model.encoder_stage, model], "Building the model")
     run.show("Saving the model")
     objective = run.plan.objective
     score, recorded = run.result(model)["metrics"][objective], selection.model.metrics[objective]
