@@ -1,4 +1,4 @@
-"""The programs that these tests need beyond the Python environment."""
+"""Finds the programs that the cluster tests need, and runs commands in namespaces."""
 
 import os
 import shutil
@@ -39,10 +39,10 @@ def lacking(reason: str):
 
 
 def isolated(*command: str) -> list[str]:
-    """The command with only loopback, and process ids of its own, so that nothing outlives it."""
+    """Wrap a command so that it has only loopback, and so that no process outlives it."""
     user = ["--map-root-user"] if os.geteuid() else []
     spaces = ["--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    # The shell stays as process 1, to collect the orphans.
+    # The shell stays as process 1, to reap orphaned processes.
     script = f'{require("ip")} link set lo up && "$@"; exit'
     prefix = [require("unshare"), *user, *spaces, "bash", "-c", script, "--"]
     trial = subprocess.run([*prefix, *as_nobody("true")], capture_output=True, text=True)
@@ -52,5 +52,5 @@ def isolated(*command: str) -> list[str]:
 
 
 def as_nobody(*command: str) -> list[str]:
-    """PostgreSQL refuses to run as root."""
+    """Wrap a command to run as the user nobody, because PostgreSQL refuses to run as root."""
     return ["unshare", "--map-user=65534", "--map-group=65534", *command]

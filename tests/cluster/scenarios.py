@@ -1,4 +1,4 @@
-"""One cluster, and what happens to it, in order. test_integration.py runs this in a namespace."""
+"""Tests that share one cluster and run in order. test_integration.py runs them in a namespace."""
 
 import io
 import json
@@ -175,7 +175,7 @@ def test_a_sweep_outlives_the_service_the_database_and_a_node(cluster):
     checkpoints = cluster.folder / "second" / "cache" / "checkpoints"
     cluster.until("a fine-tune", lambda: any(checkpoints.glob("*/state.safetensors")), pause=0.02)
     # Its trial now waits for the dead node's lock to lapse, so the other faults come mid-sweep.
-    cluster.pull_plug("second")
+    cluster.kill("second")
     assert status(cluster, "tough")["trials_done"] < budget
 
     cluster.stop("postgres", signal.SIGINT)
@@ -183,7 +183,7 @@ def test_a_sweep_outlives_the_service_the_database_and_a_node(cluster):
     cluster.start_postgres()
     assert status(cluster, "tough")["trials_done"] < budget
 
-    cluster.pull_plug("api")
+    cluster.kill("api")
     cluster.start_api()
     cluster.await_api()
 

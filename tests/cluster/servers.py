@@ -23,7 +23,7 @@ PATIENCE_SECONDS = 400
 
 
 def command_of(role: str, head: str = HEAD) -> list[str]:
-    """What follows the start script, here and in the deployments."""
+    """Return the start script's arguments for a role, as the deployments give them too."""
     return [role, f"{head}:6379"] if role == "worker" else [role]
 
 
@@ -97,8 +97,9 @@ class Cluster:
         self._spawn("head", command, self._shared() | {"CGSWEEP_DATABASE_URL": self.database_url})
 
     def start_worker(self, name: str, before: tuple[str, ...] = (), **variables: str) -> None:
-        logical = ["--num-cpus=1", "--num-gpus=1"]
-        command = [*before, START, *command_of("worker"), *logical, *self._placement(WORKERS[name])]
+        # All nodes share one log folder here, and the head's log monitor already polls it.
+        options = ["--num-cpus=1", "--num-gpus=1", "--include-log-monitor=false"]
+        command = [*before, START, *command_of("worker"), *options, *self._placement(WORKERS[name])]
         self._spawn(name, command, self._shared() | variables)
         # Two that start at once on one machine choose the same name for their sockets.
         self.until(f"the {name} worker", lambda: WORKERS[name] in self.nodes())
@@ -115,8 +116,8 @@ class Cluster:
         process.send_signal(number)
         process.wait(PATIENCE_SECONDS)
 
-    def pull_plug(self, name: str) -> None:
-        """Kills a server and all that it started, with no time to say goodbye."""
+    def kill(self, name: str) -> None:
+        """Send SIGKILL to a server and to every process that it started."""
         process = self.running.pop(name)
         for each in [*psutil.Process(process.pid).children(recursive=True), process]:
             with suppress(psutil.NoSuchProcess):
@@ -133,7 +134,7 @@ class Cluster:
         }
 
     def cgsweep(self, *arguments: str, **variables: str) -> subprocess.CompletedProcess:
-        """The command line, on a machine of its own."""
+        """Run a cgsweep command as a client on another machine would."""
         environment = self._environment("laptop", self.client_variables() | variables)
         done = subprocess.run(
             ["cgsweep", *arguments], env=environment, capture_output=True, text=True
@@ -163,7 +164,7 @@ class Cluster:
         return {node["node_ip"] for node in found if node["state"] == "ALIVE"}
 
     def witnessed(self, kind: str) -> list[tuple[str, str]]:
-        """Who did what, by witness/sitecustomize.py."""
+        """Return (server, detail) for each event of a kind that witness/sitecustomize.py noted."""
         notes = self.folder / "notes"
         notes.touch()
         lines = (line.split(" ", 2) for line in notes.read_text().splitlines())
@@ -178,7 +179,7 @@ class Cluster:
             for name, process in self.running.items():
                 assert process.poll() is None, f"{name} has stopped:\n{self._tail(name)}"
             time.sleep(pause)
-        raise AssertionError(f"Waited in vain for {what}.")
+        raise AssertionError(f"Timed out waiting for {what}.")
 
     def _tail(self, name: str) -> str:
         return (self.folder / "logs" / f"{name}.log").read_text()[-3000:]
@@ -192,7 +193,7 @@ class Cluster:
         }
 
     def _placement(self, address: str) -> list[str]:
-        """What keeps apart nodes that would each have a machine."""
+        """Return the options that let several Ray nodes share one machine."""
         port = 10_000 + 1000 * int(address.rpartition(".")[2])
         return [
             *(f"--node-ip-address={address}", f"--temp-dir={self.folder}/ray"),

@@ -1,4 +1,4 @@
-"""Runs scenarios.py, and so every server that it starts, where there is only loopback."""
+"""Runs scenarios.py and all of its servers in a network namespace that has only loopback."""
 
 import os
 import subprocess

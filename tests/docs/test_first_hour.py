@@ -1,4 +1,4 @@
-"""The README's commands, from an installed copy, in an empty folder."""
+"""Runs the README's commands from an installed copy of cgsweep, in an empty folder."""
 
 import base64
 import json
@@ -20,13 +20,15 @@ from tests.waiting import until
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
-# The test is of the commands, and not of the scores.
+# These tests check that the commands work, not how well the models score.
 SMALLER = {"trials": 2, "seeds": 2, "executor": "inline"}
 SMALL_BACKBONE = ["--backbone=timm:resnet18.a1_in1k@layer2", "--image-size=16"]
+PROBE_STEPS = 20
+DIGITS_ROWS = 300
 
 
 def install(source, folder):
-    """Only cgsweep itself. Its dependencies are this environment's."""
+    """Install cgsweep alone, and return the `cwd` and `env` in which commands use that copy."""
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target"]
     subprocess.run([*pip, folder / "site", source], check=True)
     (folder / "empty").mkdir()
@@ -66,7 +68,8 @@ def test_an_install_from_git_runs_a_sweep(tmp_path):
     place = install(f"git+{ROOT.as_uri()}", tmp_path)
     place["env"]["CGSWEEP_MLFLOW"] = "off"
     launch = "cgsweep launch cfa --dataset gaussians --executor inline --trials 1 --seeds 0 --json"
-    assert json.loads(run(launch.split(), place))["state"] == "finished"
+    answer = run([*launch.split(), f"--set=lp_iterations={PROBE_STEPS}"], place)
+    assert json.loads(answer)["state"] == "finished"
 
 
 def test_the_readme_works_from_the_wheel(tmp_path):
@@ -89,11 +92,19 @@ def test_the_readme_works_from_the_wheel(tmp_path):
             elif command[1] == "ui":
                 _click_to_the_model(command, place)
             elif command[1] in ("launch", "compare"):
-                run([*command, *(f"--{k}={v}" for k, v in SMALLER.items()), *SMALL_BACKBONE], place)
+                run(_shortened(command), place)
             else:
                 run(command, place)
     assert seen >= {"launch", "compare", "report", "export", "predict", "serve", "ui"}
     _ask_mlflows_server(place)
+
+
+def _shortened(command):
+    options = [f"--{name}={value}" for name, value in SMALLER.items()]
+    options += [*SMALL_BACKBONE, f"--set=lp_iterations={PROBE_STEPS}", "--set=steps=3"]
+    if "digits" in command:
+        options.append(f"--data=size={DIGITS_ROWS}")
+    return [*command, *options]
 
 
 def _ask_mlflows_server(place):
@@ -117,7 +128,12 @@ def _follow_with_curl(command, curls, place):
             for each in curls
         )
         body = post.index("-d") + 1
-        post[body] = json.dumps(json.loads(post[body]) | SMALLER | {"frozen": True})
+        short = {
+            "frozen": True,
+            "set": {"lp_iterations": PROBE_STEPS},
+            "data": {"size": DIGITS_ROWS},
+        }
+        post[body] = json.dumps(json.loads(post[body]) | SMALLER | short)
         run(post, place)
         until(lambda: json.loads(run(status, place))["state"] not in ("queued", "running"), every=1)
         assert json.loads(run(best, place))["model_uri"].endswith("@best")
