@@ -1,15 +1,17 @@
-"""The interface that the local and the remote workspace both implement."""
+"""The public methods of a workspace. The local and the remote one supply the abstract ones."""
 
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cgsweep.core.errors import InputError
 from cgsweep.core.records import ACTIVE, Best, Comparison, Preview, Sweep, Trial
 from cgsweep.core.settings import absolute
-from cgsweep.core.spec import SweepSpec
+from cgsweep.core.spec import MAX_TRIALS, SweepSpec
 from cgsweep.system.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -18,10 +20,23 @@ if TYPE_CHECKING:
 
     from cgsweep.experiments.reproduce import Outline
     from cgsweep.models.classifier import Classifier
+    from cgsweep.store.queue import Stop
 
 Spec = SweepSpec | Mapping[str, Any]
 Status = Sweep | Comparison
 Watch = Callable[[Status], None]
+
+
+@dataclass(frozen=True)
+class ComparisonSpec:
+    """The arguments of `compare`, or with `table` those of `reproduce`."""
+
+    options: Mapping[str, Any]
+    methods: Sequence[str] = ()
+    table: str | None = None
+
+
+AnySpec = SweepSpec | ComparisonSpec
 
 
 class BaseWorkspace(ABC):
@@ -51,7 +66,6 @@ class BaseWorkspace(ABC):
     def tracking_uri(self) -> str:
         """The URI of the MLflow store or server that mirrors the workspace."""
 
-    @abstractmethod
     def launch(
         self,
         spec: Spec,
@@ -72,8 +86,8 @@ class BaseWorkspace(ABC):
             InputError: The spec, the data or the backbone cannot be used.
             ConflictError: A different sweep has the name.
         """
+        return self._launch(_as_spec(spec), detach, progress, watch)
 
-    @abstractmethod
     def preview(self, spec: Spec, *, progress: Progress = silent) -> Preview:
         """Check a spec as `launch` does, and run no trial.
 
@@ -86,8 +100,8 @@ class BaseWorkspace(ABC):
         Raises:
             InputError: `launch` would refuse the spec.
         """
+        return self._preview(_as_spec(spec), progress)
 
-    @abstractmethod
     def compare(
         self,
         methods: Sequence[str],
@@ -110,8 +124,8 @@ class BaseWorkspace(ABC):
             InputError: A method or an option cannot be used.
             ConflictError: The name is taken.
         """
+        return self._launch(ComparisonSpec(options, methods), detach, progress, watch)
 
-    @abstractmethod
     def preview_comparison(
         self, methods: Sequence[str], options: Mapping[str, Any], *, progress: Progress = silent
     ) -> list[Preview]:
@@ -127,8 +141,8 @@ class BaseWorkspace(ABC):
         Raises:
             InputError: A method or an option cannot be used.
         """
+        return self._preview(ComparisonSpec(options, methods), progress)
 
-    @abstractmethod
     def reproduce(
         self,
         table: str,
@@ -152,8 +166,8 @@ class BaseWorkspace(ABC):
             InputError: The table is unknown, an option cannot be used, or data is missing.
             ConflictError: The name is taken.
         """
+        return self._launch(ComparisonSpec(options or {}, table=table), detach, progress, watch)
 
-    @abstractmethod
     def preview_reproduction(
         self, table: str, options: Mapping[str, Any] | None = None, *, progress: Progress = silent
     ) -> "Outline":
@@ -169,8 +183,8 @@ class BaseWorkspace(ABC):
         Raises:
             InputError: The table is unknown, or an option cannot be used.
         """
+        return self._preview(ComparisonSpec(options or {}, table=table), progress)
 
-    @abstractmethod
     def resume(
         self,
         id: str,
@@ -192,6 +206,9 @@ class BaseWorkspace(ABC):
             InputError: `trials` is out of range.
             ConflictError: `trials` is below the number already run, or would extend active work.
         """
+        if trials is not None and trials not in range(1, MAX_TRIALS + 1):
+            raise InputError(f"The number of trials must be from 1 to {MAX_TRIALS:,}.")
+        return self._resume(id, trials, detach, watch)
 
     def wait(self, id: str, *, watch: Watch | None = None) -> Status:
         """Wait until a sweep or a comparison is neither queued nor running.
@@ -210,7 +227,6 @@ class BaseWorkspace(ABC):
                 return status
             time.sleep(self._poll_seconds)
 
-    @abstractmethod
     def cancel(self, id: str) -> Status:
         """Stop a sweep or a comparison. Its trials are kept, and it can be resumed.
 
@@ -220,6 +236,7 @@ class BaseWorkspace(ABC):
         Returns:
             The status, after waiting up to 30 seconds for the driver to stop.
         """
+        return self._stop(id, "cancelled")
 
     @abstractmethod
     def delete(self, id: str, *, mlflow: bool = False) -> None:
@@ -377,14 +394,37 @@ class BaseWorkspace(ABC):
             UnavailableError: MLflow cannot be updated.
         """
 
-    def _poll(self, id: str) -> Status:
-        """Return the status for `wait`."""
-        return self.status(id)
+    @abstractmethod
+    def _launch(self, spec: AnySpec, detach: bool, progress: Progress, watch: Watch | None) -> Any:
+        """Check, queue and run the work, and return its `Sweep` or `Comparison`."""
+
+    @abstractmethod
+    def _preview(self, spec: AnySpec, progress: Progress) -> Any:
+        """Return a sweep's `Preview`, a list of them for a comparison, or a table's `Outline`."""
+
+    @abstractmethod
+    def _resume(self, id: str, trials: int | None, detach: bool, watch: Watch | None) -> Status:
+        """Queue the work again and run it."""
+
+    @abstractmethod
+    def _stop(self, id: str, state: "Stop") -> Status:
+        """Stop the work in the given state, and wait for its driver."""
 
     @abstractmethod
     def _model_folder(self, id: str) -> AbstractContextManager[Path]:
         """Provide a local folder with the sweep's best model for the length of a `with` block."""
 
+    def _poll(self, id: str) -> Status:
+        return self.status(id)
 
-def as_spec(spec: Spec) -> SweepSpec:
+    def _wait_or_interrupt(self, id: str, watch: Watch | None) -> Status:
+        """Wait for the end, and pass Ctrl-C on to the driver, which may be on another machine."""
+        try:
+            return self.wait(id, watch=watch)
+        except KeyboardInterrupt:
+            self._stop(id, "interrupted")
+            raise
+
+
+def _as_spec(spec: Spec) -> SweepSpec:
     return spec if isinstance(spec, SweepSpec) else SweepSpec.parse(spec)

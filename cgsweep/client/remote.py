@@ -5,7 +5,7 @@ import tempfile
 import uuid
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -13,19 +13,19 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from pydantic import BaseModel
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from cgsweep.base_workspace import BaseWorkspace, Spec, Status, Watch, as_spec
+from cgsweep.base_workspace import AnySpec, BaseWorkspace, Status, Watch
 from cgsweep.client.transport import Transport
 from cgsweep.core.errors import InputError, NotFoundError, UnavailableError
 from cgsweep.core.records import Best, Comparison, Plan, Point, Preview, Sweep, Trial
-from cgsweep.core.spec import FROM_SERVICE, ID_PATTERN
-from cgsweep.system.progress import Progress, silent
+from cgsweep.core.spec import FROM_SERVICE, ID_PATTERN, SweepSpec
+from cgsweep.system.progress import Progress
 from cgsweep.workspace import Workspace
 
 if TYPE_CHECKING:
     import optuna
     import pandas as pd
 
-    from cgsweep.experiments.reproduce import Outline
+    from cgsweep.store.queue import Stop
     from cgsweep.store.store import Store
 
 Record = TypeVar("Record", bound=BaseModel)
@@ -68,72 +68,29 @@ class RemoteWorkspace(BaseWorkspace):
         """The address at which a browser reaches the service's MLflow UI."""
         return self._service.get("/info")["mlflow_url"]
 
-    def launch(
-        self,
-        spec: Spec,
-        *,
-        detach: bool = False,
-        progress: Progress = silent,
-        watch: Watch | None = None,
-    ) -> Sweep:
-        body = as_spec(spec).model_dump(mode="json")
-        return self._start(Sweep, "/sweeps", body, detach, watch)
+    def _launch(self, spec: AnySpec, detach: bool, progress: Progress, watch: Watch | None) -> Any:
+        route = "/sweeps" if isinstance(spec, SweepSpec) else "/comparisons"
+        queued = self._service.post(route, _body(spec), idempotency_key=uuid.uuid4().hex)
+        if detach:
+            return _parse(Sweep if isinstance(spec, SweepSpec) else Comparison, queued)
+        return self._wait_or_interrupt(queued["id"], watch)
 
-    def preview(self, spec: Spec, *, progress: Progress = silent) -> Preview:
-        body = as_spec(spec).model_dump(mode="json")
-        return _parse(Preview, self._service.post("/previews/sweep", body))
-
-    def compare(
-        self,
-        methods: Sequence[str],
-        options: Mapping[str, Any],
-        *,
-        detach: bool = False,
-        progress: Progress = silent,
-        watch: Watch | None = None,
-    ) -> Comparison:
-        body = {**options, "methods": list(methods)}
-        return self._start(Comparison, "/comparisons", body, detach, watch)
-
-    def preview_comparison(
-        self, methods: Sequence[str], options: Mapping[str, Any], *, progress: Progress = silent
-    ) -> list[Preview]:
-        body = {**options, "methods": list(methods)}
-        return [_parse(Preview, each) for each in self._service.post("/previews/comparison", body)]
-
-    def reproduce(
-        self,
-        table: str,
-        options: Mapping[str, Any] | None = None,
-        *,
-        detach: bool = False,
-        progress: Progress = silent,
-        watch: Watch | None = None,
-    ) -> Comparison:
-        body = {**(options or {}), "table": table}
-        return self._start(Comparison, "/comparisons", body, detach, watch)
-
-    def preview_reproduction(
-        self, table: str, options: Mapping[str, Any] | None = None, *, progress: Progress = silent
-    ) -> "Outline":
+    def _preview(self, spec: AnySpec, progress: Progress) -> Any:
+        if isinstance(spec, SweepSpec):
+            return _parse(Preview, self._service.post("/previews/sweep", _body(spec)))
+        response = self._service.post("/previews/comparison", _body(spec))
+        if spec.table is None:
+            return [_parse(Preview, each) for each in response]
         from cgsweep.experiments.reproduce import Outline
 
-        body = {**(options or {}), "table": table}
-        return _parse(Outline, self._service.post("/previews/comparison", body))
+        return _parse(Outline, response)
 
-    def resume(
-        self,
-        id: str,
-        trials: int | None = None,
-        *,
-        detach: bool = False,
-        watch: Watch | None = None,
-    ) -> Status:
+    def _resume(self, id: str, trials: int | None, detach: bool, watch: Watch | None) -> Status:
         status = self._post_action(id, "resume", {"trials": trials})
         return status if detach else self._wait_or_interrupt(id, watch)
 
-    def cancel(self, id: str) -> Status:
-        return self._post_action(id, "cancel")
+    def _stop(self, id: str, state: "Stop") -> Status:
+        return self._post_action(id, "cancel" if state == "cancelled" else "interrupt")
 
     def delete(self, id: str, *, mlflow: bool = False) -> None:
         self._service.send("DELETE", _route(self.status(id)), {"mlflow": mlflow})
@@ -148,12 +105,14 @@ class RemoteWorkspace(BaseWorkspace):
 
     def status(self, id: str) -> Status:
         route = _sweep_route(id)
-        if id in self._comparison_ids and (comparison := self._find_comparison(id)):
-            return comparison
+        if id in self._comparison_ids:  # Polling a comparison then takes one request, not two.
+            with suppress(NotFoundError):
+                return _parse(Comparison, self._service.get(f"/comparisons/{id}"))
         try:
             return _parse(Sweep, self._service.get(route))
         except NotFoundError:
-            if comparison := self._find_comparison(id):
+            with suppress(NotFoundError):
+                comparison = _parse(Comparison, self._service.get(f"/comparisons/{id}"))
                 self._comparison_ids.add(id)
                 return comparison
             raise
@@ -212,30 +171,9 @@ class RemoteWorkspace(BaseWorkspace):
             archive.unlink()
             yield folder
 
-    def _find_comparison(self, id: str) -> Comparison | None:
-        with suppress(NotFoundError):
-            return _parse(Comparison, self._service.get(f"/comparisons/{id}"))
-        return None
-
     def _post_action(self, id: str, action: str, body: Any = None) -> Status:
         before = self.status(id)
         return _parse(type(before), self._service.post(f"{_route(before)}/{action}", body))
-
-    def _start(
-        self, kind: type[Record], route: str, body: Any, detach: bool, watch: Watch | None
-    ) -> Record:
-        queued = self._service.post(route, body, idempotency_key=uuid.uuid4().hex)
-        if detach:
-            return _parse(kind, queued)
-        return cast(Record, self._wait_or_interrupt(queued["id"], watch))
-
-    def _wait_or_interrupt(self, id: str, watch: Watch | None) -> Status:
-        """Wait for the end. Ctrl-C interrupts the work, as it does locally."""
-        try:
-            return self.wait(id, watch=watch)
-        except KeyboardInterrupt:
-            self._post_action(id, "interrupt")
-            raise
 
 
 # Programs check `isinstance(cgsweep.connect(), cgsweep.Workspace)`.
@@ -261,6 +199,14 @@ class _StudySource:
 def _parse(kind: type[Record], response: Any) -> Record:
     """Validate a response, ignoring at every depth the fields that a newer service has added."""
     return kind.model_validate(response, extra="ignore", context=FROM_SERVICE)
+
+
+def _body(spec: AnySpec) -> dict[str, Any]:
+    if isinstance(spec, SweepSpec):
+        return spec.model_dump(mode="json")
+    if spec.table is None:
+        return {**spec.options, "methods": list(spec.methods)}
+    return {**spec.options, "table": spec.table}
 
 
 def _route(status: Status) -> str:

@@ -1,34 +1,44 @@
 """Builds the FastAPI application from the routes and the middleware."""
 
+import logging
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cgsweep.core.errors import CgsweepError
 from cgsweep.core.records import Comparison, Sweep
 from cgsweep.core.version import __version__
 from cgsweep.service.context import ServiceContext
-from cgsweep.service.errors import Failure, handle_error
-from cgsweep.service.guards.access import AccessMiddleware
-from cgsweep.service.metrics import MetricsMiddleware
+from cgsweep.service.errors import Failure, failure, handle_error
+from cgsweep.service.guards.access import refusal
 from cgsweep.service.relauncher import relaunching
-from cgsweep.service.routes import about, actions, launches, page, queries
+from cgsweep.service.routes import about, actions, launches, queries
 from cgsweep.service.routes.openapi import documented
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+    "Cgsweep-Version": __version__,
+}
+_log = logging.getLogger(__name__)
 
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
         """Add the error format and the token to the OpenAPI document."""
-        if self.openapi_schema is not None:
-            return self.openapi_schema
         document = super().openapi()
-        failure = Failure.model_json_schema(ref_template="#/components/schemas/{model}")
+        schema = Failure.model_json_schema(ref_template="#/components/schemas/{model}")
         components = document["components"]
-        components["schemas"] |= failure.pop("$defs") | {"Failure": failure}
+        components["schemas"] |= schema.pop("$defs") | {"Failure": schema}
         components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         if self.state.context.config.needs_token:
             document["security"] = [{"token": []}]
@@ -58,16 +68,46 @@ def create_app(context: ServiceContext) -> FastAPI:
     app.state.context = context
     for router in (
         queries.sweeps,
-        launches.router,
+        launches.sweeps,
         actions.routes("sweeps", Sweep, context.store.sweep),
         queries.comparisons,
+        launches.comparisons,
         actions.routes("comparisons", Comparison, context.comparison),
         about.router,
-        page.router,
     ):
         app.include_router(router)
     for error in (CgsweepError, RequestValidationError, HTTPException):
         app.add_exception_handler(error, handle_error)
-    app.add_middleware(AccessMiddleware, config=context.config)
-    app.add_middleware(MetricsMiddleware, metrics=context.metrics)
+    app.add_middleware(_guarded, context)
     return app
+
+
+def _guarded(app: ASGIApp, context: ServiceContext) -> ASGIApp:
+    """Check access before routing. Give every response the security headers, and count it."""
+
+    async def handle(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await app(scope, receive, send)
+        began, answered = time.perf_counter(), False
+
+        async def respond(message: Message) -> None:
+            nonlocal answered
+            if message["type"] == "http.response.start":
+                answered = True
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+                context.metrics.record(scope, message["status"], time.perf_counter() - began)
+            await send(message)
+
+        try:
+            answer = refusal(Request(scope), context.config) or app
+            await answer(scope, receive, respond)
+        except Exception:
+            if answered:
+                raise
+            _log.exception("%s %r failed.", scope["method"], scope["path"][:200])
+            message = "The service failed on this request. Its log has the cause."
+            await failure(500, message)(scope, receive, respond)
+
+    return handle

@@ -1,7 +1,6 @@
 """Prometheus metrics, and the log line of each request that changes something or fails."""
 
 import logging
-import time
 from http import HTTPMethod
 from typing import get_args
 
@@ -13,10 +12,9 @@ from prometheus_client import (
     ProcessCollector,
     generate_latest,
 )
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import Scope
 
 from cgsweep.core.records import State, TrialState
-from cgsweep.service.errors import failure
 from cgsweep.store.listing import Listing
 
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 120)
@@ -29,10 +27,10 @@ class ServiceMetrics:
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         labels = ["method", "route"]
-        self.requests = Counter(
+        self._requests = Counter(
             "cgsweep_requests", "Requests answered.", [*labels, "status"], registry=registry
         )
-        self.seconds = Histogram(
+        self._seconds = Histogram(
             "cgsweep_request_seconds",
             "Time until an answer starts.",
             labels,
@@ -53,41 +51,12 @@ class ServiceMetrics:
             self._trials.labels(state).set(trials[state])
         return generate_latest(self._registry)
 
-
-class MetricsMiddleware:
-    """Counts and logs requests. It also answers 500 for a crashed route, so that is counted too."""
-
-    def __init__(self, app: ASGIApp, metrics: ServiceMetrics):
-        self._app, self._metrics = app, metrics
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
-        began, answered = time.perf_counter(), False
-
-        async def record(message: Message) -> None:
-            nonlocal answered
-            if message["type"] == "http.response.start":
-                answered = True
-                self._record(scope, message["status"], time.perf_counter() - began)
-            await send(message)
-
-        try:
-            await self._app(scope, receive, record)
-        except Exception:
-            if answered:
-                raise
-            _log.exception("%s %r failed.", scope["method"], scope["path"][:200])
-            message = "The service failed on this request. Its log has the cause."
-            await failure(500, message)(scope, receive, record)
-
-    def _record(self, scope: Scope, status: int, seconds: float) -> None:
+    def record(self, scope: Scope, status: int, seconds: float) -> None:
         # Labels come from fixed sets, or any client could make the registry grow without limit.
         route = getattr(scope.get("route"), "path", "none")
         method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
-        self._metrics.requests.labels(method, route, status).inc()
-        self._metrics.seconds.labels(method, route).observe(seconds)
+        self._requests.labels(method, route, status).inc()
+        self._seconds.labels(method, route).observe(seconds)
         if method != "GET" or (status >= 400 and status != 404):
             # The query and the headers are never logged, because they may hold a token.
             client = (scope.get("client") or ("-",))[0]

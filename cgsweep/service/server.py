@@ -2,7 +2,6 @@
 
 import logging
 import socket
-from types import FrameType
 
 import uvicorn
 
@@ -40,11 +39,11 @@ class Server(uvicorn.Server):
         self.run([self._listener])
 
     def stop(self) -> None:
-        self.context.closing = self.should_exit = True
+        self.should_exit = True
 
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self.context.closing = True
-        super().handle_exit(sig, frame)
+        await super().shutdown(sockets)
 
 
 def log_to_stderr(config: Config) -> None:

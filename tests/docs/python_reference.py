@@ -28,7 +28,6 @@ HEAD = """\
 `python -m tests.docs.python_reference` writes this page from the docstrings. A class does not
 repeat the members of a base class that is on this page."""
 RETURNED = [Classifier, Sweep, Comparison, Trial, Best, Preview, Outline, Prediction, Frozen]
-INTERNAL = {"Workspace.store", "Workspace.stop"}
 SECTION = re.compile(r"^(Args|Attributes|Returns|Yields|Raises):\n((?:    .*\n?)+)", re.MULTILINE)
 
 
@@ -65,7 +64,7 @@ CHAPTERS = {
     "`cgsweep.extend`": exported(cgsweep.extend),
 }
 # A resolved space is returned as data. Its methods belong to the search.
-INTERNAL |= {
+INTERNAL = {
     f"{kind}.{name}"
     for kind in ("Space", "Fixed", "Choices", "Range")
     for name in ("active", "at", "draw", "grid", "ordered", "position", "searched")

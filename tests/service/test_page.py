@@ -31,7 +31,7 @@ def test_a_browser_gets_a_log_as_text(finished, http, workspace):
 
 
 def test_the_page_has_pages(finished, http, monkeypatch):
-    monkeypatch.setattr("cgsweep.service.routes.page._ROWS", 2)
+    monkeypatch.setattr("cgsweep.service.routes.about._ROWS", 2)
     first, second = http.get("/").text, http.get("/?page=2").text
     assert re.findall(r'id="sweep-(.*?)"', first + second) == ["pair-lp", "pair-crm", "done"]
     assert 'href="?page=2"' in first and "3 to 3 of 3" in second

@@ -84,7 +84,7 @@ def test_a_sweep_that_awaits_its_relaunch_is_queued_only_for_the_service(service
 def test_a_sweep_that_was_stopped_stays_stopped(service):
     for name in "ab":
         service.workspace.launch(quick(name=name), detach=True)
-    service.workspace.stop("a", "interrupted")
+    service.workspace.interrupt("a")
     change(service, tables.drivers, expires_at=0)
     service.workspace.cancel("b")
     assert kill_and_relaunch(service) == ["interrupted", "cancelled"]

@@ -61,7 +61,7 @@ def test_a_stream_reports_changes_and_ends_with_the_service(held, http, monkeypa
     with http.stream("GET", "/sweeps/a/events") as stream:
         events = events_of(stream.iter_lines())
         assert next(events)[1]["state"] == "queued"
-        monkeypatch.setattr("cgsweep.service.routes.events.MAX_STREAMS", 1)
+        monkeypatch.setattr("cgsweep.service.routes.streams.MAX_STREAMS", 1)
         assert "limit" in refusal(http.get("/sweeps/b/events"), 429)
         http.post("/sweeps/a/cancel")
         assert [(name, data["state"]) for name, data in events] == [
@@ -183,7 +183,9 @@ def test_every_other_error_has_the_same_format(http, monkeypatch, caplog):
     assert "no parameter 'status'" in refusal(http.get("/sweeps?status=running"), 422)
     assert "methods" in refusal(http.post("/comparisons", json={"dataset": "digits"}), 422)
     monkeypatch.setattr(http.server.context.store, "comparisons", lambda: 1 / 0)
-    assert "Zero" not in refusal(http.get("/comparisons"), 500)
+    crashed = http.get("/comparisons")
+    assert "Zero" not in refusal(crashed, 500)
+    assert crashed.headers["X-Content-Type-Options"] == "nosniff"
     assert "ZeroDivisionError" in caplog.text
 
 

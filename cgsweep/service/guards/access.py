@@ -3,90 +3,61 @@
 import base64
 import hmac
 import re
+from contextlib import suppress
 
-from fastapi import Response
-from starlette.datastructures import Headers, MutableHeaders
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from fastapi import Request, Response
+from starlette.datastructures import Headers
 
-from cgsweep.core.version import __version__
 from cgsweep.service.config import Config, is_loopback
 from cgsweep.service.errors import failure
 
 _READ_METHODS = ("GET", "HEAD")
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]{1,5})?", re.ASCII)
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
-    "Cache-Control": "no-store",
-    "Cgsweep-Version": __version__,
-}
 
 
-class AccessMiddleware:
-    """Refuses requests that are not allowed, and adds security headers to every response."""
-
-    def __init__(self, app: ASGIApp, config: Config):
-        self._app, self._config = app, config
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
-
-        async def send_with_headers(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                headers = MutableHeaders(scope=message)
-                for name, value in _HEADERS.items():
-                    headers.setdefault(name, value)
-            await send(message)
-
-        answer = self._refusal(scope) or self._app
-        await answer(scope, receive, send_with_headers)
-
-    def _refusal(self, scope: Scope) -> Response | None:
-        """Return the error response for a request that is not allowed, or else None."""
-        headers, reading = Headers(scope=scope), scope["method"] in _READ_METHODS
-        host = headers.get("host", "").lower()
-        # Health probes use addresses that cannot be listed in advance.
-        if scope["path"] == "/healthz" and self._config.needs_token:
-            return None
-        if not self._is_allowed_host(host):
-            return failure(
-                400,
-                f"This service does not answer to the name {host[:100]!r}. Use its own address, "
-                "or add the name to CGSWEEP_ALLOWED_HOSTS.",
-            )
-        if self._from_another_site(headers, host, reading):
-            return failure(403, "A page of another site cannot use this service.")
-        if not self._config.needs_token:
-            return None
-        token = _token(headers.get("authorization", ""), reading)
-        if _among(token, self._config.tokens):
-            return None
-        if not _among(token, self._config.read_tokens):
-            return _challenge(wrong=bool(token))
-        if not reading:
-            return failure(403, "This token is read-only. Ask for one that may change sweeps.")
+def refusal(request: Request, config: Config) -> Response | None:
+    """Return the error response for a request that is not allowed, or else None."""
+    headers, reading = request.headers, request.method in _READ_METHODS
+    host = headers.get("host", "").lower()
+    # Health probes use addresses that cannot be listed in advance.
+    if request.scope["path"] == "/healthz" and config.needs_token:
         return None
+    if not _is_allowed_host(host, config):
+        return failure(
+            400,
+            f"This service does not answer to the name {host[:100]!r}. Use its own address, "
+            "or add the name to CGSWEEP_ALLOWED_HOSTS.",
+        )
+    if _from_another_site(headers, host, reading):
+        return failure(403, "A page of another site cannot use this service.")
+    token = _token(headers.get("authorization", ""), reading)
+    if not config.needs_token or _among(token, config.tokens):
+        return None
+    if not _among(token, config.read_tokens):
+        return _challenge(wrong=bool(token))
+    if not reading:
+        return failure(403, "This token is read-only. Ask for one that may change sweeps.")
+    return None
 
-    def _is_allowed_host(self, host: str) -> bool:
-        """Guard against DNS rebinding, in which a site points its own name at 127.0.0.1."""
-        match, config = _AUTHORITY.fullmatch(host), self._config
-        if match is None:
-            return False
-        name = match[1] or match[2]
-        if is_loopback(name) or name in config.allowed_hosts or host in config.allowed_hosts:
-            return True
-        # A service that listens beyond loopback always needs a token, which such a site lacks.
-        return not (config.allowed_hosts or is_loopback(config.host))
 
-    def _from_another_site(self, headers: Headers, host: str, reading: bool) -> bool:
-        if (origin := headers.get("origin")) is not None:
-            return origin.lower() not in (f"http://{host}", f"https://{host}")
-        # Browsers send no Origin for an image or a frame. A link from elsewhere may be followed.
-        followed = reading and headers.get("sec-fetch-dest") == "document"
-        return headers.get("sec-fetch-site") in ("cross-site", "same-site") and not followed
+def _is_allowed_host(host: str, config: Config) -> bool:
+    """Guard against DNS rebinding, in which a site points its own name at 127.0.0.1."""
+    match = _AUTHORITY.fullmatch(host)
+    if match is None:
+        return False
+    name = match[1] or match[2]
+    if is_loopback(name) or name in config.allowed_hosts or host in config.allowed_hosts:
+        return True
+    # A service that listens beyond loopback always needs a token, which such a site lacks.
+    return not (config.allowed_hosts or is_loopback(config.host))
+
+
+def _from_another_site(headers: Headers, host: str, reading: bool) -> bool:
+    if (origin := headers.get("origin")) is not None:
+        return origin.lower() not in (f"http://{host}", f"https://{host}")
+    # Browsers send no Origin for an image or a frame. A link from elsewhere may be followed.
+    followed = reading and headers.get("sec-fetch-dest") == "document"
+    return headers.get("sec-fetch-site") in ("cross-site", "same-site") and not followed
 
 
 def _token(authorization: str, reading: bool) -> bytes:
@@ -95,10 +66,8 @@ def _token(authorization: str, reading: bool) -> bytes:
         return value.strip().encode("latin-1")
     # Browsers resend a password automatically, so basic authentication may only read.
     if scheme.lower() == "basic" and reading:
-        try:
+        with suppress(ValueError):
             return base64.b64decode(value).partition(b":")[2]
-        except ValueError:
-            return b""
     return b""
 
 

@@ -1,20 +1,21 @@
-"""Limits what a request may launch: its files, its size and its place in the queue."""
+"""The workspace that is served. It limits a launch's files, its size and its place in the queue."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cgsweep.base_workspace import AnySpec, ComparisonSpec, Status, Watch
 from cgsweep.core.errors import InputError
-from cgsweep.core.settings import Settings
+from cgsweep.core.records import Candidate
 from cgsweep.core.spec import SweepSpec
 from cgsweep.service.config import Limits
 from cgsweep.service.errors import BusyError
 from cgsweep.store.listing import Listing
-from cgsweep.system.progress import Progress
-from cgsweep.workspace import LaunchPolicy
+from cgsweep.system.progress import Progress, silent
+from cgsweep.workspace import Workspace
 
 if TYPE_CHECKING:
     from cgsweep.sweep.loader import Loader
@@ -28,55 +29,83 @@ def import_libraries() -> None:
         import_module("cgsweep.sweep.preflight")
 
 
-class ServicePolicy(LaunchPolicy):
-    """Keeps launches inside the data root and within the service's limits."""
+class ServedWorkspace(Workspace):
+    """A workspace that keeps launches inside the data root and within the service's limits."""
 
-    relaunches_drivers = True
+    _relaunches_drivers = True
 
     def __init__(self, limits: Limits):
+        super().__init__()
+        self.store, self.listing = self._store, Listing(self._store)
         self._limits = limits
         self._queue_lock = threading.Lock()
         self._reserved_slots = 0
 
-    def base(self, settings: Settings) -> Path:
-        return settings.data_root
+    def submit(self, spec: AnySpec) -> Status:
+        return self._launch(spec, detach=True, progress=silent, watch=None)
 
-    def loader(self, settings: Settings, progress: Progress) -> "Loader":
+    def dry_run(self, spec: AnySpec) -> Any:
+        return self._preview(spec, silent)
+
+    def interrupt(self, id: str) -> Status:
+        return self._stop(id, "interrupted")
+
+    def _launch(self, spec: AnySpec, detach: bool, progress: Progress, watch: Watch | None) -> Any:
+        self._check(spec)
+        with self._queue_slot():
+            return super()._launch(spec, detach, progress, watch)
+
+    def _preview(self, spec: AnySpec, progress: Progress) -> Any:
+        self._check(spec)
+        return super()._preview(spec, progress)
+
+    def _resume(self, id: str, trials: int | None, detach: bool, watch: Watch | None) -> Status:
+        self._check_trials(trials or 0)
+        with self._queue_slot():
+            return super()._resume(id, trials, detach, watch)
+
+    def _base(self) -> Path:
+        return self.settings.data_root
+
+    def _loader(self, progress: Progress) -> "Loader":
         import_libraries()
         from cgsweep.service.guards.paths import ConfinedLoader
 
-        return ConfinedLoader(settings, progress)
+        return ConfinedLoader(self.settings, progress)
 
-    def check_comparison(self, specs: Sequence[SweepSpec]) -> None:
-        if len(specs) > self._limits.max_sweeps:
+    def _candidates(self, spec: ComparisonSpec, loader: "Loader") -> list[Candidate]:
+        found = super()._candidates(spec, loader)
+        if len(found) > self._limits.max_sweeps:
             raise InputError(
-                f"This would run {len(specs):,} sweeps, and the service's limit is "
+                f"This would run {len(found):,} sweeps, and the service's limit is "
                 f"{self._limits.max_sweeps:,}. Compare fewer methods, data sets or holdouts."
             )
-        self.check_trials(max(spec.trials for spec in specs))
+        self._check_trials(max(each.spec.trials for each in found))
+        return found
 
-    def check_trials(self, trials: int) -> None:
+    def _check(self, spec: AnySpec) -> None:
+        if isinstance(spec, SweepSpec):
+            self._check_trials(spec.trials)
+        elif spec.table is not None:
+            # A table looks for the backbone's folder before any loader sees its name.
+            import_libraries()
+            from cgsweep.service.guards.paths import check_paths
+
+            values = {"method": "any", "dataset": ".", "backbone": spec.options.get("backbone")}
+            check_paths(SweepSpec.parse(values), self.settings.data_root)
+
+    def _check_trials(self, trials: int) -> None:
         if trials > self._limits.max_trials:
             raise InputError(
                 f"This service runs at most {self._limits.max_trials:,} trials a sweep, not "
                 f"{trials:,}. Ask for fewer, or raise CGSWEEP_MAX_TRIALS where it runs."
             )
 
-    def check_table_options(self, options: Mapping[str, Any], settings: Settings) -> None:
-        # A table looks for the backbone's folder before any loader sees its name.
-        import_libraries()
-        from cgsweep.service.guards.paths import check_paths
-
-        spec = SweepSpec.parse(
-            {"method": "any", "dataset": ".", "backbone": options.get("backbone")}
-        )
-        check_paths(spec, settings.data_root)
-
     @contextmanager
-    def queue_slot(self, listing: Listing) -> Iterator[None]:
+    def _queue_slot(self) -> Iterator[None]:
         """Reserve a slot while a request is checked, so that concurrent ones obey the limit."""
         with self._queue_lock:
-            if listing.live_drivers() + self._reserved_slots >= self._limits.max_queue:
+            if self.listing.live_drivers() + self._reserved_slots >= self._limits.max_queue:
                 raise BusyError(
                     f"The queue is full: its limit is {self._limits.max_queue:,} sweeps or "
                     "comparisons. Try again when one has ended, or cancel one."

@@ -1,11 +1,13 @@
 """Routes that sweeps and comparisons have in common."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, Literal
 
+from anyio.to_thread import run_sync
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
-from fastapi.sse import EventSourceResponse, ServerSentEvent
+from fastapi.sse import EventSourceResponse
 from pydantic import Field
 
 from cgsweep.base_workspace import Status
@@ -14,10 +16,9 @@ from cgsweep.core.records import Comparison, Sweep
 from cgsweep.core.spec import MAX_TRIALS
 from cgsweep.service.context import Service
 from cgsweep.service.guards.body import Body
-from cgsweep.service.routes.downloads import download_model
-from cgsweep.service.routes.events import count_stream, stream_events
+from cgsweep.service.routes import streams
 from cgsweep.service.routes.openapi import PAGED, documented, json_body
-from cgsweep.service.routes.paging import paged
+from cgsweep.service.routes.queries import paged
 from cgsweep.store.listing import Paging
 
 Format = Literal["table", "markdown", "latex", "csv", "html", "json"]
@@ -47,56 +48,56 @@ class Deleted(Frozen):
 
 def routes(kind: str, record: type[Sweep | Comparison], find: Callable[[str], Status]) -> APIRouter:
     """Build the routes under `/{kind}/{id}`. `find` raises NotFoundError for any other id."""
-    router = APIRouter(tags=[kind], responses=documented(404))
-    one = f"/{kind}/{{id}}"
 
-    def existing_id(id: str) -> str:
-        return find(id).id
+    def existing(id: str) -> Status:
+        return find(id)
 
-    found: Any = Depends(existing_id)
+    found: Any = Depends(existing)
+    router = APIRouter(
+        prefix=f"/{kind}/{{id}}", tags=[kind], responses=documented(404), dependencies=[found]
+    )
 
-    @router.post(f"{one}/cancel", response_model=record)
-    async def cancel(service: Service, id: str = found) -> Status:
+    @router.get("", response_model=record, name=record.__name__.lower())
+    async def status(current: Status = found) -> Status:
+        """Return its status."""
+        return current
+
+    @router.post("/cancel", response_model=record)
+    async def cancel(service: Service, id: str) -> Status:
         """Stop it, waiting up to 30 s. Its trials are kept, and it can be resumed."""
-        return await service.control_pool.run(lambda: service.workspace.cancel(id))
+        return await run_sync(service.workspace.cancel, id, limiter=service.control_threads)
 
-    @router.post(f"{one}/interrupt", response_model=record)
-    async def interrupt(service: Service, id: str = found) -> Status:
+    @router.post("/interrupt", response_model=record)
+    async def interrupt(service: Service, id: str) -> Status:
         """Stop it as `cancel` does, but in the state `interrupted`. A client's Ctrl-C does this."""
-        return await service.control_pool.run(lambda: service.workspace.stop(id, "interrupted"))
+        return await run_sync(service.workspace.interrupt, id, limiter=service.control_threads)
 
     @router.post(
-        f"{one}/resume",
+        "/resume",
         status_code=202,
         response_model=record,
         responses=documented(409, 413, 415, 429),
         openapi_extra=json_body(ResumeBody.model_json_schema(), {"extend": {"trials": 40}}, False),
     )
-    async def resume(service: Service, body: Body, id: str = found) -> Status:
+    async def resume(service: Service, body: Body, id: str) -> Status:
         """Continue after a stop, or extend to a new total of `trials`."""
-        trials = ResumeBody.parse(body).trials
-        service.policy.check_trials(trials or 0)
+        enqueue = partial(service.workspace.resume, id, ResumeBody.parse(body).trials, detach=True)
+        return await run_sync(enqueue, limiter=service.control_threads)
 
-        def enqueue() -> Status:
-            with service.policy.queue_slot(service.listing):
-                return service.workspace.resume(id, trials, detach=True)
-
-        return await service.control_pool.run(enqueue)
-
-    @router.delete(one, responses=documented(409))
+    @router.delete("", responses=documented(409))
     async def delete(
         service: Service,
+        id: str,
         mlflow: Annotated[bool, Query(description="Also delete it in MLflow.")] = False,
-        id: str = found,
     ) -> Deleted:
         """Remove it, with its models and its logs. It must have stopped."""
-        pool = service.report_pool if mlflow else service.control_pool
-        await pool.run(lambda: service.workspace.delete(id, mlflow=mlflow))
+        threads = service.report_thread if mlflow else service.control_threads
+        await run_sync(partial(service.workspace.delete, id, mlflow=mlflow), limiter=threads)
         return Deleted(deleted=id)
 
-    @router.get(f"{one}/logs", response_model=list[str], responses=PAGED)
+    @router.get("/logs", response_model=list[str], responses=PAGED)
     def logs(
-        service: Service, request: Request, query: Annotated[Paging, Query()], id: str = found
+        service: Service, request: Request, query: Annotated[Paging, Query()], id: str
     ) -> Response:
         """List the lines of the log. A browser gets all of it as plain text."""
         text = service.workspace.logs(id)
@@ -106,49 +107,41 @@ def routes(kind: str, record: type[Sweep | Comparison], find: Callable[[str], St
         return paged(request, query, query.slice(lines), len(lines))
 
     @router.get(
-        f"{one}/report",
+        "/report",
         response_class=Response,
         responses=documented(409) | {200: {"content": {t: {} for t in _MEDIA_TYPES.values()}}},
     )
     async def report(
         service: Service,
         request: Request,
+        id: str,
         format: Annotated[
             Format | None, Query(description="Default: what Accept names, else markdown.")
         ] = None,
         beside: Annotated[
             tuple[str, ...], Query(max_length=100, description="More sweeps or comparisons.")
         ] = (),
-        id: str = found,
     ) -> Response:
         """Return tables with statistics. The HTML report also has plots."""
         accepted = request.headers.get("accept", "")
         named = (name for name, media_type in _MEDIA_TYPES.items() if media_type in accepted)
         chosen = format or next(named, "markdown")
-        text = await service.report_pool.run(
-            lambda: service.workspace.report(id, *beside, format=chosen)
-        )
+        render = partial(service.workspace.report, id, *beside, format=chosen)
+        text = await run_sync(render, limiter=service.report_thread)
         headers = {"Content-Security-Policy": _REPORT_POLICY}
         return Response(text, headers=headers, media_type=_MEDIA_TYPES[chosen])
 
-    @router.get(
-        f"{one}/model",
+    router.add_api_route(
+        "/model",
+        streams.model,
         response_class=StreamingResponse,
         responses=documented(409) | {200: {"content": {"application/zip": {}}}},
     )
-    def model(service: Service, id: str = found) -> Response:
-        """Download the best model as a ZIP file. A comparison's is the best on validation."""
-        return download_model(service.workspace, id)
-
-    @router.get(
-        f"{one}/events",
+    router.add_api_route(
+        "/events",
+        streams.events,
         response_class=EventSourceResponse,
         responses=documented(429),
-        dependencies=[Depends(count_stream)],
+        dependencies=[Depends(streams.count_stream)],
     )
-    async def events(service: Service, id: str = found) -> AsyncIterator[ServerSentEvent]:
-        """Stream events: `status` on each change, `trial` when a trial ends, and finally `end`."""
-        async for event in stream_events(service, id):
-            yield event
-
     return router

@@ -1,153 +1,155 @@
-"""Routes that check a spec, and then start it or show its plan."""
+"""Routes that check a spec, and then start it, once for each idempotency key, or show its plan."""
 
-from collections.abc import Callable
+import hashlib
+import re
+import threading
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
+from weakref import WeakValueDictionary
 
+from anyio.to_thread import run_sync
 from fastapi import APIRouter, Depends, Header, Response
 from pydantic import Field
 
-from cgsweep.base_workspace import Status
-from cgsweep.core.errors import InputError
+from cgsweep.base_workspace import AnySpec, ComparisonSpec, Status
+from cgsweep.core.errors import ConflictError, InputError, NotFoundError
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import Comparison, Preview, Sweep
 from cgsweep.core.spec import SweepSpec
 from cgsweep.service.context import Service
 from cgsweep.service.guards.body import Body
-from cgsweep.service.idempotency import name_for_key
 from cgsweep.service.routes.openapi import ACCEPTED, comparison_body, documented, sweep_body
+from cgsweep.store.queue import Queue
 from cgsweep.system.digests import digest_json
 
-router = APIRouter(responses=documented(409, 413, 415))
-Start = Callable[[dict[str, Any]], Status]
-IdempotencyKey = Annotated[
-    str | None,
-    Header(
-        alias="Idempotency-Key",
-        pattern=r"^[ -~]{1,200}$",
-        description="The same key and body again return the first answer's sweep.",
-    ),
-]
+sweeps = APIRouter(tags=["sweeps"], responses=documented(409, 413, 415))
+comparisons = APIRouter(tags=["comparisons"], responses=documented(409, 413, 415))
+_KEY_HEADER = Header(
+    alias="Idempotency-Key",
+    pattern=r"^[ -~]{1,200}$",
+    description="The same key and body again return the first answer's sweep.",
+)
+# Requests with the same key take turns.
+_LOCKS: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+_LOCKS_LOCK = threading.Lock()
 
 
+@dataclass
 class Submission:
-    """A request that queues new work, at most once for each idempotency key."""
+    """A request that queues new work, at most once for each key. FastAPI fills in the fields."""
 
-    def __init__(
-        self, service: Service, body: Body, response: Response, key: IdempotencyKey = None
-    ):
-        self._service, self._body, self._response, self._key = service, body, response, key
+    service: Service
+    body: Body
+    response: Response
+    key: Annotated[str | None, _KEY_HEADER] = None
 
-    async def submit(self, kind: str, title: str, start: Start) -> Status:
-        """Call `start` with the body. If a name must be generated, it starts with `title`."""
-        status = await self._service.launch_pool.run(lambda: self._once(kind, title, start))
-        self._response.headers["Location"] = f"/{kind}/{status.id}"
+    async def start(self, kind: str, spec: AnySpec) -> Status:
+        status = await run_sync(self._start_once, kind, spec, limiter=self.service.launch_threads)
+        self.response.headers["Location"] = f"/{kind}/{status.id}"
         return status
 
-    def _once(self, kind: str, title: str, start: Start) -> Status:
-        body, key, keys = self._body, self._key, self._service.idempotency
-        if key is None:
-            return self._enqueue(start, body)
-        digest = digest_json([kind, body])
-        with keys.lock(key):
-            if earlier := keys.find(key, digest):
-                self._response.headers["Idempotent-Replayed"] = "true"
+    def _start_once(self, kind: str, spec: AnySpec) -> Status:
+        workspace = self.service.workspace
+        if self.key is None:
+            return workspace.submit(spec)
+        digest = digest_json([kind, self.body])
+        with _LOCKS_LOCK:
+            lock = _LOCKS.setdefault(self.key, threading.Lock())
+        with lock:
+            if earlier := self._find(self.key, digest):
+                self.response.headers["Idempotent-Replayed"] = "true"
                 return earlier
-            if body.get("name") is None:
-                body = body | {"name": name_for_key(key, title)}
-            status = self._enqueue(start, body)
-            keys.record(key, digest, status)
+            if self.body.get("name") is None:
+                spec = _named(spec, self.key)
+            status = workspace.submit(spec)
+            Queue(workspace.store.database).record_submission(self.key, digest, status.id)
             return status
 
-    def _enqueue(self, start: Start, body: dict[str, Any]) -> Status:
-        with self._service.policy.queue_slot(self._service.listing):
-            return start(body)
-
-
-class ComparisonTarget(Frozen):
-    """The part of a comparison's body that says what to compare."""
-
-    methods: tuple[str, ...] = Field((), max_length=100)
-    table: str | None = None
-
-    @classmethod
-    def of(cls, body: dict[str, Any]) -> "ComparisonTarget":
-        target = cls.parse({name: body[name] for name in cls.model_fields if name in body})
-        if target.table is None and not target.methods:
-            raise InputError(
-                'Name the methods to compare, as in {"methods": ["cfa", "crm"], "dataset": '
-                '"digits"}, or a "table" to reproduce.'
+    def _find(self, key: str, digest: str) -> Status | None:
+        """Return what the key started, if that still exists. `digest` identifies the request."""
+        row = self.service.store.submission(key)
+        if row is None:
+            return None
+        try:
+            status = self.service.workspace.status(row.name)
+        except NotFoundError:
+            return None
+        if status.created_at.timestamp() > row.created_at:  # Another sweep has reused the name.
+            return None
+        if row.digest != digest:
+            raise ConflictError(
+                f"This Idempotency-Key came with another request, which started {row.name}. "
+                "Send a new key with each new request."
             )
-        return target
-
-    def options(self, body: dict[str, Any]) -> dict[str, Any]:
-        """Return the rest of the body. For a table, `methods` is an option that selects rows."""
-        own = ("table", "methods") if self.table is None else ("table",)
-        return {name: value for name, value in body.items() if name not in own}
+        return status
 
 
-@router.post(
-    "/sweeps",
-    status_code=202,
-    response_model=Sweep,
-    responses=ACCEPTED,
-    openapi_extra=sweep_body(),
-    tags=["sweeps"],
+@sweeps.post(
+    "/sweeps", status_code=202, response_model=Sweep, responses=ACCEPTED, openapi_extra=sweep_body()
 )
-async def launch(service: Service, body: Body, request: Annotated[Submission, Depends()]) -> Status:
+async def launch(body: Body, submission: Annotated[Submission, Depends()]) -> Status:
     """Check a spec, its data and its backbone, and start the sweep."""
-    spec = SweepSpec.parse(body)
-    service.policy.check_trials(spec.trials)
-    title = f"{spec.method} {Path(spec.dataset).stem}"
-    return await request.submit(
-        "sweeps", title, lambda named: service.workspace.launch(named, detach=True)
-    )
+    return await submission.start("sweeps", SweepSpec.parse(body))
 
 
-@router.post(
+@comparisons.post(
     "/comparisons",
     status_code=202,
     response_model=Comparison,
     responses=ACCEPTED,
     openapi_extra=comparison_body(),
-    tags=["comparisons"],
 )
-async def compare(
-    service: Service, body: Body, request: Annotated[Submission, Depends()]
-) -> Status:
+async def compare(body: Body, submission: Annotated[Submission, Depends()]) -> Status:
     """Start one sweep for each of `methods`, or the sweeps of a paper's `table`."""
-    target, workspace = ComparisonTarget.of(body), service.workspace
-
-    def start(named: dict[str, Any]) -> Status:
-        if target.table is None:
-            return workspace.compare(target.methods, target.options(named), detach=True)
-        return workspace.reproduce(target.table, target.options(named), detach=True)
-
-    title = target.table or f"compare {Path(str(body.get('dataset'))).stem}"
-    return await request.submit("comparisons", title, start)
+    return await submission.start("comparisons", _comparison_spec(body))
 
 
-@router.post("/previews/sweep", openapi_extra=sweep_body(), tags=["sweeps"])
+@sweeps.post("/previews/sweep", openapi_extra=sweep_body())
 async def preview(service: Service, body: Body) -> Preview:
     """Check a spec and show its plan, as `--dry-run` does."""
     spec = SweepSpec.parse(body)
-    service.policy.check_trials(spec.trials)
-    return await service.launch_pool.run(lambda: service.workspace.preview(spec))
+    return await run_sync(service.workspace.dry_run, spec, limiter=service.launch_threads)
 
 
-@router.post(
-    "/previews/comparison",
-    response_model=None,
-    openapi_extra=comparison_body(),
-    tags=["comparisons"],
-)
+@comparisons.post("/previews/comparison", response_model=None, openapi_extra=comparison_body())
 async def preview_comparison(service: Service, body: Body) -> Any:
     """Return a list with each sweep's plan, or the outline of a `table`, as `--dry-run` does."""
-    target, workspace = ComparisonTarget.of(body), service.workspace
+    spec = _comparison_spec(body)
+    return await run_sync(service.workspace.dry_run, spec, limiter=service.launch_threads)
 
-    def plan() -> Any:
-        if target.table is None:
-            return workspace.preview_comparison(target.methods, target.options(body))
-        return workspace.preview_reproduction(target.table, target.options(body))
 
-    return await service.launch_pool.run(plan)
+class _ComparisonBody(Frozen, extra="ignore"):
+    methods: tuple[str, ...] = Field((), max_length=100)
+    table: str | None = None
+
+
+def _comparison_spec(body: dict[str, Any]) -> ComparisonSpec:
+    parsed = _ComparisonBody.parse(body)
+    options = {name: value for name, value in body.items() if name != "table"}
+    if parsed.table is not None:  # Then `methods` is an option that selects rows.
+        return ComparisonSpec(options, table=parsed.table)
+    if not parsed.methods:
+        raise InputError(
+            'Name the methods to compare, as in {"methods": ["cfa", "crm"], "dataset": '
+            '"digits"}, or a "table" to reproduce.'
+        )
+    del options["methods"]
+    return ComparisonSpec(options, parsed.methods)
+
+
+def _named(spec: AnySpec, key: str) -> AnySpec:
+    """Name the work after its key.
+
+    The same name and spec are the same sweep, so a service that dies before it has recorded the
+    key still starts no second sweep.
+    """
+
+    def name(title: str) -> str:
+        stem = "-".join(re.findall("[a-z0-9]+", title.lower()))[:45].strip("-")
+        return f"{stem or 'sweep'}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
+
+    if isinstance(spec, SweepSpec):
+        return spec.but(name=name(f"{spec.method} {Path(spec.dataset).stem}"))
+    title = spec.table or f"compare {Path(str(spec.options.get('dataset'))).stem}"
+    return replace(spec, options={**spec.options, "name": name(title)})

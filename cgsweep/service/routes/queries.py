@@ -1,17 +1,20 @@
 """Routes that read lists, trials and results."""
 
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
+from urllib.parse import urlencode
 
+from anyio.to_thread import run_sync
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
+from pydantic_core import to_json
 
 from cgsweep.core.errors import ConflictError
 from cgsweep.core.records import Best, Comparison, Plan, Point, Sweep, Trial
 from cgsweep.service.context import Service, ServiceContext
 from cgsweep.service.routes.openapi import PAGED, documented
-from cgsweep.service.routes.paging import paged
-from cgsweep.store.listing import ComparisonQuery, SweepQuery, TrialQuery
+from cgsweep.store.listing import ComparisonQuery, Paging, SweepQuery, TrialQuery
 from cgsweep.sweep.mlflow_sync import open_mirror
 
 sweeps = APIRouter(tags=["sweeps"], responses=documented(404))
@@ -28,6 +31,16 @@ class TimedPoint(Point):
     """When it was recorded, in Unix seconds."""
 
 
+def paged(request: Request, paging: Paging, items: Sequence[Any], total: int) -> Response:
+    """Return one page as a plain list. The total and the next page's link go in headers."""
+    headers = {"X-Total-Count": str(total)}
+    if (after := paging.offset + paging.limit) < total:
+        kept = [pair for pair in request.query_params.multi_items() if pair[0] != "offset"]
+        link = f"{request.scope['path']}?{urlencode([*kept, ('offset', after)])}"
+        headers["Link"] = f'<{link}>; rel="next"'
+    return Response(to_json(items), headers=headers, media_type="application/json")
+
+
 @sweeps.get("/sweeps", response_model=list[Sweep], responses=PAGED)
 def list_sweeps(
     service: Service, request: Request, query: Annotated[SweepQuery, Query()]
@@ -35,12 +48,6 @@ def list_sweeps(
     """List the sweeps, newest first. A repeated filter matches any of its values."""
     ids = service.comparison(query.comparison).sweeps if query.comparison else ()
     return paged(request, query, *service.listing.sweeps(query, ids))
-
-
-@sweeps.get("/sweeps/{id}")
-def sweep(service: Service, id: str) -> Sweep:
-    """Return a sweep's status."""
-    return service.store.sweep(id)
 
 
 @sweeps.get("/sweeps/{id}/trials", response_model=list[Trial], responses=PAGED)
@@ -82,7 +89,7 @@ def curves(service: Service, id: str) -> list[TimedPoint]:
 )
 async def mlflow_run(service: Service, id: str) -> str:
     """Redirect to the sweep's run in MLflow's UI."""
-    experiment, run = await service.report_pool.run(lambda: _find_run(service, id))
+    experiment, run = await run_sync(_find_run, service, id, limiter=service.report_thread)
     return f"{service.mlflow_url}/#/experiments/{experiment}/runs/{run}"
 
 
@@ -104,12 +111,6 @@ def list_comparisons(
 ) -> Response:
     """List the comparisons, newest first."""
     return paged(request, query, *service.listing.comparisons(query))
-
-
-@comparisons.get("/comparisons/{id}")
-def comparison(service: Service, id: str) -> Comparison:
-    """Return a comparison's status."""
-    return service.comparison(id)
 
 
 @comparisons.get("/comparisons/{id}/trials", response_model=list[MemberTrial], responses=PAGED)
