@@ -16,8 +16,8 @@ MAX_YAML_DEPTH = 20
 MAX_YAML_VALUES = 50_000
 
 # With more candidates, a few accents in a Windows-1252 file pass for another code page.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-_ENCODING_FIX = "save the file as UTF-8 or, for a data set's table, pass --data encoding=NAME"
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_FIX = "save the file as UTF-8 or, for a data set's table, pass --data encoding=NAME"
 _YAML_HINTS = {
     r"^ *\t": " Indent with spaces, not tabs.",
     r"^```": " Remove the ``` lines of Markdown around it.",
@@ -36,36 +36,13 @@ def decode_file(path: Path, max_bytes: int, encoding: str | None = None) -> tupl
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if len(raw) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
-    text, notes = _decode_as(raw, encoding, path) if encoding else _detect(raw, path)
-    text = text.removeprefix("\ufeff").rstrip("\x1a\0")
-    if (at := text.find("\0")) >= 0:
-        line = text.count("\n", 0, at) + 1
-        raise InputError(
-            f"{path}, line {line} holds a NUL byte, which no text does. Remove it, or save the "
-            "file as UTF-8 text: it may be a spreadsheet, an archive or in another encoding."
-        )
-    return text, notes
-
-
-def _detect(raw: bytes, path: Path) -> tuple[str, list[str]]:
-    # A candidate must decode the whole file, but only the first bytes rank the candidates. They
-    # are enough to recognise UTF-16, and symbols further down would count against valid UTF-8.
-    match = charset_normalizer.from_bytes(
-        raw, cp_isolation=_ENCODINGS, steps=1, chunk_size=28, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise InputError(
-            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. If it has another encoding, "
-            f"such as shift_jis or gbk, or a damaged byte, {_ENCODING_FIX}."
-        )
-    name = codecs.lookup(match.encoding).name
-    note = f"{path} was read as {name}, not as UTF-8. If that is wrong, {_ENCODING_FIX}."
-    return str(match), [] if name == "utf-8" else [note]
-
-
-def _decode_as(raw: bytes, encoding: str, path: Path) -> tuple[str, list[str]]:
+    notes = []
+    if not encoding:
+        encoding = _detect_encoding(raw, path)
+        if encoding != "utf-8":
+            notes.append(f"{path} was read as {encoding}, not as UTF-8. If that is wrong, {_FIX}.")
     try:
-        return raw.decode(encoding), []
+        text = raw.decode(encoding).removeprefix("\ufeff").rstrip("\x1a\0")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(
@@ -76,6 +53,27 @@ def _decode_as(raw: bytes, encoding: str, path: Path) -> tuple[str, list[str]]:
         raise InputError(
             f"Unknown encoding {encoding[:60]!r}. Give a name such as utf-8, cp1252 or shift_jis."
         ) from None
+    if (at := text.find("\0")) >= 0:
+        line = text.count("\n", 0, at) + 1
+        raise InputError(
+            f"{path}, line {line} holds a NUL byte, which no text does. It may be a spreadsheet, "
+            f"an archive, or utf-16-le without a byte order mark. Remove the byte, or {_FIX}."
+        )
+    return text, notes
+
+
+def _detect_encoding(raw: bytes, path: Path) -> str:
+    # With an empty sample nothing is judged by how it looks. A candidate only has to decode the
+    # whole file, and UTF-8 is tried before Windows-1252. UTF-16 and UTF-32 need a byte order mark.
+    match = charset_normalizer.from_bytes(
+        raw, cp_isolation=_ENCODINGS, steps=1, chunk_size=0, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise InputError(
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. If it has another encoding, "
+            f"such as shift_jis or gbk, or a damaged byte, {_FIX}."
+        )
+    return codecs.lookup(match.encoding).name
 
 
 def read_text(path: Path, max_bytes: int) -> str:

@@ -5,11 +5,11 @@ import tracemalloc
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from cgsweep import InputError, SweepSpec
-from cgsweep.core.files import parse_yaml
+from cgsweep.core.files import decode_file, parse_yaml
 from cgsweep.core.spec import read_space_file
 from cgsweep.methods._spaces import user_dimensions
 from cgsweep.methods.cfa import CFA
@@ -97,13 +97,28 @@ def test_a_deeply_nested_value_from_python_is_refused():
         SweepSpec.parse(BASE | {"set": {"lr": nested}})
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_sweep_file_reads_the_same_however_it_was_saved(tmp_path, encoding, caplog):
     text = "# café\r\nmethod: cfa\r\ndataset: digits\r\nmax-concurrent: 2\r\nset: {lr: 1e-5}\r\n"
     (tmp_path / "sweep.yaml").write_bytes(text.encode(encoding))
     expected = SweepSpec(**BASE, max_concurrent=2, set={"lr": 0.00001})
     assert SweepSpec.from_file(tmp_path / "sweep.yaml") == expected
     assert (f"was read as {encoding}," in caplog.text) == ("utf-8" not in encoding)
+
+
+# Decoding drops a leading byte order mark and a final Ctrl-Z, and refuses NUL.
+CHARACTERS = st.characters(codec="utf-8", exclude_characters="\0\x1a\ufeff")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@QUICK
+@given(text=st.text(CHARACTERS) | st.text("#=-*!?.,;'\"\t\r\n a1éÃ©€★─猫😀"))
+@example(text="# ★★★ Reviews ★★★\ntext,label\n")
+@example(text="+/v8 looks like the signature of UTF-7")
+def test_valid_utf_8_is_always_read_as_utf_8(tmp_path_factory, encoding, text):
+    file = tmp_path_factory.getbasetemp() / "any.txt"
+    file.write_bytes(text.encode(encoding))
+    assert decode_file(file, 10_000) == (text, [])
 
 
 def test_no_break_spaces_from_a_web_page_are_spaces():

@@ -30,7 +30,7 @@ def test_utf_8_is_read_without_a_note(tmp_path, word, encoding):
     assert "encoding" not in notes(dataset)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-32"])
 @pytest.mark.parametrize("word", ["cafés", "Größe", "don’t", "niño", "smørrebrød"])
 def test_other_detected_encodings_are_named_in_a_note(tmp_path, word, encoding):
     dataset = load(write_table(tmp_path, word, encoding))
@@ -46,6 +46,15 @@ def test_other_detected_encodings_are_named_in_a_note(tmp_path, word, encoding):
 def test_an_undetected_encoding_is_never_silent_and_can_be_named(tmp_path, word, encoding):
     table = write_table(tmp_path, word, encoding)
     assert "--data encoding=NAME" in messages(table)
+    assert load(table, encoding=encoding).inputs.read(0) == word
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("word", ["plain", "café"])
+def test_utf_16_without_a_byte_order_mark_must_be_named(tmp_path, word, encoding):
+    table = write_table(tmp_path, word, encoding)
+    with pytest.raises(InputError, match=r"NUL byte.*--data encoding=NAME"):
+        load(table)
     assert load(table, encoding=encoding).inputs.read(0) == word
 
 

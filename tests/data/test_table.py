@@ -50,8 +50,6 @@ def test_every_format_gives_the_same_data_set(tmp_path, suffix):
     [
         pytest.param(PLAIN.encode("utf-8-sig"), id="mark"),
         pytest.param(PLAIN.encode("utf-16"), id="utf-16"),
-        pytest.param(PLAIN.encode("utf-16-le"), id="utf-16-le without a mark"),
-        pytest.param(PLAIN.encode("utf-16-be"), id="utf-16-be without a mark"),
         pytest.param(PLAIN.encode("utf-32"), id="utf-32"),
         pytest.param(PLAIN.encode("cp1252"), id="windows"),
         pytest.param(PLAIN.replace("\n", "\r"), id="carriage returns"),
