@@ -24,7 +24,7 @@ _MAX_ROWS, _MAX_COLUMNS = 400, 16
 @app.command("list")
 def list_sets(data_root: DataRoot = None, as_json: Json = False) -> None:
     """Show the named data sets, and which of them are on this machine."""
-    from cgsweep.data.catalog import describe_sources
+    from cgsweep.data.release import describe_sources
 
     entries = describe_sources(_data_root(data_root))
     columns = ("name", "status", "description")
@@ -136,7 +136,7 @@ def _show_matrix(findings: "Findings") -> None:
 
 def _show_findings(findings: "Findings") -> None:
     from cgsweep.data.checks.findings import FEWEST_TO_SCORE
-    from cgsweep.data.splits.grid import spell
+    from cgsweep.data.dataset import spell
 
     names = findings.grid.names
     if len(findings.unseen) and not len(findings.unreachable):

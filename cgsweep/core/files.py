@@ -1,15 +1,17 @@
-"""Reads the text and YAML files that users write."""
+"""Reads the text and YAML files that users write, and explains why a file cannot be read."""
 
 import codecs
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import charset_normalizer
 import yaml
 
-from cgsweep.core.errors import InputError
+from cgsweep.core.errors import InputError, describe
 
 MAX_YAML_BYTES = 256 * 1024
 MAX_YAML_DEPTH = 20
@@ -25,6 +27,17 @@ _YAML_HINTS = {
 }
 
 _log = logging.getLogger(__name__)
+
+
+@contextmanager
+def reading(path: Path, fix: str) -> Iterator[None]:
+    """Turn whatever a library raises for a damaged file into an InputError that gives the fix."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"Cannot read {path} ({describe(error)}). {fix}") from None
 
 
 def decode_file(path: Path, max_bytes: int, encoding: str | None = None) -> tuple[str, list[str]]:

@@ -1,6 +1,7 @@
-"""A loaded data set: rows with a class, attributes and a split."""
+"""A loaded data set: rows with a split, each in one cell of a domain × class grid."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -8,7 +9,9 @@ from itertools import product
 
 import numpy as np
 
+from cgsweep.core.errors import InputError
 from cgsweep.data.inputs import Inputs
+from cgsweep.data.limits import MAX_GROUPS
 from cgsweep.system.digests import digest_arrays, digest_json
 
 
@@ -30,6 +33,15 @@ class Split(IntEnum):
     OOD_VAL = 3
     ID_TEST = 4
     OOD_TEST = 5
+
+
+VALIDATION = (Split.ID_VAL, Split.OOD_VAL)
+TEST = (Split.ID_TEST, Split.OOD_TEST)
+
+Cell = tuple[str, str]
+"""A domain's name and a class's name."""
+Cells = Mapping[Cell, Split | None]
+"""Held-out cells, each for OOD_VAL, for OOD_TEST, or for both (None)."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +81,75 @@ class Defaults:
     paper_resize: float = 1.0
 
 
+@dataclass(frozen=True)
+class Grid:
+    """The domain × class matrix. Its cells are numbered row by row."""
+
+    classes: tuple[str, ...]
+    attributes: tuple[Attribute, ...]
+
+    def __post_init__(self) -> None:
+        if self.size > MAX_GROUPS:
+            raise InputError(
+                f"{len(self.classes):,} classes × {math.prod(self.sizes[:-1]):,} domains make "
+                f"{self.size:,} groups, and the limit is {MAX_GROUPS:,}. Merge values or use fewer "
+                "attributes; a column of ids or measurements cannot be the label or the domain."
+            )
+
+    @cached_property
+    def domains(self) -> tuple[str, ...]:
+        """The domains' names. A domain is one combination of the attributes' values."""
+        return tuple(map("+".join, product(*(each.values for each in self.attributes))))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.domains), len(self.classes)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.sizes)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of values of each attribute, then the number of classes."""
+        return *(len(attribute.values) for attribute in self.attributes), len(self.classes)
+
+    def locate(self, labels: np.ndarray, attribute_codes: np.ndarray) -> np.ndarray:
+        """Return the number of each row's cell."""
+        return np.asarray(np.ravel_multi_index((*attribute_codes.T, labels), self.sizes))
+
+    def count(self, cells: np.ndarray) -> np.ndarray:
+        """Return how often each cell of the grid occurs in `cells`."""
+        return np.bincount(cells, minlength=self.size)
+
+    def groups(self, cells: np.ndarray) -> np.ndarray:
+        """Return each cell's attribute codes and label, which is the form that hull.py takes."""
+        return np.stack(np.unravel_index(cells, self.sizes), axis=1)
+
+    def names(self, cells: np.ndarray) -> list[Cell]:
+        pairs = (divmod(cell, len(self.classes)) for cell in cells.tolist())
+        return [(self.domains[domain], self.classes[label]) for domain, label in pairs]
+
+    def mask(self, cells: Iterable[Cell]) -> np.ndarray:
+        """Return whether each cell of the grid is in `cells`. Unknown names are ignored."""
+        domains = {name: code for code, name in enumerate(self.domains)}
+        classes = {name: code for code, name in enumerate(self.classes)}
+        mask = np.zeros(self.shape, bool)
+        for domain, name in cells:
+            if domain in domains and name in classes:
+                mask[domains[domain], classes[name]] = True
+        return mask.ravel()
+
+    def absent(self, cells: np.ndarray) -> list[str]:
+        """Describe the classes and attribute values that none of `cells` has."""
+        axes = (*self.attributes, Attribute("class", self.classes))
+        return [
+            f"{axis.name} {axis.values[code]!r}"
+            for axis, codes in zip(axes, self.groups(cells).T, strict=True)
+            for code in np.setdiff1d(np.arange(len(axis.values)), codes)
+        ]
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """A checked and split data set. The fields are as in `Rows`; splits are int8."""
@@ -84,14 +165,17 @@ class Dataset:
     unscored_domains: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid(self.classes, self.attributes)
+
     @property
     def domains(self) -> tuple[str, ...]:
-        """The domains' names. A domain is one combination of the attributes' values."""
-        return domain_names(self.attributes)
+        return self.grid.domains
 
     @cached_property
     def domain_codes(self) -> np.ndarray:
-        return domain_indices(self.attribute_codes, self.attributes)
+        return self.grid.locate(self.labels, self.attribute_codes) // len(self.classes)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -103,11 +187,6 @@ class Dataset:
         return np.flatnonzero(np.isin(self.splits, splits))
 
 
-def domain_names(attributes: tuple[Attribute, ...]) -> tuple[str, ...]:
-    return tuple("+".join(names) for names in product(*(each.values for each in attributes)))
-
-
-def domain_indices(attribute_codes: np.ndarray, attributes: tuple[Attribute, ...]) -> np.ndarray:
-    """Return each row's index into `domain_names`."""
-    sizes = [len(attribute.values) for attribute in attributes]
-    return np.asarray(np.ravel_multi_index(tuple(attribute_codes.T), sizes))
+def spell(cell: Cell) -> str:
+    """Return a cell as DOMAIN:CLASS, the form that --holdout takes."""
+    return ":".join(cell)

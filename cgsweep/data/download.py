@@ -154,27 +154,22 @@ def _add(
     try:
         _unpack(file, unpacked, progress)
         # Some archives wrap the data set in one or two folders.
-        for folder in (unpacked, *sorted(unpacked.glob("*/")), *sorted(unpacked.glob("*/*/"))):
-            if not release.missing(folder, remote.provides):
-                _merge(folder, target, release.missing(target))
-                break
-        else:
+        folders = (unpacked, *sorted(unpacked.glob("*/")), *sorted(unpacked.glob("*/*/")))
+        content = next((f for f in folders if not release.missing(f, remote.provides)), None)
+        if content is None:
             expected = ", ".join(release.missing(unpacked, remote.provides))
             raise DownloadError(f"The archive from {remote.url} has no folder with {expected}.")
+        # Entries move by renaming, so that each appears whole. Existing ones are not replaced.
+        for entry in [".", *(path.name for path in content.iterdir()), *release.missing(target)]:
+            if (content / entry).exists() and not (target / entry).exists():
+                (target / entry).parent.mkdir(parents=True, exist_ok=True)
+                (content / entry).rename(target / entry)
     except DownloadError:
         file.unlink()
         raise
     finally:
         shutil.rmtree(unpacked, ignore_errors=True)
     file.unlink()
-
-
-def _merge(content: Path, target: Path, missing: list[str]) -> None:
-    """Move entries by renaming, so that each appears whole. Existing ones are not replaced."""
-    for entry in [".", *(path.name for path in content.iterdir()), *missing]:
-        if (content / entry).exists() and not (target / entry).exists():
-            (target / entry).parent.mkdir(parents=True, exist_ok=True)
-            (content / entry).rename(target / entry)
 
 
 def _unpack(archive: Path, folder: Path, progress: Progress) -> None:

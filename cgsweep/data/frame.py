@@ -5,8 +5,7 @@ import io
 import pandas as pd
 
 from cgsweep.core.errors import InputError, unknown
-from cgsweep.data.dataset import Dataset, Split
-from cgsweep.data.inputs import ImageFiles, Inputs
+from cgsweep.data import Dataset, ImageFiles, Inputs, Split
 
 SPLITS = {split.name.lower(): (split,) for split in Split if split is not Split.UNUSED} | {
     "val": (Split.ID_VAL, Split.OOD_VAL),

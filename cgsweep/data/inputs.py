@@ -2,12 +2,11 @@
 
 import hashlib
 import json
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from PIL import Image
@@ -17,32 +16,46 @@ from cgsweep.data.images import open_image
 from cgsweep.system.digests import digest_arrays, digest_json
 
 
-class Inputs(ABC):
+@dataclass(frozen=True, eq=False)
+class Inputs:
     """The inputs of all rows. `len` gives the number of rows."""
 
     modality: ClassVar[Modality]
     """The kind of input: image, text or vector."""
+    _row_fields: ClassVar[tuple[str, ...]]
+    """The fields that have an item for each row. All but the first may be None."""
 
-    @abstractmethod
-    def __len__(self) -> int: ...
+    @property
+    def _items(self) -> Any:
+        return getattr(self, self._row_fields[0])
 
-    @abstractmethod
+    def __len__(self) -> int:
+        return len(self._items)
+
     def read(self, row: int) -> Any:
         """Return the input at a row index: an RGB image, a text, a text pair or a vector."""
+        return self._items[row]
 
-    @abstractmethod
-    def take(self, rows: np.ndarray) -> "Inputs":
+    def take(self, rows: np.ndarray) -> Self:
         """Return the inputs at an array of row indices."""
+        taken = {name: _take(getattr(self, name), rows) for name in self._row_fields}
+        return replace(self, **taken)
 
-    @property
-    @abstractmethod
+    @cached_property
     def digest(self) -> str:
         """A hash of the content of all rows, in order. It does not depend on their location."""
+        return digest_arrays(self._items)
 
-    @property
-    @abstractmethod
+    @cached_property
     def content_keys(self) -> np.ndarray:
         """A uint64 hash of each row's content, which is equal for copies."""
+        return _hash_each(item.tobytes() for item in self._items)
+
+
+def _take(items: Any, rows: np.ndarray) -> Any:
+    if isinstance(items, np.ndarray):
+        return items[rows]
+    return None if items is None else [items[row] for row in rows]
 
 
 def _hash_each(contents: Iterable[bytes]) -> np.ndarray:
@@ -61,12 +74,10 @@ class ImageFiles(Inputs):
     """
 
     modality = "image"
+    _row_fields = ("paths", "file_digests")
     root: Path
     paths: Sequence[str]
     file_digests: np.ndarray | None = None
-
-    def __len__(self) -> int:
-        return len(self.paths)
 
     def read(self, row: int) -> Image.Image:
         return open_image(self.root / self.paths[row])
@@ -81,10 +92,6 @@ class ImageFiles(Inputs):
         assert self.file_digests is not None
         return np.frombuffer(self.file_digests[:, :8].tobytes(), "<u8")
 
-    def take(self, rows: np.ndarray) -> "ImageFiles":
-        digests = None if self.file_digests is None else self.file_digests[rows]
-        return replace(self, paths=[self.paths[row] for row in rows], file_digests=digests)
-
 
 @dataclass(frozen=True, eq=False)
 class ImageArrays(Inputs):
@@ -95,24 +102,11 @@ class ImageArrays(Inputs):
     """
 
     modality = "image"
+    _row_fields = ("pixels",)
     pixels: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.pixels)
 
     def read(self, row: int) -> Image.Image:
         return Image.fromarray(self.pixels[row])
-
-    @cached_property
-    def digest(self) -> str:
-        return digest_arrays(self.pixels)
-
-    @cached_property
-    def content_keys(self) -> np.ndarray:
-        return _hash_each(image.tobytes() for image in self.pixels)
-
-    def take(self, rows: np.ndarray) -> "ImageArrays":
-        return replace(self, pixels=self.pixels[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,11 +119,9 @@ class Texts(Inputs):
     """
 
     modality = "text"
+    _row_fields = ("texts", "pairs")
     texts: Sequence[str]
     pairs: Sequence[str] | None = None
-
-    def __len__(self) -> int:
-        return len(self.texts)
 
     def read(self, row: int) -> str | tuple[str, str]:
         return self.texts[row] if self.pairs is None else (self.texts[row], self.pairs[row])
@@ -142,10 +134,6 @@ class Texts(Inputs):
     def content_keys(self) -> np.ndarray:
         return _hash_each(json.dumps(self.read(row)).encode() for row in range(len(self)))
 
-    def take(self, rows: np.ndarray) -> "Texts":
-        pairs = None if self.pairs is None else [self.pairs[row] for row in rows]
-        return replace(self, texts=[self.texts[row] for row in rows], pairs=pairs)
-
 
 @dataclass(frozen=True, eq=False)
 class Vectors(Inputs):
@@ -156,21 +144,5 @@ class Vectors(Inputs):
     """
 
     modality = "vector"
+    _row_fields = ("vectors",)
     vectors: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.vectors)
-
-    def read(self, row: int) -> np.ndarray:
-        return self.vectors[row]
-
-    @cached_property
-    def digest(self) -> str:
-        return digest_arrays(self.vectors)
-
-    @cached_property
-    def content_keys(self) -> np.ndarray:
-        return _hash_each(vector.tobytes() for vector in self.vectors)
-
-    def take(self, rows: np.ndarray) -> "Vectors":
-        return replace(self, vectors=self.vectors[rows])

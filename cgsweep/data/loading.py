@@ -6,21 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from cgsweep.core.errors import InputError, unknown
-from cgsweep.data.checks.findings import Findings, UnreadableFile
-from cgsweep.data.dataset import Attribute, Dataset, Split
-from cgsweep.data.inputs import ImageFiles
+from cgsweep.data import SOURCES, DataSource, ImageFiles, Request, Rows
+from cgsweep.data.checks.findings import Findings
+from cgsweep.data.dataset import TEST, VALIDATION, Attribute, Cells, Dataset, Grid, Split, spell
 from cgsweep.data.names import printable, some
 from cgsweep.data.prompts import prompts_for
 from cgsweep.data.readers.folder import FolderSource
 from cgsweep.data.readers.scan import scan_files
 from cgsweep.data.readers.table import TableSource
-from cgsweep.data.source import SOURCES, DataSource, Request, Rows, select_rows
-from cgsweep.data.splits import splitting
-from cgsweep.data.splits.grid import Cells, Grid, spell
-from cgsweep.data.splits.holdout import default_holdout, held_out_cells, single_holdouts
-from cgsweep.data.splits.splitting import TEST, VALIDATION
+from cgsweep.data.source import select_rows
+from cgsweep.data.splits.holdout import default_holdout, held_out_cells
+from cgsweep.data.splits.splitting import apply_holdout, draw_splits, mark_unseen
 
-_FALLBACK_OBJECTIVE = "val/balanced_accuracy"
 _MOST_FILES_SHOWN = 10
 
 
@@ -36,9 +33,11 @@ def check_dataset(request: Request) -> Findings:
 
 
 def each_holdout(request: Request) -> list[str]:
-    """Return a --holdout value for every cell that `compare --holdout each` can drop."""
+    """Return each cell that can be held out without its class or its domain leaving training."""
     findings = _load(replace(request, holdout=("none",)))
-    holdouts = single_holdouts(findings.grid, findings.counts(Split.TRAIN).ravel())
+    grid, cells = findings.grid, findings.seen
+    shared = [np.bincount(codes)[codes] > 1 for codes in grid.groups(cells).T]
+    holdouts = [spell(cell) for cell in grid.names(cells[np.all(shared, axis=0)])]
     if not holdouts:
         raise InputError(
             f"No cell of {request.dataset} can be held out without its class or its domain "
@@ -91,9 +90,10 @@ def _load(request: Request) -> Findings:
 
     grid = Grid(rows.classes, rows.attributes)  # Skipped images may take a class with them.
     cells = grid.locate(rows.labels, rows.attribute_codes)
-    held_out, holdout_notes = _choose_holdout(rows, request, grid, cells)
-    splits, split_notes = _split(rows, grid, cells, held_out)
-    objective, objective_notes = _choose_objective(rows, splits, held_out)
+    notes = list(rows.notes)  # Each step adds what the user should know about its choice.
+    held_out = _choose_holdout(rows, request, grid, cells, notes)
+    splits = _split(rows, grid, cells, held_out, notes)
+    objective = _choose_objective(rows, splits, held_out, notes)
     dataset = Dataset(
         name=request.dataset,
         inputs=rows.inputs,
@@ -104,7 +104,7 @@ def _load(request: Request) -> Findings:
         splits=splits,
         defaults=replace(rows.defaults, objective=objective),
         unscored_domains=rows.unscored_domains,
-        notes=(*rows.notes, *holdout_notes, *split_notes, *objective_notes),
+        notes=tuple(notes),
     )
     return Findings(dataset, unreadable, rows.ignored)
 
@@ -120,16 +120,16 @@ def _check_classes(rows: Rows, request: Request) -> None:
         )
 
 
-def _scan_images(rows: Rows, request: Request) -> tuple[Rows, tuple[UnreadableFile, ...]]:
+def _scan_images(rows: Rows, request: Request) -> tuple[Rows, list[tuple[str, str]]]:
     """Add the digests of image files, and refuse or drop the unreadable ones."""
     files = rows.inputs
     if not isinstance(files, ImageFiles) or files.file_digests is not None:
-        return rows, ()
+        return rows, []
     digests, reasons = scan_files(files, request)
     rows = replace(rows, inputs=replace(files, file_digests=digests))
     if not reasons:
-        return rows, ()
-    bad = tuple(UnreadableFile(printable(files.paths[row]), why) for row, why in reasons.items())
+        return rows, []
+    bad = [(printable(files.paths[row]), reason) for row, reason in reasons.items()]
     if len(bad) == len(files) or not request.skip_unreadable:
         listed = "".join(f"  {path}: {reason}\n" for path, reason in bad[:_MOST_FILES_SHOWN])
         fix = "Repair or remove them, or pass --skip-unreadable. `cgsweep data check` lists all."
@@ -148,60 +148,53 @@ def _scan_images(rows: Rows, request: Request) -> tuple[Rows, tuple[UnreadableFi
 
 def _drop_unused_names(rows: Rows) -> Rows:
     """Remove the classes and attribute values that no row has."""
-    axes = (*rows.attributes, Attribute("class", rows.classes))
-    kept, columns = [], []
-    for axis, codes in zip(axes, (*rows.attribute_codes.T, rows.labels), strict=True):
-        used, recoded = np.unique(codes, return_inverse=True)
-        kept.append(Attribute(axis.name, tuple(axis.values[code] for code in used)))
-        columns.append(recoded)
-    return replace(
-        rows,
-        classes=kept[-1].values,
-        labels=columns[-1],
-        attributes=tuple(kept[:-1]),
-        attribute_codes=np.stack(columns[:-1], axis=1),
-    )
+    used, labels = np.unique(rows.labels, return_inverse=True)
+    rows = replace(rows, classes=tuple(rows.classes[code] for code in used), labels=labels)
+    attributes, codes = [], rows.attribute_codes.copy()
+    for column, attribute in enumerate(rows.attributes):
+        used, codes[:, column] = np.unique(codes[:, column], return_inverse=True)
+        attributes.append(Attribute(attribute.name, tuple(attribute.values[code] for code in used)))
+    return replace(rows, attributes=tuple(attributes), attribute_codes=codes)
 
 
 def _choose_holdout(
-    rows: Rows, request: Request, grid: Grid, cells: np.ndarray
-) -> tuple[Cells, list[str]]:
+    rows: Rows, request: Request, grid: Grid, cells: np.ndarray, notes: list[str]
+) -> Cells:
     if rows.holdout_applied:
-        return rows.cells or {}, []
+        return rows.cells or {}
     # Given validation and test rows do not affect which cells are held out.
-    trainable = np.arange(len(cells))
-    if rows.splits is not None:
-        trainable = trainable[rows.splits == Split.TRAIN]
+    trainable = np.ones(len(cells), bool) if rows.splits is None else rows.splits == Split.TRAIN
     counts = grid.count(cells[trainable])
 
     def accuracy() -> np.ndarray:
         assert request.zero_shot is not None
         prompts = prompts_for(rows.classes, rows.defaults.prompts, rows.defaults.prompt_names)
         right = request.zero_shot(rows.inputs, prompts) == rows.labels
-        return np.asarray(grid.count(cells[trainable[right[trainable]]]) / counts.clip(1))
+        return np.asarray(grid.count(cells[trainable & right]) / counts.clip(1))
 
     can_score = request.zero_shot is not None and rows.inputs.modality == "image"
     chosen = held_out_cells(request, grid, counts, accuracy if can_score else None)
     if chosen is not None:
-        return chosen, []
+        return chosen
     if rows.cells is not None or rows.splits is not None:
-        return rows.cells or {}, []
+        return rows.cells or {}
     chosen = default_holdout(grid, counts)
-    if not chosen:
-        return chosen, ["No cell can be held out and still be reached from the other cells."]
-    return chosen, [
-        f"No --holdout was given, so {len(chosen):,} of the {np.count_nonzero(counts):,} cells, "
-        f"about a fifth, are held out: {some(map(spell, chosen))}."
-    ]
+    if chosen:
+        notes.append(
+            f"No --holdout was given, so {len(chosen):,} of the {np.count_nonzero(counts):,} "
+            f"cells, about a fifth, are held out: {some(map(spell, chosen))}."
+        )
+    else:
+        notes.append("No cell can be held out and still be reached from the other cells.")
+    return chosen
 
 
 def _split(
-    rows: Rows, grid: Grid, cells: np.ndarray, held_out: Cells
-) -> tuple[np.ndarray, list[str]]:
-    notes = []
+    rows: Rows, grid: Grid, cells: np.ndarray, held_out: Cells, notes: list[str]
+) -> np.ndarray:
     if rows.splits is None:
         keys = rows.inputs.content_keys
-        splits = splitting.draw_splits(keys, cells, grid, held_out, id_test=rows.id_test)
+        splits = draw_splits(keys, cells, grid, held_out, id_test=rows.id_test)
         lost = set(grid.absent(cells[splits == Split.TRAIN])) - set(grid.absent(cells))
         if lost:
             raise InputError(
@@ -211,11 +204,12 @@ def _split(
     else:
         splits = rows.splits.astype(np.int8)
         if not np.isin(splits, VALIDATION).any():
-            splits = splitting.split_off_validation(splits, rows.inputs.content_keys, cells, grid)
+            train, keys = splits == Split.TRAIN, rows.inputs.content_keys
+            splits[train] = draw_splits(keys[train], cells[train], grid, {}, id_test=False)
             notes.append("No row is marked for validation, so a tenth of training is used for it.")
-        splits = splitting.apply_holdout(splits, cells, grid, held_out)
+        splits = apply_holdout(splits, cells, grid, held_out)
         if rows.ood_by_cell:
-            splits = splitting.mark_unseen(splits, cells, grid)
+            splits = mark_unseen(splits, cells, grid)
     if not (splits == Split.TRAIN).any():
         raise InputError("No row is left for training. Check the split and --holdout.")
     if not np.isin(splits, VALIDATION).any():
@@ -230,27 +224,27 @@ def _split(
             "Training sees every cell that has rows, so there are no OOD scores. "
             "Hold cells out with --holdout."
         )
-    return splits, notes
+    return splits
 
 
-def _choose_objective(rows: Rows, splits: np.ndarray, held_out: Cells) -> tuple[str, list[str]]:
+def _choose_objective(rows: Rows, splits: np.ndarray, held_out: Cells, notes: list[str]) -> str:
     """Choose the default objective. No test row is read, so test labels cannot affect it."""
-    ood_val = splits == Split.OOD_VAL
+    fallback = "val/balanced_accuracy"
+    spanned = len(np.unique(rows.labels[splits == Split.OOD_VAL]))
     if (suggested := rows.defaults.objective) is not None:
         split, _, metric = suggested.partition("/")
         if split == "val" or (splits == Split[split.upper()]).any():
-            return suggested, []
-        fallback = _FALLBACK_OBJECTIVE if metric == "accuracy" else f"val/{metric}"
-        return fallback, [f"{split} has no rows, so the default objective is {fallback}."]
-    if not ood_val.any():
-        return _FALLBACK_OBJECTIVE, [
-            f"No validation row is in an unseen cell, so the default objective is "
-            f"{_FALLBACK_OBJECTIVE}."
-        ]
-    spanned = len(np.unique(rows.labels[ood_val]))
-    if Split.OOD_VAL in held_out.values() or (spanned >= max(2, len(rows.classes) / 2)):
-        return "ood_val/accuracy", []
-    return _FALLBACK_OBJECTIVE, [
-        f"The unseen cells cover {spanned:,} of the {len(rows.classes):,} classes, and a constant "
-        f"answer could win on them. The default objective is therefore {_FALLBACK_OBJECTIVE}."
-    ]
+            return suggested
+        fallback = fallback if metric == "accuracy" else f"val/{metric}"
+        notes.append(f"{split} has no rows, so the default objective is {fallback}.")
+    elif not spanned:
+        reason = "No validation row is in an unseen cell"
+        notes.append(f"{reason}, so the default objective is {fallback}.")
+    elif Split.OOD_VAL in held_out.values() or spanned >= max(2, len(rows.classes) / 2):
+        return "ood_val/accuracy"
+    else:
+        notes.append(
+            f"The unseen cells cover {spanned:,} of the {len(rows.classes):,} classes, and a "
+            f"constant answer could win on them. The default objective is therefore {fallback}."
+        )
+    return fallback

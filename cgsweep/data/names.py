@@ -63,11 +63,12 @@ class Vocabulary:
         for name in names:
             self._alike[loose(name)].append(name)
 
-    def find(self, typed: str) -> str | None:
+    def find(self, typed: str) -> str:
+        """Return the name that `typed` stands for, or an empty text if there is not just one."""
         if clean(typed) in self._exact:
             return clean(typed)
         alike = self._alike.get(loose(typed), [])
-        return alike[0] if len(alike) == 1 else None
+        return alike[0] if len(alike) == 1 else ""
 
     def unknown(self, typed: str) -> str:
         return unknown(self._what, clean(typed), self._exact)

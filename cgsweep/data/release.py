@@ -1,12 +1,12 @@
-"""Describes a published data set: its files on disk, and where to download them."""
+"""Describes published data sets: their files on disk, and where to download them."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import indent
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.source import DataSource
+from cgsweep.data.source import SOURCES, DataSource
 
 
 @dataclass(frozen=True)
@@ -103,3 +103,24 @@ class PublishedSource(DataSource):
 def wilds_bundle(bundle: str) -> RemoteFile:
     """Return the archive of a WILDS data set on CodaLab. WILDS states no digests."""
     return RemoteFile(f"https://worksheets.codalab.org/rest/bundles/{bundle}/contents/blob/")
+
+
+def describe_sources(data_root: Path) -> list[dict[str, Any]]:
+    """Return the name, status, folder, options and description of each data set."""
+    return [_describe(name, data_root) for name in SOURCES.names()]
+
+
+def _describe(name: str, data_root: Path) -> dict[str, Any]:
+    entry: dict[str, Any] = {"name": name, "status": "ready", "folder": None, "options": []}
+    try:
+        source = SOURCES.load(name)
+    except InputError as error:  # One broken plug-in must not hide the others.
+        return {**entry, "status": "broken", "description": str(error)}
+    if issubclass(source, PublishedSource) and not hasattr(source, "release"):
+        entry["status"] = f"as {name}:NAME"
+    elif issubclass(source, PublishedSource):
+        folder = source.release.find(data_root)
+        absent = "to download" if source.release.remotes else "to download by hand"
+        entry |= {"status": "ready", "folder": str(folder)} if folder else {"status": absent}
+    description = (source.__doc__ or "").strip().partition("\n")[0]
+    return {**entry, "options": list(source.model_fields), "description": description}

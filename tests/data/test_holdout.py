@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.dataset import Attribute, Split
+from cgsweep.data.dataset import Attribute, Grid, Split
 from cgsweep.data.loading import check_dataset, each_holdout, load_dataset
 from cgsweep.data.prompts import GENERIC_PROMPTS, prompts_for
-from cgsweep.data.splits.grid import Grid
 from cgsweep.data.splits.holdout import default_holdout
 from tests.data.samples import CLASSES, cells_in, load, notes, request_for, reviews, write_csv
 

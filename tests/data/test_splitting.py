@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.dataset import Defaults, Split
+from cgsweep.data.dataset import Defaults, Grid, Split
 from cgsweep.data.loading import check_dataset
 from cgsweep.data.readers.table import TableSource
-from cgsweep.data.splits.grid import Grid
 from cgsweep.data.splits.splitting import draw_splits
 from tests.data.samples import (
     CLASSES,

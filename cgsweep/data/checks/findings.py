@@ -1,28 +1,21 @@
 """Finds what a user should know about a data set before running a sweep on it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cgsweep.data.dataset import Dataset, Split
+from cgsweep.data.dataset import TEST, VALIDATION, Cell, Dataset, Split, spell
 from cgsweep.data.inputs import ImageFiles
 from cgsweep.data.names import lookalikes, printable, some
-from cgsweep.data.splits.grid import Cell, Grid, spell
 from cgsweep.data.splits.hull import fewest_to_add, in_hull
-from cgsweep.data.splits.splitting import TEST, VALIDATION
 
 FEWEST_TO_SCORE = 5
 """With fewer rows than this, one row moves a group's accuracy by more than 20 points."""
 
 _PLACEHOLDERS = {"na", "n/a", "nan", "null", "<na>", "\\n", "-", "?", "inf"}
-
-
-class UnreadableFile(NamedTuple):
-    path: str
-    reason: str
 
 
 class Use(IntEnum):
@@ -51,21 +44,25 @@ class CellMatrix(NamedTuple):
     unreachable: np.ndarray
 
 
-@dataclass(frozen=True, eq=False)
 class Findings:
-    """The checks of a data set, from which the unreadable files have been removed."""
+    """The checks of a data set. `unreadable` has the path and the reason for each removed file."""
 
-    dataset: Dataset
-    unreadable: tuple[UnreadableFile, ...] = ()
-    ignored: tuple[str, ...] = ()
-
-    @cached_property
-    def grid(self) -> Grid:
-        return Grid(self.dataset.classes, self.dataset.attributes)
-
-    @cached_property
-    def _cells(self) -> np.ndarray:
-        return self.grid.locate(self.dataset.labels, self.dataset.attribute_codes)
+    def __init__(
+        self,
+        dataset: Dataset,
+        unreadable: Sequence[tuple[str, str]] = (),
+        ignored: Sequence[str] = (),
+    ) -> None:
+        self.dataset, self.unreadable, self.ignored = dataset, unreadable, ignored
+        self.grid = grid = dataset.grid
+        self._cells = grid.locate(dataset.labels, dataset.attribute_codes)
+        trained = self.counts(Split.TRAIN)
+        self.seen = np.flatnonzero(trained)
+        self.unseen = np.flatnonzero(trained == 0)
+        """The cells that training lacks, whether held out or empty."""
+        inside = in_hull(grid.groups(self.unseen), grid.groups(self.seen), grid.sizes)
+        self.unreachable = self.unseen[~inside]
+        """The unseen cells outside the affine hull of the training cells."""
 
     def counts(self, *splits: Split) -> np.ndarray:
         """Count the rows of these splits (default: all used rows), as domains × classes."""
@@ -90,29 +87,14 @@ class Findings:
         return CellMatrix(("class", "domain"), classes, domains, *(each.T for each in figures))
 
     @cached_property
-    def unseen(self) -> np.ndarray:
-        """The cells that training lacks, whether held out or empty."""
-        return np.flatnonzero(self.counts(Split.TRAIN) == 0)
-
-    @cached_property
-    def _seen_groups(self) -> np.ndarray:
-        return self.grid.groups(np.flatnonzero(self.counts(Split.TRAIN)))
-
-    @cached_property
-    def unreachable(self) -> np.ndarray:
-        """The unseen cells outside the affine hull of the training cells."""
-        inside = in_hull(self.grid.groups(self.unseen), self._seen_groups, self.grid.sizes)
-        return self.unseen[~inside]
-
-    @cached_property
     def to_collect(self) -> np.ndarray:
         """The fewest cells to add to training that bring every cell into the hull.
 
         Empty cells are preferred, since training on a held-out one gives up its scores."""
         has_rows = self.counts().ravel()[self.unreachable] > 0
         cells = self.unreachable[np.argsort(has_rows, kind="stable")]
-        chosen = fewest_to_add(self.grid.groups(cells), self._seen_groups, self.grid.sizes)
-        return np.sort(cells[chosen])
+        groups, seen = self.grid.groups(cells), self.grid.groups(self.seen)
+        return np.sort(cells[fewest_to_add(groups, seen, self.grid.sizes)])
 
     @cached_property
     def duplicates(self) -> list[np.ndarray]:
@@ -149,7 +131,7 @@ class Findings:
         """Return one note for each kind of finding."""
         warnings = []
         if self.unreadable:
-            paths = some((problem.path for problem in self.unreadable), 3)
+            paths = some((path for path, _ in self.unreadable), 3)
             warnings.append(f"Unreadable files skipped: {len(self.unreadable):,} ({paths}).")
         if self.ignored:
             warnings.append(f"Paths ignored: {len(self.ignored):,} ({some(self.ignored, 3)}).")
@@ -175,15 +157,15 @@ class Findings:
 
     def naming_warnings(self) -> list[str]:
         warnings = []
-        if absent := self.grid.absent(np.flatnonzero(self.counts(Split.TRAIN))):
+        if absent := self.grid.absent(self.seen):
             warnings.append(f"Training has no rows for {some(absent)}.")
         counts = self.counts()
         warnings += _suspicious_names("classes", self.grid.classes, counts.sum(axis=0))
         return warnings + _suspicious_names("domains", self.grid.domains, counts.sum(axis=1))
 
     def to_json(self) -> dict[str, Any]:
-        def named(cell: Cell) -> dict[str, str]:
-            return {"domain": cell[0], "class": cell[1]}
+        def named(cells: np.ndarray) -> list[dict[str, str]]:
+            return [{"domain": domain, "class": name} for domain, name in self.grid.names(cells)]
 
         dataset = self.dataset
         return {
@@ -195,15 +177,15 @@ class Findings:
             "objective": dataset.defaults.objective,
             "splits": self.split_sizes(),
             "counts": self.counts().tolist(),
-            "unseen": [named(cell) for cell in self.grid.names(self.unseen)],
-            "unreachable": [named(cell) for cell in self.grid.names(self.unreachable)],
-            "collect": [named(cell) for cell in self.grid.names(self.to_collect)],
-            "problems": [problem._asdict() for problem in self.unreadable],
+            "unseen": named(self.unseen),
+            "unreachable": named(self.unreachable),
+            "collect": named(self.to_collect),
+            "problems": [{"path": path, "reason": reason} for path, reason in self.unreadable],
             "ignored": list(self.ignored),
             "duplicates": [list(map(self.describe_row, rows)) for rows in self.duplicates],
             "small_groups": [
-                {**named(cell), "val_rows": val, "test_rows": test}
-                for cell, val, test in self.small_groups
+                {"domain": domain, "class": name, "val_rows": val, "test_rows": test}
+                for (domain, name), val, test in self.small_groups
             ],
             "notes": [*dataset.notes, *self.naming_warnings()],
         }

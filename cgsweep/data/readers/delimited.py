@@ -44,7 +44,9 @@ def read_delimited(text: str, path: Path, wanted: Collection[str]) -> Columns:
         if len(fields) < width or "".join(fields[width:]).strip():
             if len(fields) == 1 and fields[0].startswith("#"):
                 continue
-            _check_ragged(fields, header, max(indices.values(), default=-1), f"{path}, line {line}")
+            # A row may lack last fields that are not needed.
+            if not max(indices.values(), default=-1) < len(fields) < width:
+                raise InputError(f"{path}, line {line}: {_explain_ragged(fields, header)}")
         for name, index in indices.items():
             values[name].append(fields[index])
         positions.append(line)
@@ -56,11 +58,11 @@ def _find_header(text: str, path: Path, wanted: Collection[str]) -> _Header:
     """Return the line and delimiter that give the most wanted names. Titles may come before."""
     looked_for = {loose(name) for name in wanted}
     candidates = [
-        _Header(number, delimiter, _names(line, delimiter))
+        _Header(number, delimiter, names)
         for number, line in enumerate(islice(lines_of(text), _LINES_SEARCHED_FOR_HEADER), 1)
         for delimiter in _DELIMITERS
+        if (names := _names(line, delimiter))
     ]
-    candidates = [header for header in candidates if header.names]
     if not candidates:
         raise InputError(f"{path} is empty. A table has a header line and then its rows.")
 
@@ -82,12 +84,10 @@ def _names(line: str, delimiter: str) -> list[str]:
 
 def _is_header(fields: list[str], header: _Header) -> bool:
     """Return whether a record repeats the header, as in files that were concatenated."""
-    last = len(header.names) - 1
-    return (
-        len(fields) > last
-        and fields[last].strip() == header.names[last]
-        and [clean(field) for field in fields[: last + 1]] == header.names
-    )
+    width = len(header.names)
+    # Comparing one field first spares cleaning every field of every row.
+    alike = len(fields) >= width and fields[width - 1].strip() == header.names[-1]
+    return alike and [clean(field) for field in fields[:width]] == header.names
 
 
 def _records(text: str, header: _Header, path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -120,17 +120,9 @@ def _unquoted(field: str) -> str:
     return quoted[1].replace('""', '"') if quoted else field
 
 
-def _check_ragged(fields: list[str], header: _Header, last_wanted: int, place: str) -> None:
-    """Refuse a row of the wrong length, unless it only lacks last fields that are not needed."""
-    if last_wanted < len(fields) < len(header.names):
-        return
+def _explain_ragged(fields: list[str], header: _Header) -> str:
     shown = header.delimiter.join(fields)[:80]
-    fix = (
-        f"Put quotes around a value that holds {header.delimiter!r}."
-        if len(fields) > len(header.names)
-        else "Complete the row, or remove the line if it is not one."
-    )
-    raise InputError(
-        f"{place}: the header has {len(header.names)} fields, "
-        f"but {shown!r} has {len(fields)}. {fix}"
-    )
+    problem = f"the header has {len(header.names)} fields, but {shown!r} has {len(fields)}."
+    if len(fields) > len(header.names):
+        return f"{problem} Put quotes around a value that holds {header.delimiter!r}."
+    return f"{problem} Complete the row, or remove the line if it is not one."

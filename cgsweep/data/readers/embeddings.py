@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.lib import format as npy
 
-from cgsweep.core.errors import InputError, describe
+from cgsweep.core.errors import InputError
+from cgsweep.core.files import reading
 from cgsweep.data.inputs import Vectors
 from cgsweep.data.limits import MAX_EMBEDDING_NUMBERS
 from cgsweep.data.names import some
@@ -39,50 +40,39 @@ def from_column(columns: Columns, column: str) -> Vectors:
 
 def from_file(path: Path, columns: Columns) -> Vectors:
     """Read an array that has one embedding for each row of the table, in order."""
+    fix = "Check the path, and save the array with numpy.save."
+    with reading(path, fix), _open_array(path) as file:
+        # The header is checked first, so that an array of the wrong kind or size is never loaded.
+        old = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+        if dtype.kind not in _NUMERIC_KINDS:
+            raise InputError(
+                f"{path} holds values of type {dtype}, not numbers; a pickle is never loaded. Save "
+                "it with numpy.save(file, numpy.stack(embeddings).astype('float32'))."
+            )
+        if len(shape) != 2 or shape[0] != len(columns) or not shape[1]:
+            raise InputError(
+                f"{path} has the shape {shape}, but {columns.path} has {len(columns):,} rows. Give "
+                "one embedding per row, in the table's order."
+            )
+        _check_size(shape, path)
+        file.seek(0)
+        return _finite_vectors(npy.read_array(file, allow_pickle=False), columns)
+
+
+def _open_array(path: Path) -> IO[bytes]:
     if path.suffix.lower() not in ARRAY_SUFFIXES:
         raise InputError(f"{path} is not a .npy or .npz file. Save the array with numpy.save.")
-    try:
-        if path.suffix.lower() == ".npy":
-            with path.open("rb") as file:
-                return _read_array(file, path, columns)
-        with zipfile.ZipFile(path) as archive, archive.open(_array_name(archive, path)) as member:
-            return _read_array(member, path, columns)
-    except InputError:
-        raise
-    except Exception as error:  # A damaged header or archive raises many kinds.
-        raise InputError(
-            f"Cannot read the embeddings in {path} ({describe(error)}). Check the path, and save "
-            "the array with numpy.save."
-        ) from None
-
-
-def _array_name(archive: zipfile.ZipFile, path: Path) -> str:
-    names = archive.namelist()
-    if len(names) != 1 and _ARRAY_NAME not in names:
-        raise InputError(
-            f"{path} holds the arrays {some(Path(name).stem for name in names)}. Save only one, or "
-            "name the one to use `embeddings`."
-        )
-    return _ARRAY_NAME if _ARRAY_NAME in names else names[0]
-
-
-def _read_array(file: IO[bytes], path: Path, columns: Columns) -> Vectors:
-    """Check the header first, so that an array of the wrong kind or size is never loaded."""
-    old = npy.read_magic(file) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
-    if dtype.kind not in _NUMERIC_KINDS:
-        raise InputError(
-            f"{path} holds values of type {dtype}, not numbers; a pickle is never loaded. Save it "
-            "with numpy.save(file, numpy.stack(embeddings).astype('float32'))."
-        )
-    if len(shape) != 2 or shape[0] != len(columns) or not shape[1]:
-        raise InputError(
-            f"{path} has the shape {shape}, but {columns.path} has {len(columns):,} rows. Give one "
-            "embedding per row, in the table's order."
-        )
-    _check_size(shape, path)
-    file.seek(0)
-    return _finite_vectors(npy.read_array(file, allow_pickle=False), columns)
+    if path.suffix.lower() == ".npy":
+        return path.open("rb")
+    with zipfile.ZipFile(path) as archive:  # An open member outlives its archive.
+        names = archive.namelist()
+        if len(names) != 1 and _ARRAY_NAME not in names:
+            raise InputError(
+                f"{path} holds the arrays {some(Path(name).stem for name in names)}. Save only "
+                "one, or name the one to use `embeddings`."
+            )
+        return archive.open(_ARRAY_NAME if _ARRAY_NAME in names else names[0])
 
 
 def _from_arrow(lists: pa.ChunkedArray) -> np.ndarray | None:

@@ -1,19 +1,16 @@
 """Reads a folder of images laid out as DOMAIN/CLASS/*."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.dataset import Attribute
+from cgsweep.data import Attribute, DataSource, ImageFiles, Request, Rows
 from cgsweep.data.images import IMAGE_SUFFIXES
-from cgsweep.data.inputs import ImageFiles
 from cgsweep.data.limits import check_rows
 from cgsweep.data.names import clean, encode, printable, some
-from cgsweep.data.source import DataSource, Request, Rows
-from cgsweep.system.progress import Progress, silent
 
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found"}
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
@@ -24,7 +21,7 @@ class FolderSource(DataSource):
 
     def read(self, request: Request) -> Rows:
         root = request.path(request.dataset)
-        rows = list_tree(root, progress=request.progress)
+        rows = list_tree(root, request)
         domains = rows.attributes[0].values
         if {domain.casefold() for domain in domains} <= _SPLIT_NAMES:
             raise InputError(
@@ -35,9 +32,7 @@ class FolderSource(DataSource):
         return rows
 
 
-def list_tree(
-    root: Path, *, domains: Collection[str] | None = None, progress: Progress = silent
-) -> Rows:
+def list_tree(root: Path, request: Request, domains: Collection[str] | None = None) -> Rows:
     """List the images at any depth under root/DOMAIN/CLASS, in sorted order.
 
     Classes and domains are the names of the folders that hold an image, sorted by code point.
@@ -45,34 +40,45 @@ def list_tree(
     """
     paths: list[str] = []
     ignored: list[str] = []
-    cells: list[tuple[str, str]] = []
-    counts: list[int] = []
-    for domain in _folders(root, "", ignored):
-        if domains is not None and domain not in domains:
-            ignored.append(f"{domain}/")
-            continue
-        for name in _folders(root / domain, f"{domain}/", ignored):
-            before = len(paths)
-            for path in _images(root / domain / name, f"{domain}/{name}/", ignored, {root}):
+    counts: dict[tuple[str, ...], int] = {}
+
+    def visit(parts: tuple[str, ...]) -> None:
+        prefix, before = "".join(f"{part}/" for part in parts), len(paths)
+        for entry in _entries(root / prefix):
+            path = prefix + entry.name
+            wanted = not entry.name.startswith(".") and entry.name.casefold() not in _CLUTTER
+            if not parts and domains is not None:
+                wanted = entry.name in domains
+            if _is_folder(entry):
+                if wanted and not _leads_up(entry, root, parts):
+                    visit((*parts, entry.name))
+                else:
+                    ignored.append(f"{path}/")
+            elif wanted and len(parts) >= 2 and path.lower().endswith(IMAGE_SUFFIXES):
                 paths.append(path)
                 check_rows(len(paths), root)
-            if len(paths) > before:
-                cells.append((clean(domain), clean(name)))
-                counts.append(len(paths) - before)
             else:
-                ignored.append(f"{domain}/{name}/")
-            progress("Listing files", len(paths), 0)
+                ignored.append(path)
+        if len(parts) == 2:
+            if len(paths) > before:
+                counts[parts] = len(paths) - before
+            else:
+                ignored.append(prefix)
+            request.progress("Listing files", len(paths), 0)
+
+    visit(())
     if not paths:
         raise InputError(_explain_no_images(root, ignored))
-    progress("Listing files", len(paths), len(paths))
-    domain_names, domain_codes = encode([domain for domain, _ in cells])
-    classes, labels = encode([name for _, name in cells])
+    request.progress("Listing files", len(paths), len(paths))
+    domain_names, domain_codes = encode([clean(domain) for domain, _ in counts])
+    classes, labels = encode([clean(name) for _, name in counts])
+    cells = np.repeat(np.arange(len(counts)), list(counts.values()))
     return Rows(
         inputs=ImageFiles(root, paths),
         classes=classes,
         attributes=(Attribute("domain", domain_names),),
-        labels=np.repeat(labels, counts),
-        attribute_codes=np.repeat(domain_codes, counts)[:, None],
+        labels=labels[cells],
+        attribute_codes=domain_codes[cells, None],
         ignored=tuple(map(printable, ignored)),
     )
 
@@ -94,39 +100,12 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return False
 
 
-def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.casefold() in _CLUTTER
-
-
-def _folders(folder: Path, prefix: str, ignored: list[str]) -> Iterator[str]:
-    for entry in _entries(folder):
-        if not _is_folder(entry):
-            ignored.append(prefix + entry.name)
-        elif _is_clutter(entry.name):
-            ignored.append(f"{prefix}{entry.name}/")
-        else:
-            yield entry.name
-
-
-def _images(folder: Path, prefix: str, ignored: list[str], above: set[Path]) -> Iterator[str]:
-    """Yield image paths. Links are followed, except those that lead back to a parent."""
-    above = above | {folder}
-    for entry in _entries(folder):
-        path = prefix + entry.name
-        if not _is_folder(entry):
-            if entry.name.lower().endswith(IMAGE_SUFFIXES) and not _is_clutter(entry.name):
-                yield path
-            else:
-                ignored.append(path)
-        elif _is_clutter(entry.name) or (entry.is_symlink() and _leads_up(Path(entry), above)):
-            ignored.append(f"{path}/")
-        else:
-            yield from _images(Path(entry), f"{path}/", ignored, above)
-
-
-def _leads_up(link: Path, above: set[Path]) -> bool:
-    target = link.resolve()
-    return any(folder.resolve().is_relative_to(target) for folder in above)
+def _leads_up(entry: os.DirEntry[str], root: Path, parts: tuple[str, ...]) -> bool:
+    """Return whether an entry below a class is a link back to a parent. Others are followed."""
+    if len(parts) < 2 or not entry.is_symlink():
+        return False
+    above = [root, *(root.joinpath(*parts[:depth]) for depth in range(2, len(parts) + 1))]
+    return any(folder.resolve().is_relative_to(Path(entry).resolve()) for folder in above)
 
 
 def _explain_no_images(root: Path, ignored: list[str]) -> str:

@@ -3,15 +3,14 @@
 import json
 from array import array
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cgsweep.core.errors import InputError, describe
-from cgsweep.core.files import decode_file
+from cgsweep.core.errors import InputError
+from cgsweep.core.files import decode_file, reading
 from cgsweep.data.limits import MAX_PARQUET_BYTES, check_rows
 from cgsweep.data.names import clean
 from cgsweep.data.readers.columns import Columns, matching_columns
@@ -33,29 +32,22 @@ def read_columns(
             f"{path} is not a table that cgsweep reads. Unpack it or save it as CSV, TSV, "
             "JSON Lines or Parquet, with a name that ends in .csv, .tsv, .jsonl or .parquet."
         )
-    if suffix in _PARQUET:
-        columns = _read_parquet(path, wanted)
-    else:
-        columns = _read_text_table(path, wanted, max_bytes, encoding)
-    if not len(columns):
-        problem = f"{path} has no rows. A table has a line of column names and then its rows."
-        raise InputError(" ".join([*columns.notes, problem]))
-    return columns
-
-
-def _read_text_table(
-    path: Path, wanted: Collection[str], max_bytes: int, encoding: str | None
-) -> Columns:
-    if path.stat().st_size > max_bytes:
-        raise InputError(
-            f"{path} is larger than {max_bytes:,} bytes, the limit for text. Save it as Parquet."
-        )
-    text, notes = decode_file(path, max_bytes, encoding)
-    read = _read_json_lines if path.suffix.lower() in _JSON_LINES else read_delimited
+    if suffix not in _PARQUET and path.stat().st_size > max_bytes:
+        raise InputError(f"{path} is over {max_bytes:,} bytes, the limit for text. Use Parquet.")
+    notes: list[str] = []
     try:
-        return replace(read(text, path, wanted), notes=notes)
+        if suffix in _PARQUET:
+            columns = _read_parquet(path, wanted)
+        else:
+            text, notes = decode_file(path, max_bytes, encoding)
+            read = _read_json_lines if suffix in _JSON_LINES else read_delimited
+            columns = read(text, path, wanted)
+        if not len(columns):
+            raise InputError(f"{path} has no rows. A table has a header line and then its rows.")
     except InputError as error:  # A wrong encoding may be the cause.
         raise InputError(" ".join([*notes, str(error)])) from None
+    columns.notes.extend(notes)
+    return columns
 
 
 def _read_json_lines(text: str, path: Path, wanted: Collection[str]) -> Columns:
@@ -107,24 +99,17 @@ def _parse_record(line: str, path: Path, number: int) -> dict[str, Any]:
 
 
 def _read_parquet(path: Path, wanted: Collection[str]) -> Columns:
-    try:
-        with path.open("rb") as stream:
-            file = pq.ParquetFile(stream)
-            check_rows(file.metadata.num_rows, path)
-            header = file.schema_arrow.names
-            names = matching_columns(header, wanted, path)
-            _check_unpacked_size(file.metadata, names, path)
-            table = file.read(names)
+    with reading(path, "Write or copy it again as Parquet."), path.open("rb") as stream:
+        file = pq.ParquetFile(stream)
+        check_rows(file.metadata.num_rows, path)
+        header = file.schema_arrow.names
+        names = matching_columns(header, wanted, path)
+        _check_unpacked_size(file.metadata, names, path)
+        table = file.read(names)
         values = {
             clean(name): column if isinstance(column.type, _LIST_TYPES) else column.to_pylist()
             for name, column in zip(table.column_names, table.columns, strict=True)
         }
-    except InputError:
-        raise
-    except (OSError, ValueError, OverflowError, pa.ArrowException) as error:
-        raise InputError(
-            f"Cannot read {path} as Parquet ({describe(error)}). Write or copy it again."
-        ) from None
     positions = range(1, table.num_rows + 1)
     return Columns(path, [clean(name) for name in header], values, positions, unit="row")
 

@@ -9,14 +9,12 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.dataset import Attribute, Split
-from cgsweep.data.inputs import ImageFiles, Inputs, Texts
+from cgsweep.data import Attribute, DataSource, ImageFiles, Inputs, Request, Rows, Split, Texts
 from cgsweep.data.limits import MAX_TABLE_BYTES
 from cgsweep.data.names import encode, loose, some
 from cgsweep.data.readers import embeddings
 from cgsweep.data.readers.columns import BadValue, Columns, as_sentence, as_text
 from cgsweep.data.readers.formats import read_columns
-from cgsweep.data.source import DataSource, Request, Rows
 
 # Whether a row is ID or OOD follows from its cell, whatever the table calls it.
 _SPLITS = {
@@ -68,37 +66,24 @@ class TableSource(DataSource):
         ]
         if len({label, *domains}) <= len(domains):
             raise InputError("The label and each domain attribute must be different columns.")
-        split = self._split_column(columns)
+        split = columns.find("split") if self.split is None else None
+        if self.split is not None and self.split != "none":
+            split = columns.require(self.split, "Check --data split=COLUMN.")
         inputs, input_columns = self._inputs(columns, request)
 
         splits = None if split is None else _read_splits(columns, split)
         classes, labels = _read_codes(columns, label, splits, (Split.TRAIN,))
-        coded = [
-            _read_codes(columns, name, splits, (Split.TRAIN, Split.ID_VAL)) for name in domains
-        ]
-        attributes = tuple(
-            Attribute(name, values) for name, (values, _) in zip(self.domain, coded, strict=True)
-        )
+        attributes, attribute_codes = [], []
+        for name, column in zip(self.domain, domains, strict=True):
+            values, codes = _read_codes(columns, column, splits, (Split.TRAIN, Split.ID_VAL))
+            attributes.append(Attribute(name, values))
+            attribute_codes.append(codes)
         used = {label, *domains, split, *input_columns}
         notes = tuple(columns.notes)
         if unread := [name for name in columns.header if name not in used]:
             notes += (f"Columns not used: {some(unread, 10)}.",)
-        return Rows(
-            inputs=inputs,
-            classes=classes,
-            attributes=attributes,
-            labels=labels,
-            attribute_codes=np.stack([codes for _, codes in coded], axis=1),
-            splits=splits,
-            notes=notes,
-        )
-
-    def _split_column(self, columns: Columns) -> str | None:
-        if self.split is None:
-            return columns.find("split")
-        if self.split == "none":
-            return None
-        return columns.require(self.split, "Check --data split=COLUMN.")
+        codes = np.column_stack(attribute_codes)
+        return Rows(inputs, classes, tuple(attributes), labels, codes, splits, notes=notes)
 
     def _inputs(self, columns: Columns, request: Request) -> tuple[Inputs, list[str]]:
         """Return the inputs, and the columns that they came from."""
@@ -114,9 +99,8 @@ class TableSource(DataSource):
         if kind == "text":
             return Texts(*(columns.read(name, as_sentence) for name in names)), names
         root = columns.path.parent if self.image_root is None else request.path(self.image_root)
-        return ImageFiles(
-            root, columns.read(names[0], lambda value: _existing_path(value, root))
-        ), names
+        paths = columns.read(names[0], lambda value: _existing_path(value, root))
+        return ImageFiles(root, paths), names
 
     def _input_option(self, columns: Columns) -> tuple[str, tuple[str, ...]]:
         """Return the option that names the input and its value, as given or as implied."""
@@ -157,20 +141,15 @@ def _existing_path(value: Any, root: Path) -> str:
 
 
 def _read_splits(columns: Columns, column: str) -> np.ndarray:
+    fix = "or pass --data split=none to have the splits drawn."
     words, codes = encode(columns.names(column))
-    meanings = [_SPLITS.get(loose(word), Split.UNUSED) for word in words]
-    splits = np.array(meanings, np.int8)[codes]
-    if Split.UNUSED in meanings:
+    splits = np.array([_SPLITS.get(loose(word), Split.UNUSED) for word in words], np.int8)[codes]
+    if Split.UNUSED in splits:
         row = int(np.argmax(splits == Split.UNUSED))
-        raise InputError(
-            f"{columns.place(row)}: {column!r} is {words[codes[row]][:60]!r}. Write train, val or "
-            "test, or pass --data split=none to have the splits drawn."
-        )
-    if Split.TRAIN not in meanings:
-        raise InputError(
-            f"No row of {columns.path} has the {column!r} train. Add the training rows, or pass "
-            "--data split=none to have the splits drawn."
-        )
+        problem = f"{columns.place(row)}: {column!r} is {words[codes[row]][:60]!r}."
+        raise InputError(f"{problem} Write train, val or test, {fix}")
+    if Split.TRAIN not in splits:
+        raise InputError(f"No row of {columns.path} has the {column!r} train. Add some, {fix}")
     return splits
 
 

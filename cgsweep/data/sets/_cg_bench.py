@@ -8,12 +8,10 @@ from typing import ClassVar
 import numpy as np
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.dataset import Defaults, Split
+from cgsweep.data import Cells, Defaults, Grid, Request, Rows, Split
 from cgsweep.data.download import DownloadError, fetch, has_digest
 from cgsweep.data.release import PublishedSource, RemoteFile
-from cgsweep.data.sets._pickles import read_pickle
-from cgsweep.data.source import Request, Rows
-from cgsweep.data.splits.grid import Cells, Grid
+from cgsweep.data.sets._files import read_pickle
 
 MASKS_URL = (
     "https://raw.githubusercontent.com/Haoxiang-Wang/Compositional-Feature-Alignment/"
@@ -86,10 +84,7 @@ def read_mask(path: Path, grid: Grid, folder: Path) -> Cells:
         } if train.shape == val.shape == test.shape:
             train, val, test = (part.astype(bool) for part in (train, val, test))
         case _:
-            raise InputError(
-                f"{path} is not a mask. It must hold three arrays, train, val and test, of "
-                "domains × classes."
-            )
+            raise InputError(f"{path} is not a mask. It must hold matrices train, val and test.")
     if (np.sum([train, val, test], axis=0) != 1).any():
         raise InputError(f"{path} must put each cell in exactly one of train, val and test.")
     if train.shape != grid.shape:
@@ -98,8 +93,5 @@ def read_mask(path: Path, grid: Grid, folder: Path) -> Cells:
             f"{folder} has images of {grid.shape[0]} and {grid.shape[1]}. Unpack the data set "
             f"again, or {WITHOUT_MASK}."
         )
-    return {
-        cell: split
-        for part, split in ((val, Split.OOD_VAL), (test, Split.OOD_TEST))
-        for cell in grid.names(np.flatnonzero(part))
-    }
+    cells = dict.fromkeys(grid.names(np.flatnonzero(val)), Split.OOD_VAL)
+    return cells | dict.fromkeys(grid.names(np.flatnonzero(test)), Split.OOD_TEST)

@@ -4,9 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cgsweep.data.dataset import Attribute, Defaults, Split
-from cgsweep.data.inputs import ImageArrays
-from cgsweep.data.source import Rows
+from cgsweep.data import Attribute, Defaults, ImageArrays, Rows, Split
 
 COLOR = Attribute("color", ("red", "green", "blue"))
 
@@ -26,21 +24,8 @@ def split_in_order(count: int, shares: Mapping[Split, int]) -> np.ndarray:
 
 
 def colored_rows(
-    grey: np.ndarray,
-    colors: np.ndarray,
-    labels: np.ndarray,
-    classes: tuple[str, ...],
-    splits: np.ndarray | None,
-    defaults: Defaults,
+    grey: np.ndarray, colors: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]
 ) -> Rows:
     pixels = np.zeros((*grey.shape, 3), dtype=np.uint8)
     pixels[np.arange(len(grey)), :, :, colors] = grey
-    return Rows(
-        inputs=ImageArrays(pixels),
-        classes=classes,
-        attributes=(COLOR,),
-        labels=labels,
-        attribute_codes=colors[:, None],
-        splits=splits,
-        defaults=defaults,
-    )
+    return Rows(ImageArrays(pixels), classes, (COLOR,), labels, colors[:, None])

@@ -4,10 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cgsweep.data.dataset import Attribute, Defaults, Split
-from cgsweep.data.inputs import Inputs
-from cgsweep.data.source import Request, Rows
-from cgsweep.data.splits.grid import Grid
+from cgsweep.data import Attribute, Defaults, Grid, Inputs, Request, Rows, Split
 
 NUMBERED_SPLITS = {"0": Split.TRAIN, "1": Split.ID_VAL, "2": Split.ID_TEST}
 BINARY = {"0": 0, "1": 1}
@@ -34,13 +31,5 @@ def group_rows(
     untrained = not np.isin(groups, groups[splits == Split.TRAIN]).all()
     if untrained or any(entry.strip().casefold() != "none" for entry in request.holdout):
         defaults = replace(defaults, objective="val/worst_group_accuracy")
-    return Rows(
-        inputs,
-        classes,
-        tuple(attributes),
-        labels,
-        codes,
-        splits,
-        defaults=defaults,
-        ignored=ignored,
-    )
+    rows = Rows(inputs, classes, tuple(attributes), labels, codes, splits)
+    return replace(rows, defaults=defaults, ignored=ignored)

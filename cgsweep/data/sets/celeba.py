@@ -3,12 +3,10 @@
 from pathlib import Path
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.dataset import Attribute, Defaults
-from cgsweep.data.inputs import ImageFiles
+from cgsweep.data import Attribute, Defaults, ImageFiles, Request, Rows
 from cgsweep.data.release import PublishedSource, Release, wilds_bundle
+from cgsweep.data.sets._files import MetadataTable
 from cgsweep.data.sets._groups import NUMBERED_SPLITS, group_rows
-from cgsweep.data.sets._metadata import MetadataTable
-from cgsweep.data.source import Request, Rows
 
 IMAGES = "img_align_celeba"
 SIGNS = {"-1": 0, "1": 1}
@@ -59,10 +57,8 @@ class CelebA(PublishedSource):
         splits = partition.codes("partition", NUMBERED_SPLITS)
         split_of = dict(zip(partition.names("image_id"), splits, strict=True))
         if unmatched := split_of.keys() ^ set(names):
-            raise InputError(
-                f"Only one of {faces.path} and {partition.path.name} lists {min(unmatched)}. "
-                "Restore both from the published archive."
-            )
+            files = f"{faces.path} and {partition.path.name}"
+            raise InputError(f"Only one of {files} lists {min(unmatched)}. Restore both.")
         # Unzipping into a folder named after the archive nests the images one level deeper.
         images = f"{IMAGES}/{IMAGES}" if (folder / IMAGES / IMAGES).is_dir() else IMAGES
         return group_rows(
@@ -79,7 +75,7 @@ class CelebA(PublishedSource):
 def _read_list(folder: Path, stem: str, columns: list[str]) -> MetadataTable:
     path = folder / f"{stem}.txt"
     if not path.exists():
-        return MetadataTable.read(path.with_suffix(".csv"), columns)
+        return MetadataTable(path.with_suffix(".csv"), columns)
     if "partition" in columns:  # This file has no header.
-        return MetadataTable.read(path, columns, sep=r"\s+", names=columns)
-    return MetadataTable.read(path, columns, sep=r"\s+", skiprows=1)  # The first line is a count.
+        return MetadataTable(path, columns, sep=r"\s+", names=columns)
+    return MetadataTable(path, columns, sep=r"\s+", skiprows=1)  # The first line is a count.

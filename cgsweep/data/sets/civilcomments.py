@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from cgsweep.data.dataset import Attribute, Defaults, Split
-from cgsweep.data.inputs import Texts
+from cgsweep.data import Attribute, Defaults, Request, Rows, Split, Texts
 from cgsweep.data.release import PublishedSource, Release, wilds_bundle
+from cgsweep.data.sets._files import MetadataTable
 from cgsweep.data.sets._groups import group_rows
-from cgsweep.data.sets._metadata import MetadataTable
-from cgsweep.data.source import Request, Rows
 
 TABLE = "all_data_with_identities.csv"
 IDENTITIES = ("male", "female", "LGBTQ", "christian", "muslim", "other_religions", "black", "white")
@@ -29,12 +27,10 @@ class CivilComments(PublishedSource):
 
     def read(self, request: Request) -> Rows:
         folder = self.release.locate(request.data_root)
-        table = MetadataTable.read(
-            folder / TABLE, ["comment_text", "split", "toxicity", *IDENTITIES]
-        )
+        table = MetadataTable(folder / TABLE, ["comment_text", "split", "toxicity", *IDENTITIES])
         scores = np.column_stack([table.numbers(name, blank="0") for name in IDENTITIES])
         comments, identities = np.nonzero(scores >= THRESHOLD)
-        texts = table.texts("comment_text")
+        texts = table.frame["comment_text"].tolist()
         return group_rows(
             request,
             Texts([texts[comment] for comment in comments]),

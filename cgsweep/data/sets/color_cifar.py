@@ -6,11 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.dataset import Defaults, Split
+from cgsweep.data import Defaults, Request, Rows, Split
 from cgsweep.data.release import PublishedSource, Release, RemoteFile
 from cgsweep.data.sets._colors import colored_rows, split_in_order
-from cgsweep.data.sets._pickles import read_pickle
-from cgsweep.data.source import Request, Rows
+from cgsweep.data.sets._files import read_pickle
 
 CLASSES = ("airplane", "automobile", "bird", "cat")
 """CIFAR-10's first four. The paper names only the first two, and not its held-out cell."""
@@ -44,8 +43,8 @@ class ColorCifar(PublishedSource):
             rows = rows[~in_test[rows]]
             splits[rows] = split_in_order(len(rows), {Split.TRAIN: 9, Split.ID_VAL: 1})
         defaults = Defaults(backbone="open_clip:ViT-B-32-quickgelu/openai")
-        colored = colored_rows(grey, colors, labels, CLASSES, splits, defaults)
-        return replace(colored, cells={HELD_OUT: None})
+        colored = colored_rows(grey, colors, labels, CLASSES)
+        return replace(colored, splits=splits, cells={HELD_OUT: None}, defaults=defaults)
 
 
 def _read_batch(path: Path) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,6 @@
 import gzip
 import math
 import struct
-import zlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,11 +10,12 @@ import numpy as np
 from pydantic import Field
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.dataset import Split
+from cgsweep.core.files import reading
+from cgsweep.data import Request, Rows, Split
 from cgsweep.data.download import install
 from cgsweep.data.release import PublishedSource, Release, RemoteFile
 from cgsweep.data.sets._colors import SMALL_BACKBONE, colored_rows, split_in_order, two_colors_each
-from cgsweep.data.source import Request, Rows
+from cgsweep.data.sets._files import RESTORE
 
 CLASSES = (
     "t-shirt",
@@ -67,43 +67,31 @@ class ColorFashion(PublishedSource):
         images = _read_idx(folder, IMAGES, axes=3, count=self.size)
         labels = _read_idx(folder, LABELS, axes=1, count=self.size)
         if labels.max() >= len(CLASSES):
-            raise InputError(
-                f"{folder / LABELS} has the label {labels.max()}, but Fashion-MNIST's end at 9. "
-                "Replace it with the published file."
-            )
+            raise InputError(f"{folder / LABELS} has a label above 9. {RESTORE}")
         colors = np.arange(self.size) % 3
-        # With the user's own --holdout, the splits are drawn later.
-        splits = None if request.holdout else _split(two_colors_each(len(CLASSES))[labels, colors])
-        defaults = replace(SMALL_BACKBONE, prompts=PROMPTS)
-        return colored_rows(images, colors, labels, CLASSES, splits, defaults)
-
-
-def _split(seen: np.ndarray) -> np.ndarray:
-    splits = np.empty(len(seen), dtype=np.int8)
-    splits[seen] = split_in_order(seen.sum(), SEEN_SHARES)
-    splits[~seen] = split_in_order((~seen).sum(), UNSEEN_SHARES)
-    return splits
+        rows = colored_rows(images, colors, labels, CLASSES)
+        rows = replace(rows, defaults=replace(SMALL_BACKBONE, prompts=PROMPTS))
+        if request.holdout:  # The splits are then drawn later.
+            return rows
+        seen = two_colors_each(len(CLASSES))[labels, colors]
+        splits = np.empty(self.size, dtype=np.int8)
+        splits[seen] = split_in_order(seen.sum(), SEEN_SHARES)
+        splits[~seen] = split_in_order((~seen).sum(), UNSEEN_SHARES)
+        return replace(rows, splits=splits)
 
 
 def _read_idx(folder: Path, name: str, axes: int, count: int) -> np.ndarray:
     """Read the first `count` entries of an IDX file of bytes."""
     path = next(path for path in (folder / name, folder / f"{name}.gz") if path.is_file())
-    damaged = InputError(f"{path} is damaged or is not an IDX file. Delete it and get it again.")
-    try:
-        with path.open("rb") as raw:
-            # A browser may unzip a file and keep its name.
-            file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            magic, entries, *shape = struct.unpack(f">{axes + 1}I", file.read(4 * (axes + 1)))
-            if magic != 0x800 + axes or not all(0 < side <= 256 for side in shape):
-                raise damaged
-            content = file.read(count * math.prod(shape))
-    except (OSError, EOFError, zlib.error, struct.error):
-        raise damaged from None
-    if entries < count:
-        raise InputError(
-            f"{path} has {entries:,} entries, fewer than the {count:,} asked for. "
-            "Lower the data option `size`."
-        )
-    if len(content) < count * math.prod(shape):
-        raise damaged
-    return np.frombuffer(content, dtype=np.uint8).reshape(count, *shape)
+    with reading(path, "It is damaged: delete it and get it again."), path.open("rb") as raw:
+        # A browser may unzip a file and keep its name.
+        file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+        magic, entries, *shape = struct.unpack(f">{axes + 1}I", file.read(4 * (axes + 1)))
+        if magic != 0x800 + axes or not all(0 < side <= 256 for side in shape):
+            raise ValueError("it is not an IDX file")
+        if entries < count:
+            raise InputError(
+                f"{path} has {entries:,} entries, fewer than the {count:,} asked for. "
+                "Lower the data option `size`."
+            )
+        return np.frombuffer(file.read(count * math.prod(shape)), np.uint8).reshape(count, *shape)

@@ -7,16 +7,8 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
-from cgsweep.data.dataset import Split
-from cgsweep.data.sets._colors import (
-    COLOR,
-    SMALL_BACKBONE,
-    colored_rows,
-    split_in_order,
-    two_colors_each,
-)
-from cgsweep.data.source import DataSource, Request, Rows
-from cgsweep.data.splits.grid import Grid
+from cgsweep.data import DataSource, Grid, Request, Rows, Split
+from cgsweep.data.sets import _colors
 from cgsweep.data.splits.holdout import held_out_cells
 
 CLASSES = tuple("0123456789")
@@ -34,33 +26,31 @@ class Digits(DataSource):
     """The seed of the splits and the colours."""
 
     def read(self, request: Request) -> Rows:
-        grid = Grid(CLASSES, (COLOR,))
+        grid = Grid(CLASSES, (_colors.COLOR,))
         held_out = held_out_cells(request, grid)
         if held_out is None:
-            seen_cells = two_colors_each(len(CLASSES))
+            seen_cells = _colors.two_colors_each(len(CLASSES))
         else:
             seen_cells = ~grid.mask(held_out).reshape(grid.shape).T
         images, labels = _source_digits()
         random = np.random.default_rng(self.seed)
         digits = random.permutation(len(labels))[: self.size]
-        splits = split_in_order(self.size, SHARES)
+        splits = _colors.split_in_order(self.size, SHARES)
 
         # Each digit's colours in random order, the seen ones first.
         seen = seen_cells[labels[digits]]
         palettes = np.argsort(random.random(seen.shape) - seen, axis=1)
         # Drawing a scored digit twice makes colour the only difference between ID and OOD.
         scored = splits != Split.TRAIN
-        again = np.where(splits[scored] == Split.ID_VAL, Split.OOD_VAL, Split.OOD_TEST)
         digits = np.concatenate([digits, digits[scored]])
-        rows = colored_rows(
-            grey=_enlarge(images / 16)[digits],
-            colors=np.concatenate([palettes[:, 0], palettes[scored, -1]]),
-            labels=labels[digits],
-            classes=CLASSES,
-            splits=np.concatenate([splits, again], dtype=np.int8),
-            defaults=replace(SMALL_BACKBONE, prompts=PROMPTS),
+        colors = np.concatenate([palettes[:, 0], palettes[scored, -1]])
+        return replace(
+            _colors.colored_rows(_enlarge(images / 16)[digits], colors, labels[digits], CLASSES),
+            splits=np.concatenate([splits, splits[scored]]),
+            cells=held_out,
+            holdout_applied=True,
+            defaults=replace(_colors.SMALL_BACKBONE, prompts=PROMPTS),
         )
-        return replace(rows, cells=held_out, holdout_applied=True)
 
 
 def _source_digits() -> tuple[np.ndarray, np.ndarray]:

@@ -7,12 +7,11 @@ import numpy as np
 
 from cgsweep.core.errors import InputError
 from cgsweep.core.files import read_text
-from cgsweep.data.dataset import Defaults
-from cgsweep.data.inputs import ImageFiles
+from cgsweep.data import Defaults, ImageFiles, Request, Rows
 from cgsweep.data.readers.folder import list_tree
 from cgsweep.data.release import Release, RemoteFile
 from cgsweep.data.sets._cg_bench import MASKS_URL, CGBenchSource
-from cgsweep.data.source import Request, Rows, select_rows
+from cgsweep.data.source import select_rows
 
 DOMAINS = ("clipart", "infograph", "painting", "quickdraw", "real", "sketch")
 HOST = "http://csr.bu.edu/ftp/visda/2019/multi-source"
@@ -67,7 +66,7 @@ class DomainNet(CGBenchSource):
 
     def read(self, request: Request) -> Rows:
         folder = self.release.locate(request.data_root)
-        rows = list_tree(folder, domains=DOMAINS, progress=request.progress)
+        rows = list_tree(folder, request, DOMAINS)
         if self.exclude:
             rows = _exclude(rows, request.path(self.exclude))
         return self.hold_out(rows, folder, request, Defaults(prompt_names=PROMPT_NAMES))
@@ -77,9 +76,7 @@ def _exclude(rows: Rows, listing: Path) -> Rows:
     assert isinstance(rows.inputs, ImageFiles)
     listed = {line.strip() for line in read_text(listing, MAX_LIST_BYTES).splitlines()} - {""}
     if invalid := [line for line in listed if line.partition("/")[0] not in DOMAINS]:
-        raise InputError(
-            f"{listing} lists {min(invalid)[:200]!r}. Each line must be DOMAIN/CLASS/FILE."
-        )
+        raise InputError(f"{listing}: the line {min(invalid)[:200]!r} must be DOMAIN/CLASS/FILE.")
     kept = np.array([path not in listed for path in rows.inputs.paths])
     note = f"Images left out by {listing.name}: {(~kept).sum():,}."
     return replace(select_rows(rows, kept), notes=(note,))

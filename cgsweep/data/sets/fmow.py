@@ -1,14 +1,13 @@
 """Functional Map of the World (Christie et al., 2018), as WILDS ships and splits it."""
 
 import numpy as np
+import pandas as pd
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.dataset import Attribute, Defaults, Split
-from cgsweep.data.inputs import ImageFiles
+from cgsweep.data import Attribute, Defaults, ImageFiles, Request, Rows, Split
 from cgsweep.data.names import encode
 from cgsweep.data.release import PublishedSource, Release, wilds_bundle
-from cgsweep.data.sets._metadata import RESTORE, MetadataTable
-from cgsweep.data.source import Request, Rows
+from cgsweep.data.sets._files import RESTORE, MetadataTable
 
 OTHER = "Other"
 PARTS = {"train": 0, "val": 1, "test": 2, "seq": 3}
@@ -46,27 +45,28 @@ class FMoW(PublishedSource):
     def read(self, request: Request) -> Rows:
         folder = self.release.locate(request.data_root)
         columns = ["split", "category", "country_code", "timestamp"]
-        table = MetadataTable.read(folder / "rgb_metadata.csv", columns)
-        periods = np.digitize(table.years("timestamp"), PERIOD_STARTS)
+        table = MetadataTable(folder / "rgb_metadata.csv", columns)
+        # Without the format, pandas takes the first row's, and only some rows have milliseconds.
+        times = pd.to_datetime(table.frame.timestamp, format="ISO8601", utc=True, errors="coerce")
+        table.require("timestamp", times.notna(), "a time such as 2013-10-05T02:27:17Z")
+        periods = np.digitize(times.dt.year, PERIOD_STARTS)
         splits = SPLITS[table.codes("split", PARTS), periods]
         if Split.TRAIN not in splits:
             raise InputError(f"{table.path} has no training rows from before 2013. {RESTORE}")
         # Most rows belong to no split, and their images need not be read or even be there.
         used = splits != Split.UNUSED
-        table = table.where(used)
+        table.frame = table.frame[used]
 
-        countries = MetadataTable.read(folder / "country_code_mapping.csv", ["alpha-3", "region"])
-        region_of = dict(zip(countries.texts("alpha-3"), countries.texts("region"), strict=True))
-        regions, region_codes = encode(
-            [region_of.get(country) or OTHER for country in table.texts("country_code")]
-        )
+        countries = MetadataTable(folder / "country_code_mapping.csv", ["alpha-3", "region"])
+        region_of = dict(zip(countries.frame["alpha-3"], countries.frame.region, strict=True))
+        regions, codes = encode([region_of.get(code) or OTHER for code in table.frame.country_code])
         classes, labels = encode(table.names("category"))
         return Rows(
             inputs=ImageFiles(folder, [f"images/rgb_img_{row}.png" for row in table.frame.index]),
             classes=classes,
             attributes=(Attribute("region", regions),),
             labels=labels,
-            attribute_codes=region_codes[:, None],
+            attribute_codes=codes[:, None],
             splits=splits[used],
             ood_by_cell=False,
             defaults=Defaults(objective="ood_val/worst_domain_accuracy", prompts=PROMPTS),

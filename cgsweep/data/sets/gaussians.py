@@ -8,7 +8,6 @@ where each e(i, v) is an axis of its own. The drift makes the groups' partition 
 Without it, a bias that was never learned for an unseen group is right by accident.
 """
 
-from dataclasses import dataclass
 from string import ascii_lowercase
 from typing import Literal, Self
 
@@ -16,23 +15,12 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.dataset import Attribute, Split
-from cgsweep.data.inputs import Vectors
-from cgsweep.data.source import DataSource, Request, Rows
-from cgsweep.data.splits.grid import Grid
+from cgsweep.data import Attribute, DataSource, Grid, Request, Rows, Split, Vectors
 from cgsweep.data.splits.holdout import held_out_cells
 
 MAX_GROUPS = 2500
 MAX_NUMBERS = 200_000_000
 SHAPE_OPTIONS = frozenset({"m", "d", "dimensions", "amplitude", "drift", "dropped"})
-
-
-@dataclass(frozen=True, eq=False)
-class _Mixture:
-    groups: np.ndarray
-    """groups × m, with the class varying slowest."""
-    means: np.ndarray
-    seen: np.ndarray
 
 
 class Gaussians(DataSource):
@@ -86,29 +74,29 @@ class Gaussians(DataSource):
         return self
 
     def read(self, request: Request) -> Rows:
-        mixture = self._mixture()
-        grid = _named_grid(mixture.groups)
+        groups, means, seen = self._mixture()
+        # The classes are y0, y1, … and the other attributes' values a0, a1, …, b0, b1, …
+        y, *attributes = (
+            Attribute(letter, tuple(f"{letter}{value}" for value in range(groups.max() + 1)))
+            for letter in f"y{ascii_lowercase}"[: groups.shape[1]]
+        )
+        grid = Grid(y.values, tuple(attributes))
         held_out = held_out_cells(request, grid)
-        seen = mixture.seen
         if held_out is not None:
-            seen = ~grid.mask(held_out)[grid.locate(mixture.groups[:, 0], mixture.groups[:, 1:])]
-        everything = np.ones_like(seen)
-        train, train_groups = self._sample(mixture, Split.TRAIN, seen)
-        val, val_groups = self._sample(mixture, Split.ID_VAL, everything)
-        test, test_groups = self._sample(mixture, Split.ID_TEST, everything)
-        splits = [
-            np.full(len(train), Split.TRAIN),
-            np.where(seen[val_groups], Split.ID_VAL, Split.OOD_VAL),
-            np.where(seen[test_groups], Split.ID_TEST, Split.OOD_TEST),
-        ]
-        codes = mixture.groups[np.concatenate([train_groups, val_groups, test_groups])]
+            seen = ~grid.mask(held_out)[grid.locate(groups[:, 0], groups[:, 1:])]
+        vectors, codes, splits = [], [], []
+        for split, count in self._rows_per_group.items():
+            drawn = np.repeat(np.flatnonzero(seen | (split != Split.TRAIN)), count)
+            vectors.append(self._sample(means, drawn, split))
+            codes.append(groups[drawn])
+            splits.append(np.full(len(drawn), split, np.int8))
         return Rows(
-            inputs=Vectors(np.concatenate([train, val, test])),
+            inputs=Vectors(np.concatenate(vectors)),
             classes=grid.classes,
             attributes=grid.attributes,
-            labels=codes[:, 0],
-            attribute_codes=codes[:, 1:],
-            splits=np.concatenate(splits, dtype=np.int8),
+            labels=np.concatenate(codes)[:, 0],
+            attribute_codes=np.concatenate(codes)[:, 1:],
+            splits=np.concatenate(splits),
             cells=held_out,
             holdout_applied=True,
             notes=(f"The Bayes classifier's test/accuracy is {self.bayes_accuracy():.4f}.",),
@@ -116,13 +104,12 @@ class Gaussians(DataSource):
 
     def bayes_accuracy(self) -> float:
         """Return the test accuracy of the classifier that knows the true means."""
-        mixture = self._mixture()
-        vectors, groups = self._sample(mixture, Split.ID_TEST, np.ones_like(mixture.seen))
-        labels = mixture.groups[groups, 0]
-        offsets = (mixture.means**2).sum(axis=1) / 2
+        groups, means, _ = self._mixture()
+        drawn = np.repeat(np.arange(len(groups)), self._rows_per_group[Split.ID_TEST])
+        vectors, labels = self._sample(means, drawn, Split.ID_TEST), groups[drawn, 0]
         predicted = []
         for chunk in np.array_split(vectors, len(vectors) // 2048 + 1):
-            log_density = chunk @ mixture.means.T - offsets
+            log_density = chunk @ means.T - (means**2).sum(axis=1) / 2
             density = np.exp(log_density - log_density.max(axis=1, keepdims=True))
             by_class = density.reshape(len(chunk), labels.max() + 1, -1).sum(axis=2)
             predicted.append(by_class.argmax(axis=1))
@@ -138,53 +125,30 @@ class Gaussians(DataSource):
         train, test = self.rows_per_group or train, self.test_rows_per_group or test
         return {Split.TRAIN: train, Split.ID_VAL: test // 2, Split.ID_TEST: test}
 
-    def _mixture(self) -> _Mixture:
+    def _mixture(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the groups × m, with the class varying slowest, their means and which are seen."""
+        m, d = (2, 2) if self.design == "A" else (self.m, self.d)
+        groups = np.indices([d] * m, dtype=np.int64).reshape(m, -1).T
         if self.design == "A":
-            groups = _all_groups(m=2, d=2)
-            return _Mixture(groups, means=2.0 * groups, seen=groups.sum(axis=1) < 2)
-        groups = _all_groups(self.m, self.d)
+            return groups, 2.0 * groups, groups.sum(axis=1) < 2
         means = np.zeros((len(groups), self._width))
-        np.put_along_axis(means, groups + self.d * np.arange(self.m), self.amplitude, axis=1)
+        np.put_along_axis(means, groups + d * np.arange(m), self.amplitude, axis=1)
         means += self.drift * groups.sum(axis=1, keepdims=True) / np.sqrt(self._width)
         if self.design == "B":
-            return _Mixture(groups, means, seen=(groups[:, 1] - groups[:, 0]) % self.d < 2)
-        return _Mixture(groups, means, self._random_seen())
+            return groups, means, (groups[:, 1] - groups[:, 0]) % d < 2
 
-    def _random_seen(self) -> np.ndarray:
-        """Choose the seen groups: a staircase that spans all the others, and more at random.
-
-        The order depends on the seed alone, so dropping more only ever removes groups.
-        """
-        m, d = self.m, self.d
+        # Training sees a staircase that spans all the other groups, and more at random. The order
+        # depends on the seed alone, so dropping more only ever removes groups.
         random = np.random.default_rng([self.seed, 0])
         steps = np.arange(1 + m * (d - 1))
         staircase = [random.permutation(d)[(steps + i) // m] for i in range(m)]
         priority = random.random(d**m)
         priority[np.ravel_multi_index(staircase, [d] * m)] = -1
         kept = max(round((1 - self.dropped) * d**m), len(steps))
-        return priority.argsort().argsort() < kept
+        return groups, means, priority.argsort().argsort() < kept
 
-    def _sample(
-        self, mixture: _Mixture, split: Split, included: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Draw vectors and their groups. Each split has its own stream, so no mask alters test."""
-        groups = np.repeat(np.flatnonzero(included), self._rows_per_group[split])
-        means = mixture.means.astype(np.float32)[groups]
+    def _sample(self, means: np.ndarray, drawn: np.ndarray, split: Split) -> np.ndarray:
+        """Draw a vector for each group index. Splits have separate streams, so test is fixed."""
+        centres = means.astype(np.float32)[drawn]
         random = np.random.default_rng([self.seed, split])
-        return means + random.standard_normal(means.shape, dtype=np.float32), groups
-
-
-def _named_grid(groups: np.ndarray) -> Grid:
-    """Name the classes y0, y1, … and the other attributes' values a0, a1, …, b0, b1, …"""
-    values = range(groups.max() + 1)
-    return Grid(
-        classes=tuple(f"y{value}" for value in values),
-        attributes=tuple(
-            Attribute(letter, tuple(f"{letter}{value}" for value in values))
-            for letter in ascii_lowercase[: groups.shape[1] - 1]
-        ),
-    )
-
-
-def _all_groups(m: int, d: int) -> np.ndarray:
-    return np.indices([d] * m, dtype=np.int64).reshape(m, -1).T
+        return centres + random.standard_normal(centres.shape, dtype=np.float32)

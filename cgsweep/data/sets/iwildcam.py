@@ -10,14 +10,12 @@ import numpy as np
 from pydantic import Field
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.dataset import Attribute, Defaults, Split
-from cgsweep.data.inputs import ImageFiles
+from cgsweep.data import Attribute, Defaults, ImageFiles, Request, Rows, Split
 from cgsweep.data.names import clean
 from cgsweep.data.readers.scan import scan_files
 from cgsweep.data.release import PublishedSource, Release, wilds_bundle
-from cgsweep.data.sets._metadata import WILDS_SPLITS, MetadataTable
-from cgsweep.data.source import Request, Rows
-from cgsweep.data.splits.splitting import TEST, VALIDATION
+from cgsweep.data.sets._files import WILDS_SPLITS, MetadataTable
+from cgsweep.data.splits.splitting import mark_ood
 
 UNUSED_CATEGORY = "99999"
 DEFAULTS = Defaults(
@@ -67,7 +65,7 @@ class IWildCam(PublishedSource):
     def read(self, request: Request) -> Rows:
         folder = self.release.locate(request.data_root)
         columns = ["split", "location_remapped", "y", "filename"]
-        table = MetadataTable.read(folder / "metadata.csv", columns)
+        table = MetadataTable(folder / "metadata.csv", columns)
         species = _read_species(folder / "categories.csv")
         cameras, codes = np.unique(table.whole_numbers("location_remapped"), return_inverse=True)
         files = ImageFiles(folder, [f"train/{name}" for name in table.names("filename")])
@@ -101,10 +99,7 @@ class IWildCam(PublishedSource):
         cells = scenes * len(rows.classes) + rows.labels
         trained = cells[readable[rows.splits[readable] == Split.TRAIN]]
         rare = np.bincount(trained, minlength=cells.max() + 1)[cells] <= self.rare
-        splits = rows.splits.copy()
-        for in_domain, out_of_domain in (VALIDATION, TEST):
-            scored = np.isin(rows.splits, (in_domain, out_of_domain))
-            splits[scored] = np.where(rare[scored], out_of_domain, in_domain)
+        splits = mark_ood(rows.splits, rare)
         return replace(
             rows,
             attributes=(Attribute("scene", tuple(SCENES)),),
@@ -119,8 +114,8 @@ class IWildCam(PublishedSource):
 
 def _read_species(path: Path) -> dict[str, str]:
     """Return the name for each value of `y`, in the order of those values."""
-    table = MetadataTable.read(path, ["y", "name"])
-    table = table.where(np.array(table.texts("y")) != UNUSED_CATEGORY)
+    table = MetadataTable(path, ["y", "name"])
+    table.frame = table.frame[table.frame.y != UNUSED_CATEGORY]
     names = dict(zip(table.whole_numbers("y"), map(clean, table.names("name")), strict=True))
     uses = Counter(names.values())
     # Labels go by name, so two classes cannot share one.

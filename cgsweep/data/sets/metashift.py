@@ -3,12 +3,10 @@
 import numpy as np
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.dataset import Attribute, Split
-from cgsweep.data.inputs import ImageFiles
+from cgsweep.data import Attribute, ImageFiles, Request, Rows, Split
 from cgsweep.data.readers.folder import list_tree
 from cgsweep.data.release import PublishedSource, Release, RemoteFile
 from cgsweep.data.sets._groups import RESNET, group_rows
-from cgsweep.data.source import Request, Rows
 
 FOLDER = "MetaShift-Cat-Dog-indoor-outdoor"
 URL = "https://www.dropbox.com/s/a7k65rlj4ownyr2/metashift.tar.gz?dl=1"
@@ -36,7 +34,7 @@ class MetaShift(PublishedSource):
 
     def read(self, request: Request) -> Rows:
         folder = self.release.locate(request.data_root)
-        tree = list_tree(folder, domains=("train", "test"), progress=request.progress)
+        tree = list_tree(folder, request, ("train", "test"))
         assert isinstance(tree.inputs, ImageFiles)
         members = [
             [path for path in tree.inputs.paths if path.startswith(f"{group}/")] for group in GROUPS

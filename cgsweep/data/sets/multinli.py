@@ -9,13 +9,12 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import json as arrow_json
 
-from cgsweep.core.errors import InputError, describe
-from cgsweep.data.dataset import Attribute, Defaults
-from cgsweep.data.inputs import Texts
+from cgsweep.core.errors import InputError
+from cgsweep.core.files import reading
+from cgsweep.data import Attribute, Defaults, Request, Rows, Texts
 from cgsweep.data.release import PublishedSource, Release, RemoteFile
+from cgsweep.data.sets._files import RESTORE, MetadataTable
 from cgsweep.data.sets._groups import BINARY, NUMBERED_SPLITS, group_rows
-from cgsweep.data.sets._metadata import RESTORE, MetadataTable
-from cgsweep.data.source import Request, Rows
 
 CLASSES = ("contradiction", "entailment", "neutral")
 NEGATION = Attribute("negation", ("no_negation", "negation"))
@@ -42,8 +41,9 @@ class MultiNLI(PublishedSource):
 
     def read(self, request: Request) -> Rows:
         folder = self.release.locate(request.data_root)
+        # pandas calls a first column with no name `Unnamed: 0`.
         columns = ["Unnamed: 0", "gold_label", "sentence2_has_negation", "split"]
-        table = MetadataTable.read(folder / TABLE, columns)
+        table = MetadataTable(folder / TABLE, columns)
         lines = table.whole_numbers("Unnamed: 0")
         labels = table.codes("gold_label", {str(code): code for code in range(len(CLASSES))})
         pairs = pa.concat_tables(_read_pairs(folder / part) for part in PARTS)
@@ -76,10 +76,8 @@ def _read_pairs(path: Path) -> pa.Table:
         explicit_schema=pa.schema(dict.fromkeys(FIELDS, pa.string())),
         unexpected_field_behavior="ignore",
     )
-    try:
+    with reading(path, RESTORE):
         pairs = arrow_json.read_json(path, parse_options=options)
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"Cannot read {path} ({describe(error)}). {RESTORE}") from None
     if lacking := [field for field in FIELDS if pairs[field].null_count]:
         raise InputError(f"A line of {path} lacks {lacking[0]!r}. {RESTORE}")
     return pairs

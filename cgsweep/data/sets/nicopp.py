@@ -4,11 +4,10 @@ import numpy as np
 from pydantic import Field
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.dataset import Attribute, Split
+from cgsweep.data import Attribute, Request, Rows, Split
 from cgsweep.data.readers.folder import list_tree
 from cgsweep.data.release import PublishedSource, Release, RemoteFile
 from cgsweep.data.sets._groups import RESNET, group_rows
-from cgsweep.data.source import Request, Rows
 
 CONTEXTS = ("autumn", "dim", "grass", "outdoor", "rock", "water")
 URL = (
@@ -32,7 +31,7 @@ class NicoPlusPlus(PublishedSource):
 
     def read(self, request: Request) -> Rows:
         folder = self.release.locate(request.data_root) / "train"
-        tree = list_tree(folder, domains=CONTEXTS, progress=request.progress)
+        tree = list_tree(folder, request, CONTEXTS)
         if empty := set(CONTEXTS) - set(tree.attributes[0].values):
             raise InputError(f"{folder / min(empty)} has no images. Unpack {URL} again.")
         contexts = tree.attribute_codes[:, 0]

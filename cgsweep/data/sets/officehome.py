@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from cgsweep.data.dataset import Attribute, Defaults
+from cgsweep.data import Attribute, Defaults, Request, Rows
 from cgsweep.data.readers.folder import list_tree
 from cgsweep.data.release import Release, RemoteFile
 from cgsweep.data.sets._cg_bench import MASKS_URL, CGBenchSource
-from cgsweep.data.source import Request, Rows
 
 IMAGES = 15_588
 REAL_WORLD = ("Real World", "Real_World", "RealWorld")
@@ -42,8 +41,7 @@ class OfficeHome(CGBenchSource):
         folder = self.release.locate(request.data_root)
         # Some copies link one spelling to another, which must not count twice.
         real_world = next(name for name in REAL_WORLD if (folder / name).exists())
-        domains = ("Art", "Clipart", "Product", real_world)
-        rows = list_tree(folder, domains=domains, progress=request.progress)
+        rows = list_tree(folder, request, ("Art", "Clipart", "Product", real_world))
         names = ("Real World" if name == real_world else name for name in rows.attributes[0].values)
         rows = replace(rows, attributes=(Attribute("domain", tuple(names)),))
         if len(rows.labels) != IMAGES:

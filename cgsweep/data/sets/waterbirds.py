@@ -1,11 +1,9 @@
 """Waterbirds (Sagawa et al., 2020)."""
 
-from cgsweep.data.dataset import Attribute
-from cgsweep.data.inputs import ImageFiles
+from cgsweep.data import Attribute, ImageFiles, Request, Rows
 from cgsweep.data.release import PublishedSource, Release, RemoteFile
+from cgsweep.data.sets._files import MetadataTable
 from cgsweep.data.sets._groups import BINARY, NUMBERED_SPLITS, RESNET, group_rows
-from cgsweep.data.sets._metadata import MetadataTable
-from cgsweep.data.source import Request, Rows
 
 FOLDER = "waterbird_complete95_forest2water2"
 URL = f"https://nlp.stanford.edu/data/dro/{FOLDER}.tar.gz"
@@ -24,7 +22,7 @@ class Waterbirds(PublishedSource):
 
     def read(self, request: Request) -> Rows:
         folder = self.release.locate(request.data_root)
-        table = MetadataTable.read(folder / "metadata.csv", ["img_filename", "y", "split", "place"])
+        table = MetadataTable(folder / "metadata.csv", ["img_filename", "y", "split", "place"])
         return group_rows(
             request,
             ImageFiles(folder, table.names("img_filename")),

@@ -1,71 +1,44 @@
 """`wilds:NAME`: the classification sets of WILDS (Koh et al., 2021) that have no reader here."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from cgsweep.core.errors import InputError, describe, unknown
-from cgsweep.data.dataset import Attribute, Defaults, Split
-from cgsweep.data.inputs import ImageFiles, Modality, Texts
+from cgsweep.core.errors import InputError, unknown
+from cgsweep.core.files import reading
+from cgsweep.data import Attribute, Defaults, ImageFiles, Request, Rows, Split, Texts
 from cgsweep.data.release import PublishedSource, Release, wilds_bundle
-from cgsweep.data.sets._metadata import WILDS_SPLITS
-from cgsweep.data.source import Request, Rows
+from cgsweep.data.sets._files import RESTORE, WILDS_SPLITS
 
 STARS = ("1_star", "2_stars", "3_stars", "4_stars", "5_stars")
+REVIEWS = ("reviews.csv", "splits")
 
 
-@dataclass(frozen=True)
-class _WildsSet:
+class _WildsSet(NamedTuple):
     version: str
-    required: tuple[str, ...]
-    bundle: str | None
-    modality: Modality
+    files: tuple[str, ...]
     domain: str
     classes: tuple[str, ...] = ()
     """Empty means that the classes are numbered."""
 
 
 SUPPORTED = {
-    "amazon": _WildsSet(
-        version="2.1",
-        required=("RELEASE_v2.1.txt", "reviews.csv", "splits"),
-        bundle="0xe3ed909786d34ee79d430d065582aa29",
-        modality="text",
-        domain="category",
-        classes=STARS,
-    ),
-    "camelyon17": _WildsSet(
-        version="1.0",
-        required=("RELEASE_v1.0.txt", "metadata.csv", "patches"),
-        bundle="0xe45e15f39fb54e9d9e919556af67aabe",
-        modality="image",
-        domain="hospital",
-        classes=("normal", "tumor"),
-    ),
-    "rxrx1": _WildsSet(
-        version="1.0",
-        required=("RELEASE_v1.0.txt", "metadata.csv", "images"),
-        bundle="0x6b7a05a3056a434498f0bb1252eb8440",
-        modality="image",
-        domain="cell_type",
-    ),
-    "yelp": _WildsSet(
-        version="1.0",
-        required=("reviews.csv", "splits"),
-        bundle=None,
-        modality="text",
-        domain="year",
-        classes=STARS,
-    ),
+    "amazon": _WildsSet("2.1", REVIEWS, "category", STARS),
+    "camelyon17": _WildsSet("1.0", ("metadata.csv", "patches"), "hospital", ("normal", "tumor")),
+    "rxrx1": _WildsSet("1.0", ("metadata.csv", "images"), "cell_type"),
+    "yelp": _WildsSet("1.0", REVIEWS, "year", STARS),
 }
+BUNDLES = {
+    "amazon": "0xe3ed909786d34ee79d430d065582aa29",
+    "camelyon17": "0xe45e15f39fb54e9d9e919556af67aabe",
+    "rxrx1": "0x6b7a05a3056a434498f0bb1252eb8440",
+}
+NOT_DISTRIBUTED = "WILDS does not distribute it; make it with https://github.com/p-lambda/wilds."
 OWN_READERS = ("celeba", "civilcomments", "domainnet", "fmow", "iwildcam", "waterbirds")
 UNSUPPORTED = {
     "bdd100k": "an image has several labels",
@@ -90,17 +63,13 @@ class Wilds(PublishedSource):
     @classmethod
     def release_for(cls, name: str) -> Release:
         short = _supported_name(name)
-        known = SUPPORTED[short]
-        return Release(
-            name=f"wilds:{short}",
-            folders=(f"{short}_v{known.version}",),
-            required=known.required,
-            by_hand=f"Get {short} v{known.version} from https://wilds.stanford.edu/downloads."
-            if known.bundle
-            else "WILDS does not distribute it; https://github.com/p-lambda/wilds has the scripts "
-            "that make it from the publisher's files.",
-            remotes=(wilds_bundle(known.bundle),) if known.bundle else (),
-        )
+        version, files = SUPPORTED[short].version, SUPPORTED[short].files
+        name, folders = f"wilds:{short}", (f"{short}_v{version}",)
+        if short not in BUNDLES:
+            return Release(name, folders, files, by_hand=NOT_DISTRIBUTED)
+        by_hand = f"Get {short} v{version} from https://wilds.stanford.edu/downloads."
+        files = (f"RELEASE_v{version}.txt", *files)
+        return Release(name, folders, files, (wilds_bundle(BUNDLES[short]),), by_hand=by_hand)
 
     def read(self, request: Request) -> Rows:
         name = _supported_name(request.dataset)
@@ -115,7 +84,7 @@ class Wilds(PublishedSource):
         # The public `get_input` gives a decoded image, and checking and caching need its file.
         listed = list(opened._input_array)
         return Rows(
-            inputs=Texts(listed) if known.modality == "text" else ImageFiles(folder, listed),
+            inputs=Texts(listed) if known.files == REVIEWS else ImageFiles(folder, listed),
             classes=known.classes or tuple(f"class_{y}" for y in range(opened.n_classes)),
             attributes=(attribute,),
             labels=opened.y_array.numpy(),
@@ -156,14 +125,13 @@ def _open(name: str, version: str, folder: Path) -> Any:
     if folder.name != expected:
         raise InputError(f"The wilds package needs {folder} to be called {expected}. Rename it.")
     wilds = import_wilds()
+    reader: Any = import_module(f"wilds.datasets.{name}_dataset")
+    reader.pd = SimpleNamespace(**{**vars(pd), "read_csv": _read_writable_csv})
     try:
-        with _writable_columns(import_module(f"wilds.datasets.{name}_dataset")):
+        with reading(folder, RESTORE):
             return wilds.get_dataset(name, version, root_dir=str(folder.parent), download=False)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, AssertionError) as error:
-        raise InputError(
-            f"The wilds package cannot open {folder} ({describe(error)}). "
-            "Restore its files from the published archive."
-        ) from None
+    finally:
+        reader.pd = pd
 
 
 class _WritableSeries(pd.Series):
@@ -180,18 +148,9 @@ class _WritableFrame(pd.DataFrame):
     _constructor_sliced = _WritableSeries
 
 
-@contextmanager
-def _writable_columns(reader: Any) -> Iterator[None]:
+def _read_writable_csv(path: Path, **options: Any) -> pd.DataFrame:
     """Let wilds 2.0 write into a column's `values`, which pandas 3 made read-only."""
-
-    def read_csv(path: Path, **options: Any) -> pd.DataFrame:
-        return _WritableFrame(pd.read_csv(path, **options))
-
-    reader.pd = SimpleNamespace(**{**vars(pd), "read_csv": read_csv})
-    try:
-        yield
-    finally:
-        reader.pd = pd
+    return _WritableFrame(pd.read_csv(path, **options))
 
 
 def _attribute(opened: Any, field: str) -> tuple[Attribute, np.ndarray]:

@@ -4,22 +4,31 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.dataset import Split
-from cgsweep.data.names import Vocabulary, some
-from cgsweep.data.readers.formats import TABLE_SUFFIXES
+from cgsweep.core.files import log_notes
+from cgsweep.data.dataset import Cell, Cells, Grid, Split, spell
+from cgsweep.data.limits import MAX_CELL_LIST_BYTES
+from cgsweep.data.names import Vocabulary, loose, some
+from cgsweep.data.readers.columns import BadValue
+from cgsweep.data.readers.formats import TABLE_SUFFIXES, read_columns
 from cgsweep.data.source import Request
-from cgsweep.data.splits.cell_list import read_cell_list
-from cgsweep.data.splits.grid import Cell, Cells, Grid, spell
 from cgsweep.data.splits.hull import spanning
 
 DEFAULT_FRACTION = 0.2
 _ZERO_SHOT = "zero-shot:"
 _FRACTION = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?) ?(%?)")
 _FORMS = "DOMAIN:CLASS, a fraction such as 0.2, zero-shot:FRACTION, a CSV file of cells, or none"
+_LISTED_SPLITS = {
+    **dict.fromkeys(("ood val", "val", "valid", "validation"), Split.OOD_VAL),
+    **dict.fromkeys(("ood test", "test"), Split.OOD_TEST),
+    **dict.fromkeys(("both", ""), None),
+    "train": Split.TRAIN,
+}
 
 
 def held_out_cells(
@@ -37,14 +46,13 @@ def held_out_cells(
         return None
     counts = np.full(grid.size, 2) if counts is None else counts.ravel()
     entries = [entry.strip() for entry in request.holdout]
-    if len(entries) == 1:
-        (entry,) = entries
-        if entry.casefold() == "none":
+    match entries:
+        case [entry] if entry.casefold() == "none":
             return {}
-        if _FRACTION.fullmatch(entry):
-            return dict.fromkeys(_take_fraction(_spread(grid, counts), entry, grid, counts))
-        if entry.startswith(_ZERO_SHOT) and _FRACTION.fullmatch(entry.removeprefix(_ZERO_SHOT)):
-            return _hardest(entry.removeprefix(_ZERO_SHOT), grid, counts, zero_shot_accuracy)
+        case [entry] if _FRACTION.fullmatch(entry):
+            return dict.fromkeys(_take_fraction(_spread(grid, counts), entry, grid))
+        case [entry] if _FRACTION.fullmatch(fraction := entry.removeprefix(_ZERO_SHOT)):
+            return _hardest(fraction, grid, counts, zero_shot_accuracy)
     cells = _parse_cells(entries, request, grid)
     _check_training(cells, grid, counts)
     return cells
@@ -52,19 +60,13 @@ def held_out_cells(
 
 def default_holdout(grid: Grid, counts: np.ndarray) -> Cells:
     """Return a fifth of the cells, or as many as the remaining cells still reach."""
-    removable = _removable(_spread(grid, counts), grid)
-    return dict.fromkeys(grid.names(np.sort(removable[: _how_many(DEFAULT_FRACTION, counts)])))
+    cells = _spread(grid, counts)
+    wanted = _how_many(DEFAULT_FRACTION, cells)
+    return dict.fromkeys(grid.names(np.sort(_removable(cells, grid)[:wanted])))
 
 
-def single_holdouts(grid: Grid, counts: np.ndarray) -> list[str]:
-    """Return each cell that can be held out without its class or domain leaving training."""
-    cells = np.flatnonzero(counts)
-    shared = [np.bincount(codes)[codes] > 1 for codes in grid.groups(cells).T]
-    return [spell(cell) for cell in grid.names(cells[np.all(shared, axis=0)])]
-
-
-def _how_many(fraction: float, counts: np.ndarray) -> int:
-    return max(1, round(fraction * np.count_nonzero(counts))) if fraction else 0
+def _how_many(fraction: float, cells: np.ndarray) -> int:
+    return max(1, round(fraction * len(cells))) if fraction else 0
 
 
 def _shuffled_ranks(names: Sequence[str]) -> np.ndarray:
@@ -91,12 +93,12 @@ def _removable(cells: np.ndarray, grid: Grid) -> np.ndarray:
     return cells[~spanning(grid.groups(cells[::-1]), grid.sizes)[::-1]]
 
 
-def _take_fraction(cells: np.ndarray, fraction: str, grid: Grid, counts: np.ndarray) -> list[Cell]:
+def _take_fraction(cells: np.ndarray, fraction: str, grid: Grid) -> list[Cell]:
     """Return the first removable cells, as many as the user's fraction asks for."""
     share = float(fraction.rstrip("%")) / (100 if fraction.endswith("%") else 1)
     if not 0 <= share < 1:
         raise InputError(f"Cannot hold out {fraction} of the cells. Give a fraction, such as 0.2.")
-    wanted, removable = _how_many(share, counts), _removable(cells, grid)
+    wanted, removable = _how_many(share, cells), _removable(cells, grid)
     if wanted > len(removable):
         raise InputError(
             f"Holding out {fraction} means {wanted:,} of the {len(cells):,} cells, but at most "
@@ -117,13 +119,13 @@ def _hardest(
         )
     cells = _spread(grid, counts)
     # How many can go does not depend on their order, so a bad fraction is refused before CLIP runs.
-    if len(_take_fraction(cells, fraction, grid, counts)) < 2:
+    if len(_take_fraction(cells, fraction, grid)) < 2:
         raise InputError(
             f"zero-shot:{fraction} holds out fewer than 2 of the {len(cells):,} cells, and "
             "validation and test each need their own. Give a larger fraction."
         )
     by_accuracy = cells[np.argsort(accuracy().ravel()[cells], kind="stable")]
-    chosen = _take_fraction(by_accuracy, fraction, grid, counts)
+    chosen = _take_fraction(by_accuracy, fraction, grid)
     ranks = _shuffled_ranks([spell(cell) for cell in chosen])
     return {
         cell: Split.OOD_VAL if rank % 2 else Split.OOD_TEST
@@ -144,12 +146,44 @@ def _parse_cells(entries: list[str], request: Request, grid: Grid) -> Cells:
         if matches:
             cells[matches[0]] = None
         elif os.path.isfile(request.path(entry)):  # noqa: PTH113
-            cells.update(read_cell_list(request.path(entry), domains, classes))
+            cells.update(_read_cell_list(request.path(entry), domains, classes))
         elif entry.lower().endswith(TABLE_SUFFIXES):
             raise InputError(f"There is no list of cells at {request.path(entry)}. Check the path.")
         else:
             raise InputError(_explain_bad_cell(entry, domains, classes))
     return cells
+
+
+def _read_cell_list(path: Path, domains: Vocabulary, classes: Vocabulary) -> Cells:
+    columns = read_columns(path, ("domain", "class", "label", "split"), MAX_CELL_LIST_BYTES)
+    log_notes(columns.notes)
+    fix = "A list of cells starts with the line domain,class or domain,class,split."
+    label = "label" if columns.find("label") and not columns.find("class") else "class"
+    typed = [columns.names(columns.require(column, fix)) for column in ("domain", label)]
+    split_column = columns.find("split")
+    splits = columns.read(split_column, _as_split) if split_column else [None] * len(columns)
+    cells: dict[Cell, Split | None] = {}
+    for row, (domain, name, split) in enumerate(zip(*typed, splits, strict=True)):
+        cell = domains.find(domain), classes.find(name)
+        if not all(cell):
+            problem = classes.unknown(name) if cell[0] else domains.unknown(domain)
+            raise InputError(f"{columns.place(row)}: {problem}")
+        if cells.setdefault(cell, split) != split:
+            raise InputError(
+                f"{columns.place(row)}: {spell(cell)} is listed again, with another split. List it "
+                "once; the split `both` shares its rows between validation and test."
+            )
+    held_out = {cell: split for cell, split in cells.items() if split != Split.TRAIN}
+    if not held_out:
+        raise InputError(f"{path} holds out no cell. If that is meant, use --holdout none.")
+    return held_out
+
+
+def _as_split(value: Any) -> Split | None:
+    word = "" if value is None else loose(str(value))
+    if word not in _LISTED_SPLITS:
+        raise BadValue(f"is {repr(value)[:60]}. Write ood_val, ood_test or both.")
+    return _LISTED_SPLITS[word]
 
 
 def _matching_cells(entry: str, domains: Vocabulary, classes: Vocabulary) -> list[Cell]:
@@ -158,7 +192,7 @@ def _matching_cells(entry: str, domains: Vocabulary, classes: Vocabulary) -> lis
         (domains.find(entry[: colon.start()]), classes.find(entry[colon.end() :]))
         for colon in re.finditer(":", entry)
     )
-    return [(domain, name) for domain, name in found if domain is not None and name is not None]
+    return [(domain, name) for domain, name in found if domain and name]
 
 
 def _explain_bad_cell(entry: str, domains: Vocabulary, classes: Vocabulary) -> str:

@@ -2,11 +2,7 @@
 
 import numpy as np
 
-from cgsweep.data.dataset import Split
-from cgsweep.data.splits.grid import Cells, Grid
-
-VALIDATION = (Split.ID_VAL, Split.OOD_VAL)
-TEST = (Split.ID_TEST, Split.OOD_TEST)
+from cgsweep.data.dataset import TEST, VALIDATION, Cells, Grid, Split
 
 _ID_SHARE = 0.1
 """The share of a training cell that goes to validation. Test gets the same share."""
@@ -34,7 +30,8 @@ def draw_splits(
     val = np.where(held, (sizes + 1) // 2, np.maximum(share, sizes >= 2))
     val = np.select([val_only, test_only], [sizes, 0], val)
     test = np.where(held, sizes - val, np.maximum(share, sizes >= 3) * id_test)
-    ranks = _ranks_within(item_cells, sizes)
+    positions = np.argsort(item_cells, kind="stable").argsort()
+    ranks = positions - (np.cumsum(sizes) - sizes)[item_cells]  # Each item's place in its cell.
     item_splits = np.select(
         [ranks < val[item_cells], ranks < (val + test)[item_cells]],
         [Split.ID_VAL, Split.ID_TEST],
@@ -55,33 +52,25 @@ def draw_splits(
     return mark_unseen(splits, cells, grid)
 
 
-def split_off_validation(
-    splits: np.ndarray, keys: np.ndarray, cells: np.ndarray, grid: Grid
-) -> np.ndarray:
-    """Move a tenth of each cell's training rows to validation."""
-    train = splits == Split.TRAIN
-    result = splits.copy()
-    result[train] = draw_splits(keys[train], cells[train], grid, {}, id_test=False)
-    return result
-
-
 def apply_holdout(splits: np.ndarray, cells: np.ndarray, grid: Grid, held_out: Cells) -> np.ndarray:
     """Apply a holdout to given splits. No row crosses between training, validation and test."""
     held = grid.mask(held_out)[cells]
     val_only, test_only = _reserved(grid, held_out)
-    val, test = np.isin(splits, VALIDATION), np.isin(splits, TEST)
-    return np.select(
-        [~held, val & ~test_only[cells], test & ~val_only[cells]],
-        [splits, Split.OOD_VAL, Split.OOD_TEST],
-        Split.UNUSED,
-    ).astype(np.int8)
+    val = np.isin(splits, VALIDATION) & ~test_only[cells]
+    test = np.isin(splits, TEST) & ~val_only[cells]
+    marked = np.select([~held, val, test], [splits, Split.OOD_VAL, Split.OOD_TEST], Split.UNUSED)
+    return marked.astype(np.int8)
 
 
 def mark_unseen(splits: np.ndarray, cells: np.ndarray, grid: Grid) -> np.ndarray:
     """Mark a validation or test row as OOD exactly when training lacks its cell."""
-    seen = grid.count(cells[splits == Split.TRAIN])[cells] > 0
+    return mark_ood(splits, grid.count(cells[splits == Split.TRAIN])[cells] == 0)
+
+
+def mark_ood(splits: np.ndarray, ood: np.ndarray) -> np.ndarray:
+    """Mark each validation or test row as OOD where `ood` is true, and as ID elsewhere."""
     val, test = np.isin(splits, VALIDATION), np.isin(splits, TEST)
-    marked = np.select([val & seen, val, test & seen, test], [*VALIDATION, *TEST], splits)
+    marked = np.select([val & ~ood, val, test & ~ood, test], [*VALIDATION, *TEST], splits)
     return marked.astype(np.int8)
 
 
@@ -91,10 +80,3 @@ def _reserved(grid: Grid, held_out: Cells) -> tuple[np.ndarray, np.ndarray]:
         grid.mask(cell for cell, split in held_out.items() if split == Split.OOD_VAL),
         grid.mask(cell for cell, split in held_out.items() if split == Split.OOD_TEST),
     )
-
-
-def _ranks_within(cells: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Return, for each entry, how many earlier entries have the same cell."""
-    positions = np.empty(len(cells), np.int64)
-    positions[np.argsort(cells, kind="stable")] = np.arange(len(cells))
-    return np.asarray(positions - (np.cumsum(sizes) - sizes)[cells])

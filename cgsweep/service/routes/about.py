@@ -86,7 +86,7 @@ def methods() -> list[dict[str, Any]]:
 def datasets(service: Service) -> list[dict[str, Any]]:
     """List the named data sets, each with its `status` in the data root and its `options`."""
     import_libraries()
-    from cgsweep.data.catalog import describe_sources
+    from cgsweep.data.release import describe_sources
 
     return describe_sources(service.workspace.settings.data_root)
 

@@ -11,7 +11,7 @@ import pytest
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Split
 from cgsweep.data.release import RemoteFile
-from cgsweep.data.sets._pickles import read_pickle
+from cgsweep.data.sets._files import read_pickle
 from cgsweep.data.sets.officehome import OfficeHome
 from tests.miniatures import MINIATURES
 from tests.miniatures.trees import MASK

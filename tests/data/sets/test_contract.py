@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.dataset import Split
+from cgsweep.data.dataset import TEST, VALIDATION, Split
 from cgsweep.data.release import PublishedSource
 from cgsweep.data.source import SOURCES
-from cgsweep.data.splits.splitting import TEST, VALIDATION
 from tests.miniatures import HOLDOUTS, MINIATURES
 
 SOURCE_OF = {name: SOURCES.load(name.partition(":")[0]) for name in MINIATURES}

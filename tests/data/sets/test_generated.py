@@ -98,7 +98,7 @@ def test_damaged_idx_file_is_named(damage, root, load):
     MINIATURES["color-fashion"](root)
     file = root / "fashion-mnist" / "train-images-idx3-ubyte.gz"
     file.write_bytes(damage(file.read_bytes()))
-    with pytest.raises(InputError, match=r"idx3-ubyte\.gz is damaged"):
+    with pytest.raises(InputError, match=r"idx3-ubyte\.gz .* is damaged"):
         load("color-fashion")
 
 

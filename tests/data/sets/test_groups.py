@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.dataset import Split
-from cgsweep.data.splits.splitting import TEST, VALIDATION
+from cgsweep.data.dataset import TEST, VALIDATION, Split
 from tests.miniatures import HOLDOUTS, MINIATURES
 from tests.miniatures.tables import celeba_as_in_wilds
 

@@ -12,8 +12,8 @@ import torch
 
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Split
-from cgsweep.data.sets._metadata import WILDS_SPLITS
-from cgsweep.data.sets.wilds import OWN_READERS, SUPPORTED, UNSUPPORTED, import_wilds
+from cgsweep.data.sets._files import WILDS_SPLITS
+from cgsweep.data.sets.wilds import BUNDLES, OWN_READERS, SUPPORTED, UNSUPPORTED, import_wilds
 from cgsweep.training.metrics import score
 from tests.miniatures import MINIATURES
 from tests.miniatures.tables import celeba_as_in_wilds
@@ -188,14 +188,13 @@ def test_every_data_set_of_wilds_is_accounted_for():
     assert theirs == {*SUPPORTED, *OWN_READERS, *UNSUPPORTED}
 
 
-@pytest.mark.parametrize("name", [name for name in SUPPORTED if SUPPORTED[name].bundle])
+@pytest.mark.parametrize("name", BUNDLES)
 def test_addresses_are_the_packages(name, open_theirs):
     reader = import_module(f"wilds.datasets.{name}_dataset")
     (theirs,) = (
         each for each in vars(reader).values() if getattr(each, "_dataset_name", 0) == name
     )
-    known = SUPPORTED[name]
-    assert known.bundle in theirs._versions_dict[known.version]["download_url"]
+    assert BUNDLES[name] in theirs._versions_dict[SUPPORTED[name].version]["download_url"]
 
 
 @pytest.mark.parametrize(
@@ -216,5 +215,5 @@ def test_unknown_field_and_damaged_table(miniature, load, root):
     with pytest.raises(InputError, match="Choose from: hospital, slide"):
         miniature("wilds:camelyon17", options={"domain": "y"})
     (root / "camelyon17_v1.0/metadata.csv").write_text(",patient\n0,1\n")
-    with pytest.raises(InputError, match=r"cannot open .*tumor"):
+    with pytest.raises(InputError, match=r"Cannot read .*tumor"):
         load("wilds:camelyon17")
