@@ -61,5 +61,7 @@ def _differences(cached: Any, wanted: Any, path: str = "") -> Iterator[Differenc
     if isinstance(cached, dict) and isinstance(wanted, dict):
         for name in cached | wanted:
             yield from _differences(cached.get(name), wanted.get(name), f"{path}.{name}")
+    elif isinstance(cached, list) and isinstance(wanted, list) and len(cached) == len(wanted):
+        yield from _differences(dict(enumerate(cached)), dict(enumerate(wanted)), path)
     elif cached != wanted:
         yield Difference(field=path[1:], cached=cached, wanted=wanted)

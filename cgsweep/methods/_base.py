@@ -284,7 +284,15 @@ class FinetuneMethod(HeadMethod):
 
         Returns:
             The fine-tune's stage, or its WiSE-FT blend if `wise_alpha` is set.
+
+        Raises:
+            InputError: The sweep is frozen.
         """
+        if task.frozen:
+            raise InputError(
+                f"{type(self).__name__} fine-tunes, and this sweep trains heads only. Leave out "
+                "--frozen, or have its `plan` return `self.probe(...)` if `task.frozen`."
+            )
         rows = len(task.labels.train)
         batch_size, fresh = self._batch_size(rows), self.fresh_head(task, seed, loss)
         start = probed if self.probed_start or probed.is_finetuned else fresh

@@ -48,6 +48,9 @@ def default_space(name: str, method: type[Method], facts: Mapping[str, set[Any]]
                 # A shared file may name fields that this method lacks.
                 values = section.get(part, {}).items()
                 found |= {key: value for key, value in values if own or key in method.model_fields}
+    if extra := {*dimensions, *first} - method.model_fields.keys():
+        what = f"parameter in the search space of {name}:"
+        raise InputError(unknown(what, min(extra), method.model_fields, most_listed=0))
     typed = {k: _typed(method, k, parse_dimension(k, value)) for k, value in dimensions.items()}
     return Space(dimensions=typed, first={k: _value(method, k, v) for k, v in first.items()})
 

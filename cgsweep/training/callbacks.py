@@ -16,15 +16,16 @@ class Callback(Keyed):
     """
 
     def trains(self, name: str) -> bool:
-        """Return False to freeze the parameter of this name."""
+        """Return False to freeze the parameter of this name. True unfreezes nothing."""
         return True
 
     def before_step(self, inputs: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
         """Change a batch before the forward pass.
 
         Args:
-            inputs: Features in a probe. In a fine-tune, augmented pixels from 0 to 255
-                (rows × 3 × height × width, uint8 or float) or token ids. Do not change it in place.
+            inputs: In a probe, the features as the loss gets them. In a fine-tune, token ids or
+                augmented pixels from 0 to 255 (rows × 3 × height × width, uint8 or float). Do not
+                change it in place.
             batch: The labels. `batch.with_extras(...)` passes tensors on to the loss.
 
         Returns:

@@ -58,15 +58,13 @@ class GradientAccumulator:
 
         # The loss needs all rows at once: take its gradient at the features, then push each
         # part of that through the encoder, with the same dropout and BatchNorm state as before.
-        encoder_trains = any(each.requires_grad for each in self.encoder.parameters())
         with torch.no_grad(), torch.random.fork_rng([inputs.device] if inputs.is_cuda else []):
             features = torch.cat([self._encode(part) for part in parts])
         backward_share(self._terms(features.requires_grad_(), batch), 1.0, totals)
-        if encoder_trains:
-            restore_buffers()
-            assert features.grad is not None
-            for part, gradient in zip(parts, features.grad.tensor_split(count), strict=True):
-                self._encode(part).backward(gradient)
+        restore_buffers()
+        assert features.grad is not None
+        for part, gradient in zip(parts, features.grad.tensor_split(count), strict=True):
+            self._encode(part).backward(gradient)
         return totals
 
     def _remember_buffers(self) -> Callable[[], None]:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from cgsweep.cache.keys import Keyed, keyed_fields
+from cgsweep.core.errors import InputError
 from cgsweep.training.batches import UNKNOWN, Batch, TrainingSet
 from cgsweep.training.heads import Head, HeadShape
 from cgsweep.training.labels import Labels
@@ -96,11 +97,16 @@ class ClassLoss(Loss):
         return mean_cross_entropy(head.class_logits(z), batch.labels, weights)
 
 
-def with_total(value: Tensor | Terms) -> Terms:
+def with_total(value: Tensor | Terms, heads: int = 1) -> Terms:
     """Return a loss's named terms, if it has any, and their sum under the name `loss`."""
-    if isinstance(value, Tensor):
-        return {"loss": value}
-    terms = {name: torch.as_tensor(term) for name, term in value.items()}
+    named = value if isinstance(value, dict) else {"loss": value}
+    terms = {name: torch.as_tensor(term) for name, term in named.items()}
+    for name, term in terms.items():
+        if term.numel() != heads:
+            raise InputError(
+                f"The method's loss returned {name!r} with the shape {tuple(term.shape)}. It must "
+                "be one number: take its mean."
+            )
     first, *others = terms.values()
     return terms | {"loss": sum(others, first)}
 

@@ -172,9 +172,12 @@ class Trainer:
                 parameter.requires_grad_(False)
             if parameter.requires_grad and parameter.numel():
                 trained[name] = parameter
-        if not trained:
+        part = "encoder" if self._model.has_encoder else "head"
+        if not any(name.startswith(part) for name in trained):
+            names = [name for name, _ in self._model.modules[part].named_parameters(part)]
             raise InputError(
-                "The method's callbacks freeze every parameter. Let at least one train."
+                f"The method's callbacks freeze the whole {part}. Let `trains` accept one of its "
+                f"parameters, which have names from {names[0]} to {names[-1]}."
             )
         return trained
 

@@ -71,18 +71,36 @@ class ByClass(RowWeights):
         return np.array(self.of_class)[self.labels.train.labels]
 
 
-@pytest.mark.parametrize("prefix", ["encoder.network.layer4", "head."])
 @pytest.mark.parametrize("method", ["ft", "group-dro"])
-def test_a_callback_chooses_the_parameters_that_train(context, cnn_task, method, prefix):
+def test_a_callback_chooses_the_parameters_that_train(context, cnn_task, method):
+    prefix = "encoder.network.layer4"
     stage = plan(method, cnn_task, micro_batch=6, **SHORT).but(callbacks=[Only(prefix=prefix)])
     before, after = weights(context, stage.start), weights(context, stage)
     moved = [name for name in before if not before[name].equal(after[name])]
     assert moved and all(name.startswith(prefix) for name in moved)
 
 
-def test_freezing_everything_is_refused(context, cnn_task):
-    with pytest.raises(InputError, match="freeze every parameter"):
-        context.get(train(cnn_task, callbacks=[Only(prefix="nothing")]))
+@both_loops
+def test_freezing_all_that_a_stage_should_train_is_refused(context, cnn_task, frozen):
+    only, example = (
+        ("nothing", "head.class_weight") if frozen else ("head", "encoder.network.conv1")
+    )
+    with pytest.raises(InputError, match=f"freeze the whole .* from {example}"):
+        context.get(train(cnn_task, frozen, callbacks=[Only(prefix=only)]))
+
+
+def test_a_fine_tune_in_a_frozen_sweep_is_refused(cnn_task):
+    with pytest.raises(InputError, match="trains heads only"):
+        FineTune().finetune(replace(cnn_task, frozen=True), 0, ClassLoss(), train(cnn_task, True))
+
+
+def test_a_loss_that_is_not_reduced_is_named(context, vector_task):
+    class Unreduced(ClassLoss):
+        def __call__(self, head, z, batch):
+            return {"logit": head.class_logits(z)[:, 0]}
+
+    with pytest.raises(InputError, match=r"'logit' with the shape \(\d+,\)"):
+        context.get(train(vector_task, True, Unreduced()))
 
 
 @both_loops

@@ -77,7 +77,10 @@ def _candidates(run: SweepRun) -> dict[ModelKind, ModelStage]:
     if not run.spec.blend or not isinstance(models[0], Finetune):
         return found
     if "wise_alpha" in run.method.model_fields and "wise_alpha" not in kept[0].params:
-        found["wise"] = run.model(kept[0].params | {"wise_alpha": "auto"}, kept[0].seed)
+        blend = run.model(kept[0].params | {"wise_alpha": "auto"}, kept[0].seed)
+        # If the option also changed an earlier stage, the winner would be trained again.
+        if blend.curve_stage.key == models[0].key:
+            found["wise"] = blend
     # All search trials start from the same pretrained weights and the same seed.
     members = tuple(model for model in models if isinstance(model, Finetune))
     if len(members) == len(models) > 1:

@@ -67,7 +67,7 @@ def train_pack(
             value = loss(cast(Head, StackedHeads(heads[0].shape, live)), rows, Batch(data, index))
             if isinstance(value, dict):
                 value = {k: v * factors[k][:count] if k in factors else v for k, v in value.items()}
-            terms = with_total(value)
+            terms = with_total(value, count)
             terms["loss"].sum().backward()
             adam.step(step, count, live)
             while count and schedules[count - 1].steps == step + 1:
