@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from cgsweep.store.queue import Stop
-    from cgsweep.store.store import Store
 
 Record = TypeVar("Record", bound=BaseModel)
 _RESTART_SECONDS = 120
@@ -136,9 +135,15 @@ class RemoteWorkspace(BaseWorkspace):
         return self._service.send("GET", route, query, slow=True).content.decode()
 
     def study(self, id: str) -> "optuna.Study":
-        from cgsweep.sweep.study import study_of
+        from cgsweep.sweep.study import make_study
 
-        return study_of(cast("Store", _StudySource(self, self._service)), id)
+        plan, curves = (
+            _parse(Plan, self._service.get(f"{_sweep_route(id)}/plan")),
+            defaultdict(list),
+        )
+        for point in self._service.get(f"{_sweep_route(id)}/curves"):
+            curves[point["trial"]].append(_parse(Point, point))
+        return make_study(id, plan, self.trials(id), curves)
 
     def rows(self, id: str, split: str = "val") -> "pd.DataFrame":
         raise InputError(
@@ -178,22 +183,6 @@ class RemoteWorkspace(BaseWorkspace):
 
 # Programs check `isinstance(cgsweep.connect(), cgsweep.Workspace)`.
 Workspace.register(RemoteWorkspace)
-
-
-class _StudySource:
-    """Provides the three methods of a `Store` that an Optuna study is built from."""
-
-    def __init__(self, workspace: RemoteWorkspace, service: Transport):
-        self.trials, self._service = workspace.trials, service
-
-    def plan(self, id: str) -> Plan:
-        return _parse(Plan, self._service.get(f"{_sweep_route(id)}/plan"))
-
-    def curves(self, id: str) -> dict[int, list[tuple[Point, float]]]:
-        curves = defaultdict(list)
-        for point in self._service.get(f"{_sweep_route(id)}/curves"):
-            curves[point["trial"]].append((_parse(Point, point), point["at"]))
-        return curves
 
 
 def _parse(kind: type[Record], response: Any) -> Record:

@@ -11,6 +11,7 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
+from cgsweep.core.records import Plan, Point, Trial
 from cgsweep.core.space import Choices, Range, Space
 from cgsweep.store.store import Store
 from cgsweep.sweep.search.sampler import create_study
@@ -25,12 +26,18 @@ _MIN_TRIALS_FOR_IMPORTANCE = 5
 
 
 def study_of(store: Store, sweep_id: str) -> optuna.Study:
+    curves = {n: [point for point, _ in curve] for n, curve in store.curves(sweep_id).items()}
+    return make_study(sweep_id, store.plan(sweep_id), store.trials(sweep_id), curves)
+
+
+def make_study(
+    sweep_id: str, plan: Plan, trials: list[Trial], curves: dict[int, list[Point]]
+) -> optuna.Study:
     """Return the search trials as a study. Each has its number in the sweep as a user attribute."""
-    plan, curves = store.plan(sweep_id), store.curves(sweep_id)
     distributions = _distributions(plan.space)
     study = create_study(sweep_id)
     study.set_metric_names([plan.objective])
-    for trial in store.trials(sweep_id):
+    for trial in trials:
         if trial.phase != "search":
             continue
         searched = [name for name in trial.params if name in distributions]
@@ -41,8 +48,7 @@ def study_of(store: Store, sweep_id: str) -> optuna.Study:
             distributions={name: distributions[name] for name in searched},
             user_attrs={"number": trial.number, "seconds": trial.seconds, **trial.metrics},
             intermediate_values={
-                point.step: point.metrics[plan.objective]
-                for point, _ in curves.get(trial.number, ())
+                point.step: point.metrics[plan.objective] for point in curves.get(trial.number, ())
             },
         )
         frozen.datetime_start, frozen.datetime_complete = (
