@@ -1,12 +1,11 @@
-"""Find, load and identify the pretrained weights that a user named."""
+"""Finds, loads and identifies the pretrained weights that a user named."""
 
 import hashlib
 import json
 import logging
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, cast
 
@@ -64,10 +63,16 @@ def fetch(name: str, image_size: int | None) -> LoadedModel:
             torch.default_generator.manual_seed(0)  # Random layers must not change the digest.
             return module.fetch(source, image_size)
 
-    with _FETCHING, warnings.catch_warnings(action="ignore"), _silent_loggers():
+    with _FETCHING, warnings.catch_warnings(action="ignore"), ExitStack() as restore:
+        always_offline = hub.HF_HUB_OFFLINE
+        restore.callback(setattr, hub, "HF_HUB_OFFLINE", always_offline)
+        # The libraries would log at length a failure that is reported here in one line.
+        for logger in map(logging.getLogger, ("timm", "open_clip", "huggingface_hub")):
+            restore.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
         try:
-            with _offline():
-                return load()
+            hub.HF_HUB_OFFLINE = True
+            return load()
         except InputError:
             raise
         except Exception as error:
@@ -75,6 +80,7 @@ def fetch(name: str, image_size: int | None) -> LoadedModel:
                 message = f"Cannot load the weights in {source}: {describe(error)}"
                 raise InputError(message) from error
         try:
+            hub.HF_HUB_OFFLINE = always_offline
             _ping_hub()
             return load()
         except InputError:
@@ -196,26 +202,3 @@ def _download_error(name: str, error: BaseException) -> InputError:
         f"Cannot download the weights of {name} ({reason}). Check the name and the connection "
         f"to {hub.ENDPOINT}, or download them elsewhere and pass their folder as --backbone."
     )
-
-
-@contextmanager
-def _offline() -> Iterator[None]:
-    before, hub.HF_HUB_OFFLINE = hub.HF_HUB_OFFLINE, True
-    try:
-        yield
-    finally:
-        hub.HF_HUB_OFFLINE = before
-
-
-@contextmanager
-def _silent_loggers() -> Iterator[None]:
-    """Keep the libraries from logging a failure that `fetch` reports in one line."""
-    loggers = [logging.getLogger(name) for name in ("timm", "open_clip", "huggingface_hub")]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)

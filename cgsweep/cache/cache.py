@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from cgsweep.core.errors import InputError
-from cgsweep.system.atomic import flush_folder, write_atomically
+from cgsweep.system.atomic import flush, write_atomically
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -46,16 +47,27 @@ class Cache:
 
     def find(self, key: str) -> CacheEntry | None:
         """Return an entry, or None if it is absent or one of its files is missing or truncated."""
-        folder = self._folder(key)
         try:
-            text = (folder / MANIFEST).read_text()
+            written = self._read_manifest(key)
+            manifest = json.loads(written)
+            if manifest["format"] > FORMAT:
+                raise InputError("The cache was written by a newer cgsweep. Upgrade cgsweep.")
+            if self._sizes(key, manifest) != manifest["files"]:
+                return None
+            return CacheEntry(
+                key=key,
+                stage=manifest["stage"],
+                fields=manifest["fields"],
+                result=manifest["result"],
+                seconds=manifest["seconds"],
+                size=sum(manifest["files"].values()),
+                created_at=datetime.fromisoformat(manifest["created_at"]),
+                fetch=lambda: self._fetch(key, written),
+            )
+        except InputError:
+            raise
         except _DAMAGED:
             return None
-
-        def sizes(manifest: dict[str, Any]) -> dict[str, int]:
-            return {name: (folder / name).stat().st_size for name in manifest["files"]}
-
-        return self._entry(key, text, sizes, lambda: folder)
 
     def keys(self) -> list[str]:
         """Return the keys of all entries, including damaged and half-written ones."""
@@ -66,18 +78,16 @@ class Cache:
 
     def unfinished(self) -> dict[str, int]:
         """Return the size in bytes of the checkpoints under each key."""
-        sizes: dict[str, int] = {}
+        sizes: Counter[str] = Counter()
         for file in (self.root / "checkpoints").glob("*/*"):
             with suppress(FileNotFoundError):
-                sizes[file.parent.name] = sizes.get(file.parent.name, 0) + file.stat().st_size
+                sizes[file.parent.name] += file.stat().st_size
         return sizes
 
     @contextmanager
     def locked(self, key: str, timeout: float = -1) -> Iterator[None]:
         """Hold the lock for building an entry. The system frees it if the holder is killed."""
-        path = self.root / "locks" / key
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path, timeout=timeout):
+        with FileLock(self.root / "locks" / key, timeout=timeout):
             yield
 
     @contextmanager
@@ -106,7 +116,7 @@ class Cache:
         self, key: str, stage: str, fields: dict[str, Any], result: dict[str, Any], seconds: float
     ) -> CacheEntry:
         folder = self._folder(key)
-        flush_folder(folder)
+        flush(folder)
         files = [path for path in sorted(folder.rglob("*")) if path.is_file()]
         manifest = {
             "format": FORMAT,
@@ -132,33 +142,15 @@ class Cache:
             return False
         return True
 
-    def _entry(
-        self,
-        key: str,
-        text: str,
-        sizes: Callable[[dict[str, Any]], dict[str, int]],
-        fetch: Callable[[], Path],
-    ) -> CacheEntry | None:
-        try:
-            manifest = json.loads(text)
-            if manifest["format"] > FORMAT:
-                raise InputError("The cache was written by a newer cgsweep. Upgrade cgsweep.")
-            if sizes(manifest) != manifest["files"]:
-                return None
-            return CacheEntry(
-                key=key,
-                stage=manifest["stage"],
-                fields=manifest["fields"],
-                result=manifest["result"],
-                seconds=manifest["seconds"],
-                size=sum(manifest["files"].values()),
-                created_at=datetime.fromisoformat(manifest["created_at"]),
-                fetch=fetch,
-            )
-        except InputError:
-            raise
-        except _DAMAGED:
-            return None
+    def _read_manifest(self, key: str) -> bytes:
+        return (self._folder(key) / MANIFEST).read_bytes()
+
+    def _sizes(self, key: str, manifest: dict[str, Any]) -> dict[str, int]:
+        return {name: (self._folder(key) / name).stat().st_size for name in manifest["files"]}
+
+    def _fetch(self, key: str, written: bytes) -> Path:
+        """Return the folder with the files that the manifest `written` lists."""
+        return self._folder(key)
 
     def _commit(self, key: str, manifest: dict[str, Any]) -> None:
         text = json.dumps(manifest, indent=1, allow_nan=False)

@@ -7,24 +7,26 @@ builders that ever overlap then cannot mix their files.
 import json
 import math
 import os
+import random
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
-from cgsweep.cache.cache import MANIFEST, Cache, CacheEntry
-from cgsweep.cache.claims import claimed
+from cgsweep.cache.cache import MANIFEST, Cache
 from cgsweep.core.errors import UnavailableError
 from cgsweep.core.settings import Settings, absolute, node_cache_bytes
 from cgsweep.system.atomic import write_atomically
 from cgsweep.system.storage import Storage
 from cgsweep.system.threads import repeating
 
+LAPSE_SECONDS = 30.0
 _IN_USE_SECONDS = 60
 _CHECKPOINT_SECONDS = 2
 _SMALL_BYTES = 2**20
@@ -43,35 +45,33 @@ class SharedCache(Cache):
     def on_this_node(self) -> Self:
         return replace(self, root=absolute(os.environ.get("CGSWEEP_NODE_CACHE") or self.root))
 
-    def find(self, key: str) -> CacheEntry | None:
-        """Return an entry. Its files are downloaded when its folder is first used."""
-        text = self.storage.read(f"entries/{key}/{MANIFEST}")
-        if text is None:
-            return None
-        manifest = text.decode(errors="replace")
-
-        def sizes(written: dict[str, Any]) -> dict[str, int]:
-            if not written["files"]:
-                return {}
-            stored = self.storage.files(f"entries/{key}/{written['upload']}")
-            return {name: file.size for name, file in stored.items()}
-
-        return self._entry(key, manifest, sizes, lambda: self._fetch(key, manifest))
-
     def keys(self) -> list[str]:
         return sorted({name.partition("/")[0] for name in self.storage.files("entries")})
 
     def unfinished(self) -> dict[str, int]:
-        sizes: dict[str, int] = {}
+        sizes: Counter[str] = Counter()
         for name, file in self.storage.files("checkpoints").items():
-            key = name.partition("/")[0]
-            sizes[key] = sizes.get(key, 0) + file.size
+            sizes[name.partition("/")[0]] += file.size
         return sizes
 
     @contextmanager
     def locked(self, key: str, timeout: float = -1) -> Iterator[None]:
-        with super().locked(key, timeout), claimed(self.storage, key, wait=timeout != 0):
-            yield
+        """Also lock out other machines, with a claim file in the storage, since S3 has no locks.
+
+        A holder that dies stops renewing its claim, and the claim expires.
+        """
+        own = f"{key}.{uuid.uuid4().hex}"
+        with super().locked(key, timeout):
+            while not self._try_claim(key, own):
+                if timeout == 0:
+                    raise Timeout(key)
+                time.sleep(random.SystemRandom().uniform(0.2, 1))
+            try:
+                with repeating(lambda: self._write_claim(own), LAPSE_SECONDS / 6):
+                    yield
+            finally:
+                with suppress(UnavailableError):
+                    self.storage.delete(f"locks/{own}")
 
     @contextmanager
     def building(self, key: str) -> Iterator[Path]:
@@ -107,6 +107,33 @@ class SharedCache(Cache):
     def drop_checkpoint(self, key: str, name: str) -> None:
         self.storage.delete(f"checkpoints/{key}/{name}")
 
+    def _write_claim(self, own: str) -> None:
+        self.storage.write(f"locks/{own}", b"held")
+
+    def _try_claim(self, key: str, own: str) -> bool:
+        """Write a claim, and withdraw it if another live one has the same key."""
+        self._write_claim(own)
+        claims = self.storage.files("locks")
+        if own not in claims:  # This process stalled for so long that another deleted its claim.
+            return False
+        now = claims.pop(own).mtime_ns  # The storage's clock is the one that all nodes share.
+        for name, claim in claims.items():
+            if (now - claim.mtime_ns) / 1e9 > LAPSE_SECONDS:
+                self.storage.delete(f"locks/{name}")
+            elif name.startswith(f"{key}."):
+                self.storage.delete(f"locks/{own}")
+                return False
+        return True
+
+    def _read_manifest(self, key: str) -> bytes:
+        return self.storage.read(f"entries/{key}/{MANIFEST}") or b""
+
+    def _sizes(self, key: str, manifest: dict[str, Any]) -> dict[str, int]:
+        if not manifest["files"]:
+            return {}
+        stored = self.storage.files(f"entries/{key}/{manifest['upload']}")
+        return {name: file.size for name, file in stored.items()}
+
     def _commit(self, key: str, manifest: dict[str, Any]) -> None:
         manifest = manifest | {"upload": uuid.uuid4().hex}
         folder = self._folder(key)
@@ -126,17 +153,17 @@ class SharedCache(Cache):
         self.storage.delete_folder(f"checkpoints/{key}")
         super()._discard(key)
 
-    def _fetch(self, key: str, text: str) -> Path:
-        folder, manifest = self._folder(key), json.loads(text)
-        (self.root / "locks").mkdir(parents=True, exist_ok=True)
+    def _fetch(self, key: str, written: bytes) -> Path:
+        """Download an entry's files, unless this node has a whole copy of the same upload."""
+        folder, manifest = self._folder(key), json.loads(written)
         with FileLock(self.root / "locks" / f"{key}.copy"):
-            if Cache(self.root).find(key) and (folder / MANIFEST).read_text() == text:
+            if Cache(self.root).find(key) and (folder / MANIFEST).read_bytes() == written:
                 (folder / MANIFEST).touch()
                 return folder
             self._delete(folder)
             for name in manifest["files"]:
                 self.storage.download(f"entries/{key}/{manifest['upload']}/{name}", folder / name)
-            write_atomically(folder / MANIFEST, text)
+            write_atomically(folder / MANIFEST, written.decode())
         self._trim(key, sum(manifest["files"].values()))
         return folder
 

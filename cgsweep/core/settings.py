@@ -157,7 +157,7 @@ def without_passwords(text: str) -> str:
 def check_url(url: str) -> str:
     """Validate the URL in CGSWEEP_STORAGE, and return it without a trailing slash."""
     bucket = url.removeprefix("s3://").partition("/")[0]
-    if "://" in url and not (url.startswith("s3://") and bucket and not {"@", "?"} & set(url)):
+    if not url.startswith("s3://") or not bucket or {"@", "?"} & set(url):
         raise InputError(
             "CGSWEEP_STORAGE must be a folder or s3://BUCKET/PREFIX. Credentials and the server "
             "go in AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."

@@ -15,10 +15,7 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.draft")
     try:
         yield draft
-        if draft.is_dir():
-            flush_folder(draft)
-        else:
-            _flush(draft)
+        flush(draft)
         draft.replace(path)
     finally:
         if draft.is_dir():
@@ -33,13 +30,8 @@ def write_atomically(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
-def flush_folder(folder: Path) -> None:
-    """Force every file under a folder to the disk."""
-    for path in folder.rglob("*"):
-        if path.is_file():
-            _flush(path)
-
-
-def _flush(path: Path) -> None:
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
+def flush(path: Path) -> None:
+    """Force a file, or every file under a folder, to the disk."""
+    for each in filter(Path.is_file, path.rglob("*")) if path.is_dir() else [path]:
+        with each.open("rb") as file:
+            os.fsync(file.fileno())

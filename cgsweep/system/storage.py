@@ -16,13 +16,6 @@ _CHUNK = 8 * 2**20
 
 
 @dataclass(frozen=True)
-class StoredFile:
-    size: int
-    changed_at: float
-    """The modification time, by the storage's clock."""
-
-
-@dataclass(frozen=True)
 class Storage:
     """Reads and writes files by names that use "/". Every write is atomic."""
 
@@ -55,17 +48,14 @@ class Storage:
         ):
             shutil.copyfileobj(source, target, _CHUNK)
 
-    def files(self, folder: str) -> dict[str, StoredFile]:
-        """List the files under a folder, by their names relative to it."""
+    def files(self, folder: str) -> dict[str, Any]:
+        """Return pyarrow's `FileInfo` of each file under a folder, by its relative name."""
         from pyarrow.fs import FileSelector
 
         with self._at(folder) as (system, path):
             found = system.get_file_info(FileSelector(path, allow_not_found=True, recursive=True))
-        return {
-            each.path[len(path) + 1 :]: StoredFile(each.size, each.mtime_ns / 1e9)
-            for each in found
-            if each.is_file and not each.path.endswith(".draft")
-        }
+        files = [each for each in found if each.is_file and each.extension != "draft"]
+        return {each.path[len(path) + 1 :]: each for each in files}
 
     def delete(self, name: str) -> None:
         with self._at(name) as (system, path), suppress(FileNotFoundError):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from filelock import Timeout
 
-from cgsweep.cache import claims, shared
+from cgsweep.cache import shared
 from cgsweep.cache.cache import MANIFEST, Cache
 from cgsweep.cache.shared import SharedCache
 from cgsweep.core.errors import InputError, UnavailableError
@@ -88,15 +88,15 @@ def test_a_dead_holders_claim_lapses(node, storage):
     with pytest.raises(Timeout), node("a").locked(key, timeout=0):
         pass
     assert not node("a").remove(key)
-    age(Path(storage.url) / "locks" / f"{key}.dead", claims.LAPSE_SECONDS + 1)
+    age(Path(storage.url) / "locks" / f"{key}.dead", shared.LAPSE_SECONDS + 1)
     with node("a").locked(key, timeout=0):
         assert f"{key}.dead" not in storage.files("locks")
 
 
 def test_a_live_holder_renews_its_claim(node, storage, monkeypatch):
-    monkeypatch.setattr(claims, "LAPSE_SECONDS", 0.3)
+    monkeypatch.setattr(shared, "LAPSE_SECONDS", 0.3)
     with node("a").locked("key"):
-        monkeypatch.setattr(claims, "LAPSE_SECONDS", 1000)
+        monkeypatch.setattr(shared, "LAPSE_SECONDS", 1000)
         (claim,) = (Path(storage.url) / "locks").glob("key.*")
         age(claim, 5000)
         assert eventually(lambda: time.time() - claim.stat().st_mtime < 1000)
