@@ -2,22 +2,22 @@
 
 import os
 import re
-import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option, Typer
 
 from cgsweep.cli import output
 from cgsweep.cli.options import Json
 from cgsweep.core.errors import InputError
 from cgsweep.core.settings import Settings
+from cgsweep.core.spec import as_seconds
+from cgsweep.system.formatting import duration, size
 
 if TYPE_CHECKING:
     from cgsweep.diagnostics.cache_usage import StageUsage
 
-app = typer.Typer(help="Show, explain and prune the stage cache.", no_args_is_help=True)
+app = Typer(help="Show, explain and prune the stage cache.", no_args_is_help=True)
 
 
 @app.command("list")
@@ -31,8 +31,8 @@ def list_entries(as_json: Json = False) -> None:
 
 @app.command()
 def explain(
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Default: the newest.")] = None,
-    trial: Annotated[int, typer.Option(metavar="N", help="The trial to explain.")] = 0,
+    id: Annotated[str | None, Argument(metavar="[ID]", help="Default: the newest.")] = None,
+    trial: Annotated[int, Option(metavar="N", help="The trial to explain.")] = 0,
     as_json: Json = False,
 ) -> None:
     """Show which stages a sweep found in the cache, and which field caused each miss."""
@@ -43,20 +43,16 @@ def explain(
     if id is None:
         raise InputError("There is no sweep to explain yet.")
     store.sweep(id)  # Reports an unknown id before the slow imports.
-    with redirect_stdout(sys.stderr):
+    with output.printing_to_stderr():
         from cgsweep.diagnostics import cache_misses
         from cgsweep.sweep.loader import Loader
 
         stages = cache_misses.explain(store, Loader(store.settings), id, trial)
-    rows = (
-        [
-            each.stage,
-            "hit" if each.hit else "miss",
-            "; ".join(_difference(d.field, d.cached, d.wanted) for d in each.differences)
-            or ("" if each.hit else "the cache had no such stage"),
-        ]
-        for each in stages
-    )
+    rows = []
+    for each in stages:
+        reason = "; ".join(_difference(d.field, d.cached, d.wanted) for d in each.differences)
+        miss = ["miss", reason or "the cache had no such stage"]
+        rows.append([each.stage, *(["hit", reason] if each.hit else miss)])
     header = [f"{id}, trial {trial}", "", "difference from the nearest entry"]
     output.result(stages, as_json, output.table(header, rows))
 
@@ -64,17 +60,16 @@ def explain(
 @app.command()
 def prune(
     everything: Annotated[
-        bool, typer.Option("--all", help="Also prune the data of interrupted sweeps.")
+        bool, Option("--all", help="Also prune the data of interrupted sweeps.")
     ] = False,
     older_than: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Only entries older than this, such as 7d.")
+        str | None, Option(metavar="TIME", help="Only entries older than this, such as 7d.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what it frees.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what it frees.")] = False,
     as_json: Json = False,
 ) -> None:
     """Remove cache entries. Models stay, as does the data of running and interrupted sweeps."""
     from cgsweep.cache.shared import open_cache
-    from cgsweep.core.spec import as_seconds
     from cgsweep.diagnostics import cache_usage
     from cgsweep.store.store import Store
 
@@ -95,12 +90,9 @@ def _settings() -> Settings:
 
 def _show_usage(usage: Sequence["StageUsage"], verb: str, as_json: bool) -> None:
     if usage and not as_json:
-        rows = (
-            [x.stage, f"{x.entries:,}", output.size(x.bytes), output.duration(x.seconds)]
-            for x in usage
-        )
+        rows = ([x.stage, f"{x.entries:,}", size(x.bytes), duration(x.seconds)] for x in usage)
         output.show(output.table(["stage", "entries", "size", "build time"], rows))
-    output.result(usage, as_json, f"{verb} {output.size(sum(each.bytes for each in usage))}.")
+    output.result(usage, as_json, f"{verb} {size(sum(each.bytes for each in usage))}.")
 
 
 def _difference(field: str, cached: object, wanted: object) -> str:

@@ -2,59 +2,59 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
 from rich.text import Text
+from typer import Argument, Option, Typer
 
 from cgsweep.cli import output
-from cgsweep.cli.options import DataOptions, DataRoot, Holdout, Json, SkipUnreadable, assignments
+from cgsweep.cli.options import Json, with_spec_options
 from cgsweep.cli.progress import show_progress
 from cgsweep.core.settings import Settings, absolute
 
 if TYPE_CHECKING:
     from cgsweep.data.checks.findings import Findings
 
-app = typer.Typer(help="List, check and download data sets.", no_args_is_help=True)
+app = Typer(help="List, check and download data sets.", no_args_is_help=True)
 
 _MAX_LISTED = 20
 _MAX_ROWS, _MAX_COLUMNS = 400, 16
 
 
 @app.command("list")
-def list_sets(data_root: DataRoot = None, as_json: Json = False) -> None:
+@with_spec_options("data_root")
+def list_sets(options: dict[str, Any], as_json: Json = False) -> None:
     """Show the named data sets, and which of them are on this machine."""
     from cgsweep.data.release import describe_sources
 
-    entries = describe_sources(_data_root(data_root))
+    entries = describe_sources(_data_root(options))
     columns = ("name", "status", "description")
     rows = ([entry[key] for key in columns] for entry in entries)
     output.result(entries, as_json, output.table(columns, rows))
 
 
 @app.command()
+@with_spec_options("data_root")
 def download(
-    dataset: Annotated[str, typer.Argument(help="As `cgsweep data list` shows it.")],
-    data_root: DataRoot = None,
+    dataset: Annotated[str, Argument(help="As `cgsweep data list` shows it.")],
+    options: dict[str, Any],
     as_json: Json = False,
 ) -> None:
     """Download a named data set, or say how to get it by hand."""
     from cgsweep.data.download import download as fetch
 
     with show_progress() as progress:
-        folder = fetch(dataset, _data_root(data_root), progress)
+        folder = fetch(dataset, _data_root(options), progress)
     output.result({"name": dataset, "folder": str(folder)}, as_json, f"{dataset} is in {folder}")
 
 
 @app.command()
+@with_spec_options("data_root", "holdout", "data", "skip_unreadable")
 def check(
-    dataset: Annotated[str, typer.Argument(help="A name, a DOMAIN/CLASS/* folder, or a table.")],
-    data_root: DataRoot = None,
-    holdout: Holdout = None,
-    data: DataOptions = None,
-    skip_unreadable: SkipUnreadable = False,
+    dataset: Annotated[str, Argument(help="A name, a DOMAIN/CLASS/* folder, or a table.")],
+    options: dict[str, Any],
     picture: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw the matrix as PNG, SVG or PDF.")
+        Path | None, Option(metavar="FILE", help="Draw the matrix as PNG, SVG or PDF.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -71,10 +71,10 @@ def check(
     with show_progress() as progress:
         request = Request(
             dataset,
-            _data_root(data_root),
+            _data_root(options),
             settings.file_index,
-            holdout=tuple(holdout or ()),
-            options=assignments(data, "--data"),
+            holdout=tuple(options.get("holdout", ())),
+            options=options.get("data", {}),
             zero_shot=Loader(settings, progress).zero_shot,
             progress=progress,
         )
@@ -85,15 +85,15 @@ def check(
         _show_summary(findings)
         _show_matrix(findings)
         _show_findings(findings)
-    if findings.unreadable and not skip_unreadable:
-        output.note("A launch stops at unreadable files, unless it is given --skip-unreadable.")
+    if findings.unreadable and not options.get("skip_unreadable"):
+        output.notes("A launch stops at unreadable files, unless it is given --skip-unreadable.")
     if picture is not None:
         draw_matrix(findings, absolute(picture))
         output.say(f"Drew the matrix in {picture}", stderr=True)
 
 
-def _data_root(given: Path | None) -> Path:
-    return Settings.from_environment().data_root if given is None else absolute(given)
+def _data_root(options: dict[str, Any]) -> Path:
+    return Path(options.get("data_root") or Settings.from_environment().data_root)
 
 
 def _show_summary(findings: "Findings") -> None:
@@ -153,8 +153,7 @@ def _show_findings(findings: "Findings") -> None:
         f"Groups too small to score, with under {FEWEST_TO_SCORE} rows in a split",
         (f"{spell(cell)}: {val} val, {test} test" for cell, val, test in findings.small_groups),
     )
-    for note in (*findings.dataset.notes, *findings.naming_warnings()):
-        output.note(note)
+    output.notes(*findings.dataset.notes, *findings.naming_warnings())
 
 
 def _show_list(title: str, lines: Iterable[str]) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from cgsweep.cli import cache, data, doctor, models, output, queries, reports, servers, sweeps
+from cgsweep.cli import cache, data, output, queries, results, servers, sweeps
 from cgsweep.core.errors import CgsweepError, InputError
 from cgsweep.core.settings import silence_libraries, speed_up_imports, without_passwords
 from cgsweep.core.version import __version__
@@ -22,25 +22,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _module in (sweeps, queries, reports, models, servers, doctor):
+for _module in (sweeps, queries, results, servers):
     app.add_typer(_module.app)
 app.add_typer(data.app, name="data")
 app.add_typer(cache.app, name="cache")
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+@app.callback(invoke_without_command=True)
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    if version:
         print(__version__)
         raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
     silence_libraries()
 
 

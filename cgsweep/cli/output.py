@@ -1,14 +1,16 @@
 """Prints results to standard output, and everything else to standard error."""
 
 import json
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, redirect_stdout
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from cgsweep.report.formatting import printable
+from cgsweep.system.formatting import printable
 
 _PIPED_WIDTH = 10_000
 
@@ -25,8 +27,14 @@ def say(text: str = "", style: str = "", stderr: bool = False) -> None:
     console(stderr).print(Text(printable(text), style), soft_wrap=True)
 
 
-def note(text: str) -> None:
-    say(f"Note: {text}", "yellow", stderr=True)
+def printing_to_stderr() -> AbstractContextManager[Any]:
+    """Keep what libraries and plugins print during a `with` block out of the command's result."""
+    return redirect_stdout(sys.stderr)
+
+
+def notes(*texts: str) -> None:
+    for text in texts:
+        say(f"Note: {text}", "yellow", stderr=True)
 
 
 def error(text: str) -> None:
@@ -38,7 +46,7 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False, default=lambda r: r.model_dump(mode="json")))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+def table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> Table:
     grid = Table(box=None, pad_edge=False, header_style="bold")
     for name in header:
         grid.add_column(Text(printable(name)), overflow="fold")
@@ -55,23 +63,15 @@ def show(grid: Table) -> None:
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
 
 
-def result(value: Any, as_json: bool, readable: str | Table) -> None:
-    """Print a command's result: `value` with --json, and otherwise a sentence or a table."""
+def result(value: Any, as_json: bool, *parts: str | Table | Callable[[Any], None]) -> None:
+    """Print `value` with --json, and otherwise the parts: text, tables or functions of `value`."""
     if as_json:
         print_json(value)
-    elif isinstance(readable, Table):
-        show(readable)
-    else:
-        say(readable)
-
-
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.3g} s" if seconds >= 10 else f"{round(seconds, 1):g} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
-
-
-def size(count: float) -> str:
-    unit, scale = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6) if count >= 1e6 else ("kB", 1e3)
-    return f"{count / scale:,.1f} {unit}"
+        return
+    for part in parts:
+        if isinstance(part, Table):
+            show(part)
+        elif isinstance(part, str):
+            say(part)
+        else:
+            part(value)

@@ -1,4 +1,4 @@
-"""Commands that start the REST service and MLflow's UI."""
+"""Commands that start the REST service and MLflow's UI, and check the servers in use."""
 
 import os
 import signal
@@ -8,24 +8,23 @@ import time
 from contextlib import suppress
 from typing import Annotated
 
-import typer
+from typer import Exit, Option, Typer
 
 from cgsweep.cli import output
+from cgsweep.cli.options import Json
 from cgsweep.core.errors import CgsweepError, InputError
 from cgsweep.core.settings import Settings, without_passwords
 
-app = typer.Typer()
-Port = Annotated[int, typer.Option(min=1, max=65535, metavar="P", help="The port to listen on.")]
+app = Typer()
+_STYLES = {"ok": "", "warning": "yellow", "error": "red"}
 
 
 @app.command()
 def serve(
     host: Annotated[
-        str, typer.Option(metavar="H", help="Any address but loopback needs CGSWEEP_TOKEN.")
+        str, Option(metavar="H", help="Any address but loopback needs CGSWEEP_TOKEN.")
     ] = "127.0.0.1",
-    port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="P", help="The port; 0 takes a free one.")
-    ] = 8000,
+    port: Annotated[int, Option(min=0, max=65535, metavar="P", help="0 takes a free one.")] = 8000,
 ) -> None:
     """Serve the workspace over REST, with a page of its sweeps."""
     from cgsweep.service.config import Config
@@ -44,7 +43,9 @@ def serve(
 
 
 @app.command()
-def ui(port: Port = 5000) -> None:
+def ui(
+    port: Annotated[int, Option(min=1, max=65535, metavar="P", help="The port.")] = 5000,
+) -> None:
     """Start MLflow's UI on this machine's loopback address."""
     if os.environ.get("CGSWEEP_SERVER"):
         from cgsweep.client import RemoteWorkspace
@@ -86,7 +87,10 @@ def ui(port: Port = 5000) -> None:
         server.wait()
         raise CgsweepError(f"MLflow's UI stopped. The reason is in {log}.")
     finally:
-        _stop_process_group(server)
+        # Stop the whole group, because `mlflow server` does not forward signals to its child.
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGTERM)
+        server.wait()
 
 
 def _is_listening(port: int) -> bool:
@@ -94,8 +98,17 @@ def _is_listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def _stop_process_group(server: "subprocess.Popen[bytes]") -> None:
-    """Stop all its processes, because `mlflow server` does not forward signals to its child."""
-    with suppress(ProcessLookupError):
-        os.killpg(server.pid, signal.SIGTERM)
-    server.wait()
+@app.command()
+def doctor(as_json: Json = False) -> None:
+    """Check the database, the storage, MLflow and every node of the cluster."""
+    from cgsweep.diagnostics.doctor import examine
+
+    with output.printing_to_stderr():
+        findings = examine(Settings.from_environment())
+    if as_json:
+        output.print_json(findings)
+    else:
+        for each in findings:
+            output.say(f"{each.level:8}{each.subject:10}{each.text}", _STYLES[each.level])
+    if any(each.level == "error" for each in findings):
+        raise Exit(1)

@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING
 
 from rich.table import Table
 
+from cgsweep.base_workspace import BaseWorkspace, Status
 from cgsweep.cli import output
-from cgsweep.cli.output import duration, size
 from cgsweep.core.metrics import METRICS
 from cgsweep.core.records import ACTIVE, Best, Comparison, Preview, Spread, Sweep, Trial
 from cgsweep.core.space import Fixed, Params, show_value
+from cgsweep.system.formatting import BLEND_LABELS, duration, join_names, size
 
 if TYPE_CHECKING:
-    from cgsweep.workspace import Workspace
-
-_BLENDS = {"wise": "WiSE-FT", "soup": "a weight average"}
+    from cgsweep.experiments.reproduce import Outline
 
 
 def _score(value: float | None) -> str:
@@ -54,9 +53,8 @@ def trial_line(trial: Trial, sweep: Sweep) -> str:
     if trial.error:
         return f"{name} failed: {trial.error}"
     cost = "from the cache" if trial.cached else f"in {duration(trial.seconds)}"
-    return (
-        f"{name} {trial.state} {cost}: {sweep.objective} {_score(trial.metrics[sweep.objective])}"
-    )
+    score = _score(trial.metrics[sweep.objective])
+    return f"{name} {trial.state} {cost}: {sweep.objective} {score}"
 
 
 def show_sweeps(sweeps: Sequence[Sweep]) -> None:
@@ -75,7 +73,7 @@ def show_sweeps(sweeps: Sequence[Sweep]) -> None:
     output.show(shown)
 
 
-def show_trials(sweep: Sweep | Comparison, trials: Sequence[Trial], with_screened: bool) -> None:
+def show_trials(sweep: Status, trials: Sequence[Trial], with_screened: bool) -> None:
     assert isinstance(sweep, Sweep)  # Reading the trials of a comparison has already failed.
     shown = [trial for trial in trials if with_screened or trial.phase != "screen"]
     names = _varying_params(shown)
@@ -99,7 +97,7 @@ def show_trials(sweep: Sweep | Comparison, trials: Sequence[Trial], with_screene
         output.say(f"--all also shows the {hidden} heads that were screened.", "dim")
 
 
-def show_status(workspace: "Workspace", status: Sweep | Comparison) -> None:
+def show_status(workspace: BaseWorkspace, status: Status) -> None:
     if isinstance(status, Comparison):
         done = f"{status.sweeps_done} of {len(status.sweeps)} sweeps finished"
         output.say(f"{status.id} is {status.state}: {done}.", "bold")
@@ -107,10 +105,9 @@ def show_status(workspace: "Workspace", status: Sweep | Comparison) -> None:
         show_sweeps([found[each] for each in status.sweeps])
     else:
         output.say(f"{status.id} is {status.state}: {headline(status)}.", "bold")
-        best = (
-            "" if status.best_value is None else f" The best score is {_score(status.best_value)}."
-        )
-        output.say(f"{status.trials_done} of {status.trials_total} trials are done.{best}")
+        best = f" The best score is {_score(status.best_value)}."
+        done = f"{status.trials_done} of {status.trials_total} trials are done."
+        output.say(done if status.best_value is None else done + best)
         if now := status.activity:
             output.say(f"{now.what}: {now.done:,} of {now.total:,}" if now.total else now.what)
     if status.error:
@@ -119,7 +116,7 @@ def show_status(workspace: "Workspace", status: Sweep | Comparison) -> None:
         output.say(f"Continue with: cgsweep resume {status.id}")
 
 
-def show_outcome(workspace: "Workspace", status: Sweep | Comparison) -> None:
+def show_outcome(workspace: BaseWorkspace, status: Status) -> None:
     if status.state in ACTIVE:
         output.say(f"{status.id} is {status.state}. Follow it with: cgsweep logs {status.id} -f")
     elif status.state == "failed":
@@ -143,23 +140,20 @@ def show_best(best: Best) -> None:
         trials = ", ".join(map(str, model.trials))
         how = f"α = {model.wise_alpha:g}" if model.wise_alpha is not None else f"trials {trials}"
         reached = _score(model.metrics[objective.name])
-        output.say(f"The model is {_BLENDS[model.kind]} ({how}), which raised that to {reached}.")
+        output.say(f"The model uses {BLEND_LABELS[model.kind]} ({how}), and scores {reached}.")
     elif best.blends:
-        output.say(f"Tried with no gain: {' and '.join(_BLENDS[kind] for kind in best.blends)}.")
-    _show_test(best)
+        output.say(f"Tried with no gain: {join_names(BLEND_LABELS[x] for x in best.blends)}.")
+    if best.test:
+        _show_test(best)
     output.say("\nLoad the model:", "bold")
-    if best.tracking_uri is None:
-        output.say(f"  import cgsweep; model = cgsweep.load_model({best.model_path!r})")
-        return
-    output.say(
-        f"  import mlflow; mlflow.set_tracking_uri({best.tracking_uri!r}); "
-        f"model = mlflow.pyfunc.load_model({best.model_uri!r})"
-    )
+    code = f"import cgsweep; model = cgsweep.load_model({best.model_path!r})"
+    if best.tracking_uri is not None:
+        code = f"import mlflow; mlflow.set_tracking_uri({best.tracking_uri!r}); "
+        code += f"model = mlflow.pyfunc.load_model({best.model_uri!r})"
+    output.say(f"  {code}")
 
 
 def _show_test(best: Best) -> None:
-    if not best.test:
-        return
     seeds = next(iter(best.test.values())).n
     over = f"mean ± sd over {seeds} fresh seeds" if seeds > 1 else "one run"
     lost = f" ({best.failed_seeds} more failed)" if best.failed_seeds else ""
@@ -203,5 +197,30 @@ def show_preview(preview: Preview) -> None:
         for name, each in sorted(plan.space.ordered(), key=lambda x: isinstance(x[1], Fixed))
     )
     output.show(output.table(["parameter", "values", "first trial"], rows))
-    for note in plan.notes:
-        output.note(note)
+    output.notes(*plan.notes)
+
+
+def show_previews(previews: Sequence[Preview], count: int) -> None:
+    for preview in previews[:count]:
+        show_preview(preview)
+        output.say()
+    output.say(f"In all: {len(previews):,} sweeps.")
+
+
+def show_outline(outline: "Outline") -> None:
+    output.say(outline.title, "bold")
+    missing = {each.dataset for each in outline.missing}
+    rows = (
+        [
+            *(each.title, len(each.rows), each.scenarios, f"{each.sweeps:,}", f"{each.runs:,}"),
+            "missing" if each.dataset in missing else "found",
+        ]
+        for each in outline.columns
+    )
+    output.show(output.table(["column", "rows", "scenarios", "sweeps", "runs", "data"], rows))
+    output.say(f"In all: {outline.sweeps:,} sweeps and {outline.runs:,} runs.", "bold")
+    output.say("\nDepartures from the paper:", "bold")
+    for departure in outline.departures:
+        output.say(f"- {departure}")
+    for each in outline.missing:
+        output.say(f"\n{each.problem}", "yellow")

@@ -1,10 +1,12 @@
 """Writes the model card, which is the README of an exported model."""
 
+from tabulate import tabulate
+
 from cgsweep.core.metrics import METRICS, TEST_SPLITS, VALIDATION_SPLITS
 from cgsweep.core.records import Metrics
 from cgsweep.core.space import show_value
 from cgsweep.models.description import Description
-from cgsweep.system.markdown import markdown_table, markdown_text
+from cgsweep.system.formatting import join_names, markdown_text, percent
 
 _MAX_NAMES = 50
 _KINDS = {
@@ -18,24 +20,21 @@ def model_card(description: Description, test: Metrics) -> str:
     """Return the card as Markdown. `test` holds the model's test scores, if it has any."""
     model, text = description.model, markdown_text
     scores = model.metrics | test
-    splits = [
-        split for split in (*VALIDATION_SPLITS, *TEST_SPLITS) if f"{split}/accuracy" in scores
-    ]
+    splits = [name for name in VALIDATION_SPLITS + TEST_SPLITS if f"{name}/accuracy" in scores]
     rows = [
-        [text(metric), *(_percent(scores.get(f"{split}/{metric}")) for split in splits)]
+        [text(metric), *(percent(scores.get(f"{split}/{metric}")) for split in splits)]
         for metric in METRICS
     ]
-    kind = _KINDS[model.kind].format(
-        trials=", ".join(map(str, model.trials)), alpha=model.wise_alpha
-    )
+    trials = ", ".join(map(str, model.trials))
+    kind = _KINDS[model.kind].format(trials=trials, alpha=model.wise_alpha)
     settings = [[text(name), text(show_value(value))] for name, value in description.params.items()]
     return f"""# {text(description.sweep)}
 
 A classifier trained with {text(description.method)} on {text(description.dataset)}, from
 {text(description.backbone.removesuffix(":"))}. It is {kind}, chosen by `{description.objective}`.
 
-- Classes: {_names(description.classes)}
-- Domains: {_names(description.domains)}
+- Classes: {text(join_names(description.classes, _MAX_NAMES))}
+- Domains: {text(join_names(description.domains, _MAX_NAMES))}
 
 ## Use
 
@@ -56,7 +55,7 @@ The folder holds the weights, the preprocessing and the class names. It needs no
 The scores are in percent, for this one model. OOD rows come from combinations of class and domain
 that training never saw. The model was selected on validation, so those scores are optimistic.
 
-{markdown_table(["metric", *map(text, splits)], rows)}
+{tabulate(rows, ["metric", *map(text, splits)], "pipe", disable_numparse=True)}
 
 ## Limits
 
@@ -65,16 +64,7 @@ not been tested on other domains than those above. The licences of the backbone 
 
 ## Setting
 
-{markdown_table(["parameter", "value"], settings)}
+{tabulate(settings, ["parameter", "value"], "pipe", disable_numparse=True)}
 
 Made with {", ".join(f"{text(name)} {text(v)}" for name, v in description.versions.items())}.
 """
-
-
-def _percent(value: float | None) -> str:
-    return "" if value is None else f"{100 * value:.1f}"
-
-
-def _names(names: tuple[str, ...]) -> str:
-    more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
-    return ", ".join(map(markdown_text, names[:_MAX_NAMES])) + more

@@ -2,14 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from statistics import fmean, stdev
+from statistics import fmean, mode, stdev
 
 import numpy as np
 
 from cgsweep.core.records import Spread, selections_tested
 from cgsweep.report.cautions import cautions, departures
-from cgsweep.report.formatting import join_names
-from cgsweep.report.grouping import MethodResults, ResultGroup
 from cgsweep.report.records import (
     HeldOutScores,
     Report,
@@ -18,9 +16,10 @@ from cgsweep.report.records import (
     SearchSummary,
     WeakestCell,
 )
-from cgsweep.report.sweep_results import SweepResults
-from cgsweep.report.verdicts import compare_pairs, decide, rank
+from cgsweep.report.results import MethodResults, ResultGroup, SweepResults
+from cgsweep.report.verdicts import compare_pairs, decide
 from cgsweep.store.store import Store
+from cgsweep.system.formatting import join_names
 
 
 def build_report(store: Store, ids: Sequence[str], groups: Sequence[ResultGroup]) -> Report:
@@ -46,10 +45,9 @@ def _column(group: ResultGroup, tested: Counter[str]) -> ReportColumn:
     rows = [_row(method, group) for method in group.methods]
     scored = [set(row.scores) for row in rows if row.scores]
     available = set.intersection(*scored) if scored else set()
-    metric = _deciding_metric(group, rows, available)
-    ranked = rank(rows, metric) if metric else []
-    pairs, unit = compare_pairs(group, ranked, metric) if metric and len(ranked) > 1 else ((), None)
-    verdict = decide(rows, ranked, pairs, metric)
+    metric = _deciding_metric(group, mode(row.objective for row in rows), available)
+    pairs, unit = compare_pairs(group, metric) if metric else ((), None)
+    verdict = decide(rows, pairs, metric)
     standings = {name: "behind" for pair in pairs for name in (pair.first, pair.second)}
     standings |= dict.fromkeys(verdict.leaders, "wins" if verdict.kind == "win" else "tied")
     return ReportColumn(
@@ -86,18 +84,16 @@ def _row(method: MethodResults, group: ResultGroup) -> ReportRow:
 
 
 def _search_summary(sweeps: Sequence[SweepResults]) -> SearchSummary:
-    search_scores, fresh_scores, models = [], [], []
+    selections = [each.selection for each in sweeps if each.selection]
+    search_scores = [each.winner.metrics[each.plan.objective] for each in sweeps]
+    fresh_score = None
+    if all(None not in each.metrics for each in sweeps):
+        by_sweep = ([run[x.plan.objective] for run in x.metrics.values()] for x in sweeps)
+        fresh_score = fmean(map(fmean, by_sweep))
     blend_gains = defaultdict(list)
-    for each in sweeps:
-        assert each.selection is not None
-        objective = each.plan.objective
-        search_scores.append(each.winner.metrics[objective])
-        if None not in each.metrics:
-            fresh_scores.append(fmean(run[objective] for run in each.metrics.values()))
-        for kind, score in each.selection.blends.items():
-            blend_gains[kind].append(score - search_scores[-1])
-        models.append(each.selection.model.kind)
-    fresh_score = fmean(fresh_scores) if len(fresh_scores) == len(sweeps) else None
+    for selection, search_score in zip(selections, search_scores, strict=True):
+        for kind, score in selection.blends.items():
+            blend_gains[kind].append(score - search_score)
     return SearchSummary(
         trials=sum(len(each.search_trials) for each in sweeps),
         seconds=sum(each.cumulative_seconds()[-1] for each in sweeps),
@@ -105,7 +101,7 @@ def _search_summary(sweeps: Sequence[SweepResults]) -> SearchSummary:
         fresh_score=fresh_score,
         fall=None if fresh_score is None else fmean(search_scores) - fresh_score,
         blends={kind: fmean(gains) for kind, gains in blend_gains.items()},
-        models=tuple(dict.fromkeys(models)),
+        models=tuple(dict.fromkeys(selection.model.kind for selection in selections)),
         test_looks=max(each.selections_tested for each in sweeps),
     )
 
@@ -121,11 +117,8 @@ def _weakest_cell(sweeps: Sequence[SweepResults]) -> WeakestCell | None:
     return min(cells, key=lambda cell: cell.accuracy, default=None)
 
 
-def _deciding_metric(
-    group: ResultGroup, rows: Sequence[ReportRow], available: set[str]
-) -> str | None:
+def _deciding_metric(group: ResultGroup, objective: str, available: set[str]) -> str | None:
     """Return the test metric of the verdict. It follows from the objective, not from any score."""
-    objective = Counter(row.objective for row in rows).most_common(1)[0][0]
     split, _, metric = objective.partition("/")
     preferred = [group.paper_column.measures[-1]] if group.paper_column else []
     if split == "ood_val":
@@ -164,13 +157,10 @@ def _held_out_scores(group: ResultGroup, metric: str) -> tuple[HeldOutScores, ..
 
 def _selections_tested(store: Store, reported: Sequence[SweepResults]) -> Counter[str]:
     """Count the selections scored on each test set, including those of unreported sweeps."""
-    by_id = {each.id: each for each in reported}
-    counts: Counter[str] = Counter()
-    for each in by_id.values():
-        counts[each.plan.digests["test_labels"]] += each.selections_tested
     splits = {(each.sweep.dataset, each.sweep.spec.holdout) for each in reported}
+    counts: Counter[str] = Counter()
     for sweep in store.sweeps():
-        if sweep.id not in by_id and (sweep.dataset, sweep.spec.holdout) in splits:
+        if (sweep.dataset, sweep.spec.holdout) in splits:
             tested = selections_tested(store.test_evaluations(sweep.id))
             counts[store.plan(sweep.id).digests["test_labels"]] += tested
     return counts

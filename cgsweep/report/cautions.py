@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from cgsweep.core.space import show_value
 from cgsweep.core.spec import SweepSpec
-from cgsweep.report.formatting import join_names, plural
-from cgsweep.report.grouping import MethodResults, ResultGroup
-from cgsweep.report.sweep_results import SweepResults
+from cgsweep.report.results import MethodResults, ResultGroup, SweepResults
+from cgsweep.system.formatting import join_names, plural
 
 # These options change where and how fast a sweep runs, but none of its results.
 _EXECUTION_OPTIONS = {
@@ -26,7 +25,7 @@ def cautions(groups: Sequence[ResultGroup]) -> Iterator[str]:
         if len(fingerprints) > 1:
             yield (
                 f"The data fingerprints differ ({join_names(fingerprints)}): the inputs, labels or "
-                "splits are not the same, so these are judged apart."
+                "splits are not the same, so these sweeps are not compared with each other."
             )
     for group in groups:
         prefix = f"{group.title}: " if len(groups) > 1 else ""
@@ -61,20 +60,19 @@ def _method_cautions(method: MethodResults) -> Iterator[str]:
     if unfinished := [each.sweep for each in sweeps if each.sweep.state != "finished"]:
         first = next((sweep for sweep in unfinished if sweep.state == "failed"), unfinished[0])
         state = "failed" if first.state == "failed" else f"is {first.state}"
-        result = "shows an earlier selection" if method.seeds else "has no result"
+        result = "shows an earlier result" if method.seeds else "has no result"
         caution = f"{method.name} {result}: {first.id} {state}."
         if len(sweeps) > 1:
             caution += f" {len(unfinished)} of its {len(sweeps)} scenarios have not finished."
         yield f"{caution} {first.error}" if first.error else caution
-    if failed := sum(each.failed_seeds for each in sweeps if each.selection):
-        yield (
-            f"{plural(failed, 'fresh seed')} of {method.name} failed. The scores leave them out, "
-            "and so flatter it."
-        )
+    repeats = [t for x in sweeps if x.selection for t in x.trials if t.confirms == x.winner.number]
+    if failed := sum(trial.state == "failed" for trial in repeats):
+        seeds = plural(failed, "fresh seed")
+        yield f"{seeds} of {method.name} failed. Its scores omit failures, so they may be too high."
     if (tested := max(each.selections_tested for each in sweeps)) > 1:
         yield (
-            f"{method.name} was extended after its test scores were known: test has been scored "
-            f"for {tested} of its selections."
+            f"{method.name} was extended after its test scores were known: the test set has been "
+            f"scored for {tested} of its selections."
         )
 
 

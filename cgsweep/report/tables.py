@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from cgsweep.report import formatting as fmt
 from cgsweep.report.records import LEVEL, Pair, ReportColumn, SearchSummary
+from cgsweep.system import formatting as fmt
 
-_BLEND_LABELS = {"wise": "WiSE-FT", "soup": "weight average"}
 _MAX_PAIRS = 6
 _MAX_HELD_OUT = 16
 
@@ -42,11 +41,25 @@ class ReportTable:
         ]
 
 
-def scores_table(column: ReportColumn) -> ReportTable:
+def tables_of(column: ReportColumn, with_held_out: bool = True) -> list[ReportTable]:
+    """Return the column's tables that have rows, starting with its scores."""
+    tables = [_scores_table(column), _search_table(column)]
+    if column.judged:
+        tables.insert(1, _pairs_table(column, column.judged))
+        if with_held_out:
+            tables.append(_held_out_table(column, column.judged))
+    return [table for table in tables if table.rows]
+
+
+def _heading(metric: str) -> str:
+    label = fmt.metric_label(metric)
+    return label[0].upper() + label[1:]  # `str.capitalize` would spoil "OOD" and "F1".
+
+
+def _scores_table(column: ReportColumn) -> ReportTable:
     has_paper = any(row.published for row in column.rows)
     header = ["Method"]
-    for measure in column.measures:
-        label = fmt.capitalize(fmt.metric_label(measure))
+    for label in map(_heading, column.measures):
         header += [label, "Paper"] if has_paper else [label]
     rows = []
     for row in column.rows:
@@ -76,9 +89,7 @@ def shown_pairs(column: ReportColumn) -> Sequence[Pair]:
     return [pair for pair in column.pairs if pair.first == column.verdict.leaders[0]]
 
 
-def pairs_table(column: ReportColumn) -> ReportTable | None:
-    if not column.pairs or column.judged is None:
-        return None
+def _pairs_table(column: ReportColumn, metric: str) -> ReportTable:
     rows = [
         [
             f"{pair.first} − {pair.second}",
@@ -92,12 +103,10 @@ def pairs_table(column: ReportColumn) -> ReportTable | None:
     if len(column.pairs) > 1:
         note += f", and are corrected for {len(column.pairs):,} comparisons"
     header = ["Pair", "Points", f"{1 - LEVEL:.0%} interval", "Verdict"]
-    return ReportTable(
-        f"Differences in {fmt.metric_label(column.judged)}", header, rows, f"{note}."
-    )
+    return ReportTable(f"Differences in {fmt.metric_label(metric)}", header, rows, f"{note}.")
 
 
-def search_table(column: ReportColumn) -> ReportTable | None:
+def _search_table(column: ReportColumn) -> ReportTable:
     rows = [
         [
             row.name,
@@ -112,38 +121,31 @@ def search_table(column: ReportColumn) -> ReportTable | None:
         if (search := row.effort)
     ]
     header = ["Method", "Trials", "Compute", "Search score", "Fresh seeds", "Change", "Blends"]
-    note = (
-        "The best of many trials is partly lucky. Change is how much its validation score moved "
-        "on fresh seeds."
-    )
+    note = "The search score is optimistic. Change shows how it moved when run on fresh seeds."
     if any(row.effort and row.effort.blends for row in column.rows):
         note += " A blend that helps becomes the registered model, and is not in the Scores table."
     if column.judged:
         selections = fmt.plural(column.test_looks, "selection")
         note += f" This workspace has scored {selections} on this test set."
-    return ReportTable("Search", header, rows, note) if rows else None
+    return ReportTable("Search", header, rows, note)
 
 
 def _blend_gains(search: SearchSummary) -> str:
-    if not search.blends:
-        return ""
     used = [kind for kind in search.blends if kind in search.models]
-    gains = (f"{_BLEND_LABELS[kind]} {fmt.points(search.blends[kind])}" for kind in used)
-    return ", ".join(gains) or "no gain"
+    gains = (f"{fmt.BLEND_LABELS[kind]} {fmt.points(search.blends[kind])}" for kind in used)
+    return ", ".join(gains) or ("no gain" if search.blends else "")
 
 
-def held_out_table(column: ReportColumn) -> ReportTable | None:
-    if not column.held_out or column.judged is None:
-        return None
+def _held_out_table(column: ReportColumn, metric: str) -> ReportTable:
     names = [row.name for row in column.rows if any(row.name in x.scores for x in column.held_out)]
     rows = [
         [each.name, *(fmt.percent(each.scores.get(name)) for name in names)]
         for each in column.held_out[:_MAX_HELD_OUT]
     ]
-    first, metric = "Domain:class", "Test accuracy"
+    first, label = "Domain:class", "Test accuracy"
     if column.scenarios > 1:
-        first, metric = "Dropped group", fmt.capitalize(fmt.metric_label(column.judged))
-    note = f"{metric}, hardest first."
+        first, label = "Dropped group", _heading(metric)
+    note = f"{label}, hardest first."
     if len(rows) < len(column.held_out):
-        note = f"{metric}, for the hardest {len(rows)} of {len(column.held_out):,}."
+        note = f"{label}, for the hardest {len(rows)} of {len(column.held_out):,}."
     return ReportTable("Held-out cells", [first, *names], rows, note, ends_in_text=False)

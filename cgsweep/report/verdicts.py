@@ -3,27 +3,25 @@
 import math
 from collections.abc import Sequence
 from itertools import combinations
+from statistics import fmean
 
 import numpy as np
 
-from cgsweep.report.formatting import join_names, metric_label, percent, plus_minus
-from cgsweep.report.grouping import ResultGroup
 from cgsweep.report.intervals import MIN_CELLS, Jackknife, SeedScores, interval
 from cgsweep.report.records import LEVEL, Pair, ReportRow, SampleUnit, Verdict
+from cgsweep.report.results import ResultGroup
+from cgsweep.system.formatting import join_names, metric_label, plus_minus, points
 
 
-def rank(rows: Sequence[ReportRow], metric: str) -> list[ReportRow]:
-    """Return the rows that have at least two seeds, best first."""
-    repeated = (row for row in rows if row.scores and row.scores[metric].n > 1)
-    return sorted(repeated, key=lambda row: -row.scores[metric].mean)
+def compare_pairs(group: ResultGroup, metric: str) -> tuple[tuple[Pair, ...], SampleUnit | None]:
+    """Return every pair's difference with its interval, and what the jackknife left out.
 
-
-def compare_pairs(
-    group: ResultGroup, ranked: Sequence[ReportRow], metric: str
-) -> tuple[tuple[Pair, ...], SampleUnit]:
-    """Return every pair's difference with its interval, and what the jackknife left out."""
-    by_name = {method.name: method for method in group.methods}
-    methods = [by_name[row.name] for row in ranked]
+    Only methods with at least two seeds are compared. The best method's pairs come first.
+    """
+    methods = [method for method in group.methods if len(method.seeds) > 1]
+    if len(methods) < 2:
+        return (), None
+    methods.sort(key=lambda method: -fmean(method.scores_by_seed()[metric]))
     split, _, measure = metric.partition("/")
     scores: dict[str, list[SeedScores]] = {method.name: [] for method in methods}
     by_cells = False
@@ -73,53 +71,43 @@ def unscored_domains(
     return np.flatnonzero(np.any(below, axis=0)).tolist()
 
 
-def decide(
-    rows: Sequence[ReportRow],
-    ranked: Sequence[ReportRow],
-    pairs: Sequence[Pair],
-    metric: str | None,
-) -> Verdict:
+def decide(rows: Sequence[ReportRow], pairs: Sequence[Pair], metric: str | None) -> Verdict:
     """Name the winner, or the methods that tie with the leader, or say why neither is known."""
     with_scores = sum(bool(row.scores) for row in rows)
     if not with_scores:
         return _undecided("No method has a result.")
     if metric is None:
-        return _undecided("There are no test rows. The scores are of validation, and run high.")
+        return _undecided("There are no test rows. The validation scores shown are optimistic.")
     label = metric_label(metric)
     if len(rows) == 1:
         score = rows[0].scores[metric]
-        detail = f"The mean ± sd of the winning setting over {score.n} fresh seeds, on test."
+        detail = f"The winning setting's test score, as the mean ± sd over {score.n} fresh seeds."
         if score.n == 1:
-            detail = "One run on test, so nothing is known of how it varies. Use --seeds 3."
+            detail = "This is the test score of one run. Use --seeds 3 to see how much it varies."
         headline = f"{rows[0].name}: {plus_minus(score.mean, score.sd)} {label}"
         return Verdict(kind="single", headline=headline, detail=detail)
     if with_scores == 1:
         return _undecided("Only one method has a result.")
     if not pairs:
-        return _undecided("One run cannot tell a method from its seed. Use --seeds 3.")
+        return _undecided("A comparison needs at least two seeds per method. Use --seeds 3.")
 
-    leader, closest = ranked[0].name, pairs[0]
+    top, leader = pairs[0], pairs[0].first
     tied = [pair.second for pair in pairs if pair.first == leader and not pair.different]
     beaten = [pair.second for pair in pairs if pair.first == leader and pair.different]
-    gap = round(100 * abs(closest.difference), 1)
-    lead = f"{leader} leads {closest.second} by {gap:.1f} points of {label}"
-    if not tied:
-        detail = f"{lead} (interval {percent(closest.low)} to {percent(closest.high)})."
-    elif closest.different:
-        detail = f"{lead}, and beats {join_names(beaten)}, but not {join_names(tied)}."
-    else:
-        level = f"{leader} and {closest.second} are level in {label}."
-        detail = f"{lead}, which chance can explain." if gap else level
-        if beaten:
-            detail += f" {leader} beats {join_names(beaten)}."
-    if unranked := [row.name for row in rows if row not in ranked]:
-        detail += f" Not judged, for want of two fresh seeds: {join_names(unranked)}."
-    return Verdict(
-        kind="tie" if tied else "win",
-        leaders=(leader, *tied),
-        headline=f"Tie between {join_names([leader, *tied])}" if tied else f"{leader} wins",
-        detail=detail,
+    detail = (
+        f"{leader} leads {top.second} by {100 * abs(top.difference):.1f} points of {label} "
+        f"(interval {points(top.low)} to {points(top.high)})."
     )
+    if beaten:
+        detail += f" It is significantly better than {join_names(beaten)}."
+    if tied:
+        detail += f" It is not significantly better than {join_names(tied)}."
+    if skipped := [row.name for row in rows if row.name not in (leader, *tied, *beaten)]:
+        detail += f" Methods with fewer than two seeds are not compared: {join_names(skipped)}."
+    if not tied:
+        return Verdict(kind="win", leaders=(leader,), headline=f"{leader} wins", detail=detail)
+    headline = f"Tie between {join_names([leader, *tied])}"
+    return Verdict(kind="tie", leaders=(leader, *tied), headline=headline, detail=detail)
 
 
 def _undecided(reason: str) -> Verdict:

@@ -15,11 +15,12 @@ from rich.cells import cell_len
 
 from cgsweep import SweepSpec, Workspace
 from cgsweep.report.analysis import build_report
-from cgsweep.report.formatting import single_line
-from cgsweep.report.grouping import load_groups
 from cgsweep.report.html.charts import comparison_charts
 from cgsweep.report.html.features import variance_shares
+from cgsweep.report.html.plotting import plot_style
 from cgsweep.report.launch_command import launch_command, sweep_file
+from cgsweep.report.results import load_groups
+from cgsweep.system.formatting import single_line
 from tests import tiny
 from tests.report.samples import AWKWARD_CLASSES, AWKWARD_DOMAINS, report_of, vector_table
 from tests.specs import quick
@@ -56,7 +57,8 @@ def test_names_stay_text_in_plots(results, name):
     (group,) = load_groups(results._store, ["trio"])
     group.methods[0].name = name
     (column,) = build_report(results._store, ["trio"], [group]).columns
-    differences, accuracies, _ = (Page(each.svg) for each in comparison_charts(column, group))
+    with plot_style():
+        differences, accuracies, _ = (Page(each.svg) for each in comparison_charts(column, group))
     assert f"{single_line(name)} − erm" in differences.texts
     assert any(tooltip.startswith(f"{single_line(name)}: ") for tooltip in accuracies.texts)
     assert not (differences.tags | accuracies.tags) & {"script", "a"}

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from cgsweep.cli.dashboard import trials_in_progress
+from cgsweep.cli.progress import trials_in_progress
 from cgsweep.core.records import Activity
 from cgsweep.core.spec import SweepSpec
 from tests.specs import quick
@@ -122,7 +122,7 @@ for command in (["--help"], ["list"], ["status", "s"], ["trials", "s"], ["best",
     with contextlib.suppress(SystemExit):
         run(command)
     if command == ["--help"]:
-        assert not {"sqlalchemy", "pydantic"} & set(sys.modules)
+        assert not {"sqlalchemy", "numpy"} & set(sys.modules)
 assert not {"torch", "ray", "mlflow", "optuna", "pandas", "matplotlib"} & set(sys.modules)
 """
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -2,19 +2,18 @@
 
 import numpy as np
 
-from cgsweep.report import formatting as fmt
-from cgsweep.report.grouping import MethodResults, ResultGroup
 from cgsweep.report.html import plotting as plot
 from cgsweep.report.html.plotting import GREY, INK, Chart, Marker
 from cgsweep.report.records import ReportColumn
+from cgsweep.report.results import MethodResults, ResultGroup
 from cgsweep.report.tables import shown_pairs
+from cgsweep.system import formatting as fmt
 
 _MAX_LABEL_LENGTH = 46
 
 
 def comparison_charts(column: ReportColumn, group: ResultGroup) -> list[Chart]:
-    with plot.plot_style():
-        charts = [_differences(column), _id_against_ood(column), _best_against_compute(group)]
+    charts = [_differences(column), _id_against_ood(column), _best_against_compute(group)]
     return [chart for chart in charts if chart]
 
 
@@ -37,9 +36,7 @@ def _differences(column: ReportColumn) -> Chart | None:
         label = fmt.single_line(label)[:_MAX_LABEL_LENGTH]
         axes.annotate(label, (label_x, y), (5, 10), textcoords="offset points")
     title = f"Differences in {fmt.metric_label(column.judged)}"
-    return Chart(
-        title, plot.to_svg(axes, title), "An interval that includes zero is a tie, in grey."
-    )
+    return plot.finish(axes, title, "An interval that includes zero is a tie, and is grey.")
 
 
 def _id_against_ood(column: ReportColumn) -> Chart | None:
@@ -63,8 +60,7 @@ def _id_against_ood(column: ReportColumn) -> Chart | None:
     plot.percent_axis(axes.xaxis)
     plot.percent_axis(axes.yaxis)
     title, caption = "ID against OOD accuracy", "Large markers are means; small ones are seeds."
-    legend = [(marker, row.name) for marker, row in rows]
-    return Chart(title, plot.to_svg(axes, title), caption, legend)
+    return plot.finish(axes, title, caption, [(marker, row.name) for marker, row in rows])
 
 
 def _best_against_compute(group: ResultGroup) -> Chart | None:
@@ -93,8 +89,7 @@ def _best_against_compute(group: ResultGroup) -> Chart | None:
     title, caption = "Best score against compute", f"The best {label} so far."
     if any(trial.cached for each in group.sweeps for trial in each.search_trials):
         caption += " Trials from the cache cost nothing."
-    legend = [(marker, name) for marker, name, *_ in curves]
-    return Chart(title, plot.to_svg(axes, title), caption, legend)
+    return plot.finish(axes, title, caption, [(marker, name) for marker, name, *_ in curves])
 
 
 def _curve(method: MethodResults) -> tuple[np.ndarray, np.ndarray]:

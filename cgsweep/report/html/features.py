@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from cgsweep.report.html import plotting as plot
 from cgsweep.report.html.plotting import COLOURS, GREY, SHAPES, Chart, Legend, Marker
-from cgsweep.report.sweep_results import SweepResults
+from cgsweep.report.results import SweepResults
 
 _CANDIDATE_PLANES = 300
 
@@ -37,9 +37,8 @@ def feature_charts(results: SweepResults) -> tuple[list[Chart], Legend]:
         plane = _best_plane(means[:, :3], cells)
         shares = variance_shares(means, cells)
         caption = "Class {:.0%}, domain {:.0%}, neither {:.0%}".format(*shares) if shares else ""
-        with plot.plot_style():
-            axes = _draw([rows[:, :3] @ plane for rows in by_cell], cells, markers)
-            charts.append(Chart(title, plot.to_svg(axes, f"Features {moment} training"), caption))
+        axes = _draw([rows[:, :3] @ plane for rows in by_cell], cells, markers)
+        charts.append(plot.finish(axes, title, caption, alt=f"Features {moment} training"))
     legend = [(Marker(COLOURS[i], "diamond"), plan.classes[y]) for i, y in enumerate(classes)]
     legend += [(Marker(GREY, SHAPES[i]), plan.domains[d]) for i, d in enumerate(domains)]
     if held_out.any():

@@ -1,28 +1,63 @@
 """Renders the HTML report from the templates in `templates/`."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
+from matplotlib.colors import LinearSegmentedColormap, to_hex
 
 from cgsweep.core.space import show_value
 from cgsweep.core.version import __version__
-from cgsweep.report import formatting, launch_command, tables
-from cgsweep.report.grouping import ResultGroup
-from cgsweep.report.html import charts, features, heat_map, parameters
-from cgsweep.report.html.plotting import Marker
+from cgsweep.report import launch_command, tables
+from cgsweep.report.html import charts, features, parameters
+from cgsweep.report.html.plotting import Marker, plot_style
 from cgsweep.report.records import Report
-from cgsweep.report.sweep_results import SweepResults
+from cgsweep.report.results import ResultGroup, SweepResults
+from cgsweep.system import formatting
 
 # A paper's table has hundreds of sweeps, and each of them has a report of its own.
 _MAX_DETAILED_SWEEPS = 14
+_PANEL_ROWS, _MAX_DOMAINS, _MAX_CELLS = 30, 40, 4000
+# From red to blue, which colour-blind readers can tell apart, with a shade for every five points.
+_COLOURS = ("#b2182b", "#ef8a62", "#faf0e4", "#92c5de", "#2166ac")
+_SHADES = [to_hex(rgb) for rgb in LinearSegmentedColormap.from_list("", _COLOURS, 21)(range(21))]
 
 
 class _LabelledSweep(NamedTuple):
     label: str
     colour: str
     results: SweepResults
+
+
+class HeatMap:
+    """The cells of a table of accuracy by class and domain. Each array is domains × classes."""
+
+    def __init__(self, results: SweepResults):
+        cells, sample = results.cells, results.geometry
+        self.rows, self.accuracy, self.held_out = cells.rows, cells.accuracy, cells.held_out
+        self.from_validation = np.zeros(cells.rows.shape, bool)
+        if "validation_rows" in sample:
+            counts, hits = sample["validation_rows"], sample["validation_hits"]
+            self.from_validation = (cells.rows == 0) & (counts > 0)
+            self.accuracy = np.where(self.from_validation, hits / counts.clip(1), cells.accuracy)
+            self.rows = np.where(self.from_validation, counts, cells.rows)
+        self.domains = _with_most_rows(self.rows.sum(1), _MAX_DOMAINS)
+        max_classes = _MAX_CELLS // max(1, len(self.domains))
+        self.classes = _with_most_rows(self.rows[self.domains].sum(0), max_classes)
+        panels = max(1, math.ceil(len(self.classes) / _PANEL_ROWS))
+        self.panels = np.array_split(self.classes, panels)
+        self.long_names = any(len(results.plan.domains[domain]) > 5 for domain in self.domains)
+
+
+def _with_most_rows(rows: np.ndarray, limit: int) -> list[int]:
+    return sorted(np.argsort(-rows, kind="stable")[: min(limit, np.count_nonzero(rows))].tolist())
+
+
+def _has_large_map(results: SweepResults) -> bool:
+    return len(results.plan.classes) > _PANEL_ROWS or len(results.plan.domains) > 12
 
 
 def _printable(value: object) -> object:
@@ -40,11 +75,13 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.tests["bold"] = lambda cell: isinstance(cell, tables.Bold)
+_TEMPLATES.tests["large"] = _has_large_map
 _TEMPLATES.globals.update(
     charts=charts,
     features=features,
     fmt=formatting,
-    heat_map=heat_map,
+    HeatMap=HeatMap,
+    shades=_SHADES,
     launch_command=launch_command,
     parameters=parameters,
     tables=tables,
@@ -62,18 +99,18 @@ def render_page(
     records = [each.results.sweep for each in sweeps]
     detailed = sweeps[:_MAX_DETAILED_SWEEPS]
     tested = [each for each in detailed if each.results.metrics]
-    return _TEMPLATES.get_template("page.html").render(
-        report=report,
-        groups=groups,
-        backbones=dict.fromkeys(x.results.backbone for x in sweeps if x.results.backbone != "none"),
-        date=max(sweep.finished_at or sweep.created_at for sweep in records).date(),
-        sweeps=sweeps,
-        detailed=detailed,
-        small_maps=[each for each in tested if not heat_map.is_large(each.results.plan)],
-        large_maps=[each for each in tested if heat_map.is_large(each.results.plan)],
-        sampled=[each for each in tested if len(each.results.geometry.get("labels", ())) >= 3],
-        importances=importances,
-    )
+    with plot_style():
+        return _TEMPLATES.get_template("page.html").render(
+            report=report,
+            groups=groups,
+            backbones=sorted({each.results.backbone for each in sweeps} - {"none"}),
+            date=max(sweep.finished_at or sweep.created_at for sweep in records).date(),
+            sweeps=sweeps,
+            detailed=detailed,
+            tested=tested,
+            sampled=[each for each in tested if len(each.results.geometry.get("labels", ())) >= 3],
+            importances=importances,
+        )
 
 
 def _labelled_sweeps(groups: Sequence[ResultGroup]) -> Iterator[_LabelledSweep]:

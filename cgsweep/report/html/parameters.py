@@ -6,10 +6,10 @@ from typing import Any
 
 from cgsweep.core.records import Trial
 from cgsweep.core.space import Choices, Range, show_value
-from cgsweep.report.formatting import single_line
 from cgsweep.report.html import plotting as plot
 from cgsweep.report.html.plotting import GREY, INK, Chart, Marker
-from cgsweep.report.sweep_results import SweepResults
+from cgsweep.report.results import SweepResults
+from cgsweep.system.formatting import single_line
 
 _MAX_POINTS = 300
 _MAX_TICKS = 5
@@ -48,8 +48,7 @@ def slice_charts(
     drawn = {name for trials in series.values() for trial in trials for name in trial.params}
     names = [name for name in space.searched if name in drawn]
     names.sort(key=lambda name: -importances.get(name, 0))
-    with plot.plot_style():
-        return [_slice(results, name, series) for name in names]
+    return [_slice(results, name, series) for name in names]
 
 
 def _slice(results: SweepResults, name: str, series: Mapping[Marker, Sequence[Trial]]) -> Chart:
@@ -69,10 +68,11 @@ def _slice(results: SweepResults, name: str, series: Mapping[Marker, Sequence[Tr
             size = 9 if marker.shape == "diamond" else 7
             plot.scatter(axes, x, y, marker, size, tooltips, alpha=0.9)
     ticks = _ticks(dimension)
-    axes.set_xticks([_position(dimension, x) for x in ticks], [_tick_label(x) for x in ticks])
+    labels = [single_line(show_value(tick))[:12] for tick in ticks]
+    axes.set_xticks([_position(dimension, tick) for tick in ticks], labels)
     axes.set_xlim(-0.06, 1.06)
     plot.percent_axis(axes.yaxis)
-    return Chart(name, plot.to_svg(axes, f"The objective against {name}"))
+    return plot.finish(axes, name, alt=f"The objective against {name}")
 
 
 def _position(dimension: Choices | Range, value: Any) -> float:
@@ -84,17 +84,5 @@ def _position(dimension: Choices | Range, value: Any) -> float:
 def _ticks(dimension: Choices | Range) -> Sequence[Any]:
     if isinstance(dimension, Choices):
         return dimension.choices[:: math.ceil(len(dimension.choices) / _MAX_TICKS)]
-    if dimension.log:
-        low, high = (round(math.log10(end), 9) for end in (dimension.low, dimension.high))
-        powers = [10.0**power for power in range(math.ceil(low), math.floor(high) + 1)]
-        if len(powers) > 2:
-            return powers[:: math.ceil(len(powers) / 4)]
     middle = float(f"{dimension.at(0.5):.2g}")
     return [x for x in {dimension.low, middle, dimension.high} if x in dimension]
-
-
-def _tick_label(value: Any) -> str:
-    if isinstance(value, float) and value and not 0.01 <= abs(value) <= 1e4:
-        digits, power = f"{value:.1e}".split("e")
-        return f"{digits.removesuffix('.0')}e{int(power)}"
-    return single_line(f"{value:g}" if isinstance(value, float) else show_value(value))[:12]

@@ -17,7 +17,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from cgsweep.report.formatting import single_line
+from cgsweep.system.formatting import single_line
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
@@ -48,8 +48,8 @@ class Chart:
 
     title: str
     svg: Markup
-    caption: str = ""
-    legend: Legend = ()
+    caption: str
+    legend: Legend
 
 
 @contextmanager
@@ -83,7 +83,7 @@ def scatter(
     fill, edge = ("white", marker.colour) if marker.hollow else (marker.colour, "white")
     shape, outline = _MATPLOTLIB_SHAPES[marker.shape], size / (6 if marker.hollow else 14)
     dots = axes.scatter(x, y, size**2, fill, marker=shape, edgecolors=edge, linewidths=outline)
-    # Matplotlib has no tooltips, but it can link each marker. `to_svg` converts the links.
+    # Matplotlib has no tooltips, but it can link each marker. `finish` converts the links.
     dots.set(urls=[single_line(text) for text in tooltips] or None, alpha=alpha, zorder=3)
 
 
@@ -96,13 +96,13 @@ def percent_axis(axis: Axis) -> None:
     axis.set_ticks([x for x in axis.get_majorticklocs() if max(low, 0) <= x <= min(high, 100.001)])
 
 
-def to_svg(axes: Axes, description: str) -> Markup:
-    """Return the figure as an `svg` element that scales with the page."""
+def finish(axes: Axes, title: str, caption: str = "", legend: Legend = (), alt: str = "") -> Chart:
+    """Convert the plot to an `svg` element. `alt` describes it if the title alone does not."""
     file = io.BytesIO()
     assert isinstance(axes.figure, Figure)
     axes.figure.savefig(file, format="svg")
     root = ElementTree.fromstring(file.getvalue())
-    attributes = {"class": "plot", "role": "img", "aria-label": single_line(description)}
+    attributes = {"class": "plot", "role": "img", "aria-label": single_line(alt or title)}
     svg = ElementTree.Element("svg", attributes, viewBox=root.attrib["viewBox"])
     svg.extend(root.findall("{*}g"))
     for element in list(svg.iter()):
@@ -119,4 +119,4 @@ def to_svg(axes: Axes, description: str) -> Markup:
             element.tag, element.attrib = "g", {}
             ElementTree.SubElement(element, "title").text = target
     ElementTree.indent(svg, space="")
-    return Markup(ElementTree.tostring(svg, encoding="unicode"))
+    return Chart(title, Markup(ElementTree.tostring(svg, encoding="unicode")), caption, legend)

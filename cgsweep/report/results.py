@@ -1,17 +1,90 @@
-"""Groups sweeps for a report. Methods are compared only if they ran on the same data."""
+"""Reads sweeps' results from the database, and groups those that ran on the same data."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 
 from cgsweep.core.errors import InputError
-from cgsweep.core.records import Member
+from cgsweep.core.records import Member, Metrics, Sweep, TestEvaluation, Trial, selections_tested
 from cgsweep.report.definitions import Definition, PaperColumn, definition, table_names
-from cgsweep.report.sweep_results import SweepResults
-from cgsweep.store.store import Store
+from cgsweep.store.store import TEST_ROWS, Arrays, Store
+
+
+@dataclass(frozen=True)
+class CellScores:
+    """Test results by cell. Each array is domains × classes."""
+
+    rows: np.ndarray
+    accuracy: np.ndarray
+    """The mean over the seeds, or NaN where there are no test rows."""
+    held_out: np.ndarray
+
+
+class SweepResults:
+    """A sweep's trials, its selection and the test results of its winning setting."""
+
+    def __init__(self, store: Store, sweep: Sweep):
+        self.store, self.sweep, self.id = store, sweep, sweep.id
+        self.plan = store.plan(sweep.id)
+        self.backbone = str(self.plan.backbone["name"]).removesuffix(":")
+        # Read the selection first, so that the reads below cover it even while the sweep runs.
+        self.selection = selection = store.tested_selection(sweep.id)
+        self.trials = store.trials(sweep.id)
+        self.search_trials = [trial for trial in self.trials if trial.phase == "search"]
+        evaluations = store.test_evaluations(sweep.id)
+        self.selections_tested = selections_tested(evaluations)
+        tested = {x.trial: x for x in evaluations if selection and x.selection == selection.number}
+        self.metrics: dict[int | None, Metrics] = {}
+        """Validation and test scores by fresh seed. Without seeds, None holds the model's own."""
+        self._evaluations: dict[int | None, TestEvaluation] = {}
+        for trial in self.trials:
+            if evaluation := tested.get(trial.number):
+                self.metrics[trial.seed] = trial.metrics | evaluation.metrics
+                self._evaluations[trial.seed] = evaluation
+        if selection and not self.metrics:
+            self.metrics[None] = selection.model.metrics | tested[None].metrics
+            self._evaluations[None] = tested[None]
+
+    @property
+    def winner(self) -> Trial:
+        assert self.selection is not None
+        return self.trials[self.selection.trial]
+
+    def cumulative_seconds(self) -> list[float]:
+        """Return the seconds spent by the end of each search trial, screening included."""
+        trials = [trial for trial in self.trials if trial.phase != "confirm"]
+        spent = zip(trials, accumulate(trial.seconds for trial in trials), strict=True)
+        return [seconds for trial, seconds in spent if trial.phase == "search"]
+
+    def test_rows(self) -> Arrays:
+        return self.store.attachment(self.id, TEST_ROWS) or {}
+
+    def predictions(self, seed: int | None) -> np.ndarray:
+        return self.store.predictions(self.id, self._evaluations[seed])["predicted"]
+
+    @cached_property
+    def geometry(self) -> Arrays:
+        """The stored sample of features and the validation counts by cell. It may be empty."""
+        return self.store.attachment(self.id, "geometry") or {}
+
+    @cached_property
+    def cells(self) -> CellScores:
+        test = self.test_rows()
+        shape = test["train_counts"].shape
+        cell_of_row = test["domains"] * shape[1] + test["labels"]
+        correct = np.mean([self.predictions(s) == test["labels"] for s in self.metrics], axis=0)
+        rows, hits, ood_rows = (
+            np.bincount(cell_of_row, weights, shape[0] * shape[1]).reshape(shape)
+            for weights in (None, correct, test["ood"])
+        )
+        # iWildCam's rare cells count as OOD although they have a few training rows.
+        held_out = (test["train_counts"] == 0) | ((rows > 0) & (ood_rows == rows))
+        return CellScores(rows, np.where(rows > 0, hits / rows.clip(1), np.nan), held_out)
 
 
 @dataclass
@@ -40,11 +113,9 @@ class MethodResults:
     def scores_by_seed(self) -> dict[str, tuple[float, ...]]:
         """Return each metric's value for each seed, averaged over the scenarios."""
         by_seed = [[each.metrics[seed] for each in self.sweeps] for seed in self.seeds]
-        if not by_seed:
-            return {}
         return {
             name: tuple(float(np.mean([run[name] for run in runs])) for runs in by_seed)
-            for name in by_seed[0][0]
+            for name in (by_seed[0][0] if by_seed else ())
             if all(name in run for runs in by_seed for run in runs)
         }
 

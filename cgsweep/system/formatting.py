@@ -1,15 +1,10 @@
-"""Formats numbers, metric names and users' text for display. Scores are shown in percent."""
+"""Formats numbers and users' text for display. Scores are shown in percent."""
 
+import html
 import re
 from collections.abc import Iterable
 
-_METRIC_LABELS = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "worst_group_accuracy": "worst-group accuracy",
-    "worst_domain_accuracy": "worst-domain accuracy",
-    "macro_f1": "macro F1",
-}
+BLEND_LABELS = {"wise": "WiSE-FT", "soup": "weight averaging"}
 # Control characters other than tab and newline, marks that reorder the text around them, and code
 # points that are not valid in UTF-8 or XML.
 _UNPRINTABLE = re.compile(
@@ -26,12 +21,18 @@ def single_line(text: str) -> str:
     return printable(" ".join(text.split()))
 
 
+def markdown_text(text: str) -> str:
+    """Escape Markdown and HTML, and put the text on one line."""
+    return html.escape(re.sub(r"[\\`*_\[\]|~$#!]", r"\\\g<0>", single_line(text)), quote=False)
+
+
 def metric_label(name: str) -> str:
     """Spell out a metric: `ood_test/macro_f1` is "OOD macro F1". Only validation is named."""
     split, _, metric = name.partition("/")
     side, _, kind = split.rpartition("_")
     validation = "validation " if kind == "val" else ""
-    return f"{side.upper()} {validation}{_METRIC_LABELS[metric]}".strip()
+    words = metric.replace("worst_", "worst-").replace("_", " ").replace("f1", "F1")
+    return f"{side.upper()} {validation}{words}".strip()
 
 
 def percent(value: float | None) -> str:
@@ -52,8 +53,13 @@ def plus_minus(mean: float, error: float | None) -> str:
 
 def duration(seconds: float) -> str:
     if seconds < 100:
-        return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
+        return f"{seconds:.0f} s" if seconds >= 10 else f"{round(seconds, 1):g} s"
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def size(count: float) -> str:
+    unit, scale = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6) if count >= 1e6 else ("kB", 1e3)
+    return f"{count / scale:,.1f} {unit}"
 
 
 def plural(count: int, noun: str) -> str:
@@ -66,8 +72,3 @@ def join_names(names: Iterable[str], limit: int = 6) -> str:
     if len(shown) > limit:
         shown[limit - 1 :] = [f"{len(shown) - limit + 1:,} more"]
     return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else "".join(shown)
-
-
-def capitalize(text: str) -> str:
-    """Capitalize the first letter. Unlike `str.capitalize`, this leaves "OOD" and "F1" alone."""
-    return text[:1].upper() + text[1:]
