@@ -1,7 +1,4 @@
-"""A workspace's settings, and the environment variables that configure its libraries.
-
-`cgsweep --help` imports this module, so it uses only the standard library.
-"""
+"""A workspace's settings, and the environment variables that configure its libraries."""
 
 import gc
 import os

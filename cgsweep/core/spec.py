@@ -69,9 +69,9 @@ class SweepSpec(Frozen):
     dataset: Word
     """A name from `cgsweep data list`, a folder DOMAIN/CLASS/*, or a table."""
     name: Word | None = None
-    """The sweep's id. Made up when left out."""
+    """The sweep's id. By default, one is generated."""
     data_root: Word | None = None
-    """Holds the named data sets' folders."""
+    """The folder that holds the named data sets."""
     data: Values = Field(default_factory=dict)
     """Options of the data set."""
     holdout: Words = ()
@@ -103,15 +103,15 @@ class SweepSpec(Frozen):
     pruner: Literal["asha", "none"] = "asha"
     """Whether poor fine-tunes stop early."""
     screen: bool = True
-    """With TPE, search a probed start on cached features and fine-tune the promising heads."""
+    """With TPE, try many heads on cached features first, and fine-tune the promising ones."""
     trials: int = Field(20, ge=1, le=MAX_TRIALS)
-    """Trials of the search phase."""
+    """The number of search trials."""
     budget: Duration | None = None
     """No new search trial starts once the trials have taken this long in all, such as 2h."""
     seeds: int = Field(3, ge=0, le=100)
-    """Fresh seeds for the winner. 0 tests the winner as it is."""
+    """How many fresh seeds repeat the winning setting. With 0, the winner is tested as it is."""
     seed: int = Field(0, ge=0, lt=2**31 - 1000)
-    """Changes the proposals, starting weights and batch order, never the splits."""
+    """The seed of the search, the starting weights and the batch order, but not of the splits."""
     blend: bool = True
     """After the search, try WiSE-FT and a weight average of the best fine-tunes."""
     keep: int = Field(3, ge=1, le=1000)
@@ -120,11 +120,11 @@ class SweepSpec(Frozen):
     executor: Literal["ray", "inline"] = "ray"
     """Ray Tune, or one trial at a time in the driver's own process."""
     gpus_per_trial: float | None = Field(None, ge=0)
-    """At most 1. Default: 1 where there is a GPU."""
+    """GPUs for each trial, at most 1. Default: 1 where there is a GPU, or 0.25 if frozen."""
     cpus_per_trial: float | None = Field(None, ge=0.001)
-    """Default: a GPU's share of the cores, or with no GPU a quarter of them."""
+    """Cores for each trial. Default: a GPU's share of them, or without a GPU a quarter."""
     max_concurrent: int | None = Field(None, ge=1, le=10_000)
-    """Default: as many trials as fit."""
+    """The most trials that run at once. Default: as many as fit."""
     trial_timeout: Duration = 3600
     """A trial that makes no progress for this long fails."""
 
