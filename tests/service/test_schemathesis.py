@@ -6,7 +6,9 @@ import pytest
 import requests
 
 from cgsweep.core.spec import SweepSpec
+from cgsweep.extend import Defaults
 from cgsweep.service.config import Limits
+from tests import tiny
 from tests.specs import quick
 
 CHECKS = (
@@ -40,8 +42,11 @@ def no_downloads(monkeypatch):
 
 
 @pytest.fixture
-def fuzz(finished, held, no_downloads, serve, tmp_path):
+def fuzz(finished, held, no_downloads, serve, tmp_path, monkeypatch):
     """Return a function that runs Schemathesis against a service whose drivers never start."""
+    # Each preview of `digits` would otherwise time a ResNet-18.
+    small = Defaults(backbone=tiny.timm_cnn(tmp_path / "data/cnn") + "@layer2", image_size=16)
+    monkeypatch.setattr("cgsweep.data.sets._colors.SMALL_BACKBONE", small)
     http = serve(tokens=("secret",), limits=Limits(max_queue=10_000))
 
     def run(config, *options):

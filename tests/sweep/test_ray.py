@@ -180,7 +180,9 @@ def test_a_sweep_survives_the_loss_of_each_of_its_processes(shell, workspace, tu
         until(ready, every=0.02)
         return psutil.Process(workspace.status("s").driver_pid), shell.processes()
 
-    command = shell.launch(spec, CGSWEEP_MLFLOW="on")
+    # By default a driver tries for a minute to reach a head that it has lost.
+    variables = {"CGSWEEP_MLFLOW": "on", "RAY_gcs_rpc_server_reconnect_timeout_s": "15"}
+    command = shell.launch(spec, **variables)
     midway(command)
     (worker,) = shell.processes("ray::Implicit")
     worker.kill()
@@ -197,7 +199,7 @@ def test_a_sweep_survives_the_loss_of_each_of_its_processes(shell, workspace, tu
         fault(command, driver)
         assert command.wait(180) == (130 if name in ("ctrl-c", "sigterm") else 1), name
         assert workspace.status("s").state == "interrupted", name
-        command = shell.start("resume", "s", CGSWEEP_MLFLOW="on")
+        command = shell.start("resume", "s", **variables)
         all_gone(started)
     assert command.wait(300) == 0
 
