@@ -5,9 +5,9 @@ from cgsweep.data.inputs import ImageArrays, ImageFiles, Texts, Vectors
 from cgsweep.data.source import DataSource, Request, Rows
 from cgsweep.methods._base import FinetuneMethod, HeadMethod
 from cgsweep.stages.model import ModelStage
-from cgsweep.stages.row_weights import RowWeights
 from cgsweep.stages.stage import BuildContext
 from cgsweep.stages.task import Task
+from cgsweep.stages.train import RowWeights
 from cgsweep.training.batches import Batch, TrainingSet
 from cgsweep.training.callbacks import Callback
 from cgsweep.training.heads import Head, HeadShape

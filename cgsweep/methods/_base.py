@@ -11,17 +11,15 @@ from cgsweep.core.frozen import Frozen
 from cgsweep.stages.blend import WISE_ALPHAS, WiseFT
 from cgsweep.stages.domains import DomainLabels
 from cgsweep.stages.model import FreshHead, ModelStage
-from cgsweep.stages.row_weights import RowWeights
 from cgsweep.stages.task import Task
-from cgsweep.stages.train import Finetune, Probe
+from cgsweep.stages.train import Finetune, Probe, RowWeights
 from cgsweep.system.plugins import Registry
-from cgsweep.training.augment import Augmentation
 from cgsweep.training.batches import Sampling, steps_per_epoch
 from cgsweep.training.callbacks import Callback
 from cgsweep.training.heads import HeadShape
 from cgsweep.training.loss import Loss
 from cgsweep.training.schedule import Decay, OptimizerName, ProbeOptimizer, Schedule
-from cgsweep.training.trainables import BatchNormMode, FinetuneOptions
+from cgsweep.training.trainables import Augmentation, BatchNormMode, FinetuneOptions
 
 MAX_STEPS = 10**8
 

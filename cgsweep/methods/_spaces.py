@@ -1,8 +1,7 @@
 """A sweep's search space: the shipped one, narrowed to the task, with the user's changes."""
 
 import random
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -55,21 +54,18 @@ def default_space(name: str, method: type[Method], facts: Mapping[str, set[Any]]
     return Space(dimensions=typed, first={k: _value(method, k, v) for k, v in first.items()})
 
 
-def facts_of(spec: SweepSpec, task: Task, dataset: str) -> dict[str, set[Any]]:
-    return {
+def resolve_space(
+    method: type[Method], spec: SweepSpec, task: Task, dataset: str
+) -> tuple[Space, list[str]]:
+    """Return the space without parameters that have no effect, and notes for the user."""
+    facts: dict[str, set[Any]] = {
         "recipe": {spec.recipe},
         "dataset": {dataset},
         "backbone": set(task.backbone.tags),
         "frozen": {task.frozen},
         "size": {"small" if len(task.labels.train) < SMALL_ROWS else "large"},
     }
-
-
-def resolve_space(
-    method: type[Method], spec: SweepSpec, task: Task, dataset: str
-) -> tuple[Space, list[str]]:
-    """Return the space without parameters that have no effect, and notes for the user."""
-    default = default_space(spec.method, method, facts_of(spec, task, dataset))
+    default = default_space(spec.method, method, facts)
     given = user_dimensions(method, spec)
     dimensions = dict(default.dimensions)
     for name, dimension in given.items():
@@ -77,19 +73,16 @@ def resolve_space(
         dimensions[name] = dimension.but(when=dimension.when or inherited)
     space = _settle_conditions(method, dimensions)
 
-    notes = []
-    planner = _Planner(method, task, spec.seed)
-    rng = random.Random(0)
-    samples = [space.draw(rng) for _ in range(_SAMPLES)]
-    samples += [sample | bounds for sample, bounds in zip(samples, _extremes(space), strict=False)]
-    for sample in [*samples, *_each_choice(samples[0], space)]:
-        planner.key(sample)  # Raises if the method cannot run with it.
-    kept = {}
+    def key(params: Params) -> str:
+        return method.parse(params, "parameter").plan(task, spec.seed).key
+
+    samples = _checked_samples(space, key)
+    kept, notes = {}, []
     for name, dimension in space.dimensions.items():
         # Random draws may all miss a rare choice that this parameter depends on.
         possible = all(value in space.dimensions[k] for k, value in dimension.when.items())
         settings = [{**sample, **dimension.when} for sample in samples] if possible else []
-        effective = planner.has_effect(name, dimension, settings)
+        effective = _has_effect(name, dimension, method.model_fields[name].default, settings, key)
         if effective or (name in given and isinstance(dimension, Fixed)):
             kept[name] = dimension
         if not effective and name in given:
@@ -100,30 +93,37 @@ def resolve_space(
     return Space(dimensions={k: kept[k] for k in space.dimensions if k in kept}, first=first), notes
 
 
-@dataclass(frozen=True)
-class _Planner:
-    method: type[Method]
-    task: Task
-    seed: int
+def _checked_samples(space: Space, key: Callable[[Params], str]) -> list[Params]:
+    """Return some settings. Planning them refuses an impossible value before any trial starts."""
+    rng = random.Random(0)
+    samples = [space.draw(rng) for _ in range(_SAMPLES)]
+    for end in (0, -1):
+        samples.append({name: each.grid()[end] for name, each in space.dimensions.items()})
+    for sample in samples:
+        key(sample)
+    for name, dimension in space.dimensions.items():
+        if isinstance(dimension, Choices):
+            for choice in dimension.choices:
+                key({**samples[0], name: choice})
+    return samples
 
-    def key(self, params: Params) -> str:
-        return self.method.parse(params, "parameter").plan(self.task, self.seed).key
 
-    def has_effect(self, name: str, dimension: Dimension, samples: list[Params]) -> bool:
-        """Return whether the parameter changes what is trained, in any of these settings."""
-        default = self.method.model_fields[name].default
-        for sample in samples:
-            keys = {self.key(sample | {name: value}) for value in dimension.grid()[:8]}
-            if isinstance(dimension, Fixed):
-                if dimension.value == default:
-                    return True
-                try:
-                    keys.add(self.key({k: v for k, v in sample.items() if k != name}))
-                except InputError:
-                    return True
-            if len(keys) > 1:
+def _has_effect(
+    name: str, values: Dimension, default: Any, samples: list[Params], key: Callable[[Params], str]
+) -> bool:
+    """Return whether the parameter changes what is trained, in any of these settings."""
+    for sample in samples:
+        keys = {key(sample | {name: value}) for value in values.grid()[:8]}
+        if isinstance(values, Fixed):
+            if values.value == default:
                 return True
-        return False
+            try:
+                keys.add(key({k: v for k, v in sample.items() if k != name}))
+            except InputError:
+                return True
+        if len(keys) > 1:
+            return True
+    return False
 
 
 def _hint(task: Task, dimension: Dimension) -> str:
@@ -131,18 +131,6 @@ def _hint(task: Task, dimension: Dimension) -> str:
         needs = " and ".join(f"{name}={value}" for name, value in dimension.when.items())
         return f": it needs {needs}"
     return ", which trains heads only" if task.frozen else ""
-
-
-def _extremes(space: Space) -> Iterator[Params]:
-    """Yield the ends of all ranges, so that an impossible value is refused before any trial."""
-    for end in (0, -1):
-        yield {name: each.grid()[end] for name, each in space.dimensions.items()}
-
-
-def _each_choice(sample: Params, space: Space) -> Iterator[Params]:
-    for name, dimension in space.dimensions.items():
-        if isinstance(dimension, Choices):
-            yield from ({**sample, name: choice} for choice in dimension.choices)
 
 
 def _settle_conditions(method: type[Method], dimensions: dict[str, Dimension]) -> Space:
@@ -176,14 +164,12 @@ def _sections(written: Mapping[str, Any], own: bool = True) -> Iterator[tuple[An
 def _value(method: type[Method], name: str, value: Any) -> Any:
     """Parse a value as its field does, so that 1e-5 is the same number from every source."""
     if name not in method.model_fields:
-        raise InputError(unknown("parameter", name, method.model_fields, most_listed=0) + _SEE)
+        problem = unknown("parameter", name, method.model_fields, most_listed=0)
+        raise InputError(f"{problem} `cgsweep methods METHOD` lists a method's parameters.")
     read = getattr(method.parse({name: value}, "parameter"), name)
     if isinstance(value, bool) and not isinstance(read, bool):
         raise InputError(f"The parameter {name!r} takes a number, not {str(value).lower()}.")
     return read
-
-
-_SEE = " `cgsweep methods METHOD` lists a method's parameters."
 
 
 def _typed(method: type[Method], name: str, dimension: Dimension) -> Dimension:

@@ -85,18 +85,15 @@ class EnergyLoss(Loss):
 
     def _seen_logits(self, head: Head, z: Tensor, data: TrainingSet) -> Tensor:
         """Return the logits of the seen groups. Those of unseen groups are −∞ and are left out."""
-        memory = self._memory(data)
+        memory = data.memory
+        if "log_prior" not in memory:
+            memory |= self._describe_seen(data)
         logits = (head.class_logits(z), head.attribute_logits(z))
         terms = torch.cat([each.movedim(-1, 0) for each in logits])
         # A product with one-hot vectors would need a table of all values × all seen groups.
         sums = embedding_bag(memory["terms"], terms.flatten(1), mode="sum")
         sums_NS = sums.unflatten(1, terms.shape[1:]).movedim(0, -1)
         return sums_NS + (memory["log_prior"] - head.learned_bias).unsqueeze(-2)
-
-    def _memory(self, data: TrainingSet) -> dict[str, Tensor]:
-        if "log_prior" not in data.memory:
-            data.memory |= self._describe_seen(data)
-        return data.memory
 
     def _describe_seen(self, data: TrainingSet) -> dict[str, Tensor]:
         """Return which logits add up to each seen group's energy, and its log p(g)."""

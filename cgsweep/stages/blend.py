@@ -40,9 +40,6 @@ class _Blender:
         self.model.load_state_dict(weights)
         return self.validator(self.head, self.reader.features)
 
-    def snapshot(self) -> Weights:
-        return copy_weights(self.model)
-
     def save(self, weights: Weights, folder: Path) -> None:
         self.model.load_state_dict(weights)
         self.head.save(folder)
@@ -85,7 +82,7 @@ class WiseFT(ModelStage):
             metrics = blender.score(interpolate(start, end, alpha))
             objective = self.objective
             if kept is None or (objective and metrics[objective] > kept[1][objective]):
-                kept = alpha, metrics, blender.snapshot()
+                kept = alpha, metrics, copy_weights(blender.model)
         assert kept is not None
         blender.save(kept[2], folder)
         curve = context.get(self.tuned).result["curve"]
@@ -117,6 +114,6 @@ class ModelSoup(ModelStage):
                 continue
             tried = blender.score(interpolate(soup, blender.weights(member), 1 / (len(taken) + 1)))
             if tried[self.objective] > metrics[self.objective]:
-                soup, metrics, taken = blender.snapshot(), tried, [*taken, index]
+                soup, metrics, taken = copy_weights(blender.model), tried, [*taken, index]
         blender.save(soup, folder)
         return {"metrics": metrics, "members": taken}

@@ -24,6 +24,7 @@ _DECODE_ROWS = 256
 _FEATURE_ROWS = 8192
 PART_ROWS = 16_384
 _PART = "features.f32"
+_PROMPTS = "prompts.safetensors"
 
 
 class Pretrained(Stage):
@@ -154,13 +155,11 @@ class PromptEmbeddings(Stage):
         context.progress("Embedding prompts", 0, 0)
         name, whole = self.backbone.name.partition(":")[2], refetch(self.backbone).whole
         rows = family_module("open_clip").embed_prompts(name, whole, self.prompts, context.device)
-        save_tensors({"rows": rows}, folder / "prompts.safetensors")
+        save_tensors({"rows": rows}, folder / _PROMPTS)
         return {}
 
     def load(self, context: BuildContext) -> Tensor:
-        return load_file(context.get(self).folder / "prompts.safetensors")["rows"].to(
-            context.device
-        )
+        return load_file(context.get(self).folder / _PROMPTS)["rows"].to(context.device)
 
 
 def _open_array_file(path: Path, dtype: str, shape: tuple[int, ...]) -> Any:

@@ -1,29 +1,63 @@
-"""The two stages that train: a probe of the head, and a fine-tune of the whole model."""
+"""The stages that train a head or a whole model, and the weights by which they draw rows."""
 
+from abc import abstractmethod
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from cgsweep.cache.keys import OmitFromKey
+from cgsweep.core.errors import InputError
 from cgsweep.core.records import Metrics, Point
 from cgsweep.stages.domains import DomainLabels
 from cgsweep.stages.features import PromptEmbeddings
 from cgsweep.stages.model import ModelStage
-from cgsweep.stages.row_weights import RowWeights
 from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.training.batches import TrainingSet
 from cgsweep.training.callbacks import Callback
 from cgsweep.training.checkpoints import Checkpoints
 from cgsweep.training.curve import training_metrics
 from cgsweep.training.heads import Head
+from cgsweep.training.labels import Labels
 from cgsweep.training.loss import Loss
 from cgsweep.training.schedule import Schedule
 from cgsweep.training.solvers.lbfgs import minimize
 from cgsweep.training.trainables import FinetuneOptions, TrainableHead, TrainableNetwork
-from cgsweep.training.trainer import Trainer, TrainingResult
+from cgsweep.training.trainer import Trainer
 from cgsweep.training.validation import Validator
+
+
+class RowWeights(Stage):
+    """A cached weight for each training row. Training draws rows in proportion to it.
+
+    An epoch keeps its length, and a row of weight 0 is never drawn. A subclass may have fields of
+    its own, including models whose predictions it needs.
+    """
+
+    labels: Labels
+    """The task's labels."""
+
+    @abstractmethod
+    def weights(self, context: BuildContext) -> np.ndarray:
+        """Return one finite, non-negative number for each row of `labels.train`."""
+
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
+        """Check the weights and store them. Raise InputError if training could not use them."""
+        weights, rows = np.asarray(self.weights(context), np.float32), len(self.labels.train)
+        usable = np.isfinite(weights).all() and (weights >= 0).all() and weights.any()
+        if weights.shape != (rows,) or not usable:
+            raise InputError(
+                f"{type(self).__name__}.weights must return {rows:,} finite numbers, one for each "
+                "training row, none negative and not all zero."
+            )
+        np.save(folder / "weights.npy", weights)
+        return {}
+
+    def load(self, context: BuildContext) -> np.ndarray:
+        """Return the weights, computing them first if they are not cached."""
+        return np.load(context.get(self).folder / "weights.npy")
 
 
 class TrainingStage(ModelStage):
@@ -68,7 +102,7 @@ class Probe(TrainingStage):
             )
             return self.save_solved(model.head_copy(), training_metrics(terms), context, folder)
         trainer = Trainer(model, schedule, validator, self.seed, self.callbacks)
-        return _save(trainer.fit(context.progress), folder)
+        return _save(folder, *trainer.fit(context.progress))
 
     def save_solved(
         self, head: Head, last_loss: Metrics, context: BuildContext, folder: Path
@@ -78,7 +112,7 @@ class Probe(TrainingStage):
         first = Point(step=0, fraction=0, metrics=validator(self.start.head(context), features))
         metrics = validator(head, features)
         last = Point(step=self.schedule.steps, fraction=1, metrics=last_loss | metrics)
-        return _save(TrainingResult(head, metrics, [first, last]), folder)
+        return _save(folder, head, metrics, [first, last])
 
     def _projector(self, context: BuildContext) -> Tensor | None:
         if self.subspace is None:
@@ -111,7 +145,7 @@ class Finetune(TrainingStage):
         scores = context.get(self.start).result["metrics"] if trained_start else None
         result = trainer.fit(context.progress, context.report, checkpoints, scores)
         encoder.save(folder)
-        return _save(result, folder)
+        return _save(folder, *result)
 
 
 def starting_probe(model: ModelStage) -> Probe | None:
@@ -122,6 +156,6 @@ def starting_probe(model: ModelStage) -> Probe | None:
     return None if any(stage.large for stage in tuned.start.lineage()) else tuned.start
 
 
-def _save(result: TrainingResult, folder: Path) -> dict[str, Any]:
-    result.head.save(folder)
-    return {"metrics": result.metrics, "curve": [point.model_dump() for point in result.curve]}
+def _save(folder: Path, head: Head, metrics: Metrics, curve: list[Point]) -> dict[str, Any]:
+    head.save(folder)
+    return {"metrics": metrics, "curve": [point.model_dump() for point in curve]}

@@ -1,7 +1,7 @@
 """Computing the gradient of one batch: in micro-batches that fit, and with cheaper arithmetic."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -31,10 +31,12 @@ class GradientAccumulator:
     def __call__(self, inputs: Tensor, batch: Batch) -> Terms:
         """Compute the gradients and return the loss. Out of memory, halve the micro-batches."""
         while True:
-            restore_buffers = self._remember_buffers()
+            # Forward passes change BatchNorm's statistics, and a loss may change its memory.
+            layers = (layer for layer in self.encoder.modules() if layer.training)
+            buffers = {each: each.clone() for layer in layers for each in layer.buffers(False)}
             memory = {name: value.clone() for name, value in batch.data.memory.items()}
             try:
-                return self._accumulate(inputs, batch, restore_buffers)
+                return self._accumulate(inputs, batch, buffers)
             except torch.OutOfMemoryError:
                 self.micro_batch = min(self.micro_batch, len(inputs)) // 2
                 if self.micro_batch < 2:
@@ -42,12 +44,10 @@ class GradientAccumulator:
             # Undo the failed pass here, where the exception no longer holds its tensors.
             self.encoder.zero_grad()
             self.head.zero_grad()
-            restore_buffers()
+            _restore(buffers)
             batch.data.memory = memory
 
-    def _accumulate(
-        self, inputs: Tensor, batch: Batch, restore_buffers: Callable[[], None]
-    ) -> Terms:
+    def _accumulate(self, inputs: Tensor, batch: Batch, buffers: dict[Tensor, Tensor]) -> Terms:
         count = math.ceil(len(inputs) / self.micro_batch)
         parts, totals = inputs.tensor_split(count), Terms()
         if count == 1 or self.loss.row_wise:
@@ -61,22 +61,11 @@ class GradientAccumulator:
         with torch.no_grad(), torch.random.fork_rng([inputs.device] if inputs.is_cuda else []):
             features = torch.cat([self._encode(part) for part in parts])
         backward_share(self._terms(features.requires_grad_(), batch), 1.0, totals)
-        restore_buffers()
+        _restore(buffers)
         assert features.grad is not None
         for part, gradient in zip(parts, features.grad.tensor_split(count), strict=True):
             self._encode(part).backward(gradient)
         return totals
-
-    def _remember_buffers(self) -> Callable[[], None]:
-        """Return a function that undoes what forward passes do to BatchNorm's statistics."""
-        layers = (layer for layer in self.encoder.modules() if layer.training)
-        saved = [(each, each.clone()) for layer in layers for each in layer.buffers(recurse=False)]
-
-        def restore() -> None:
-            for buffer, before in saved:
-                buffer.copy_(before)
-
-        return restore
 
     def _encode(self, inputs: Tensor) -> Tensor:
         # The head stays in float32: at a logit scale of 100, bf16 would round logits by 0.25.
@@ -86,6 +75,11 @@ class GradientAccumulator:
 
     def _terms(self, features: Tensor, batch: Batch) -> Terms:
         return with_total(self.loss(self.head, self.head.embed(features), batch))
+
+
+def _restore(buffers: dict[Tensor, Tensor]) -> None:
+    for buffer, saved in buffers.items():
+        buffer.copy_(saved)
 
 
 @contextmanager

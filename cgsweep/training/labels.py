@@ -1,6 +1,7 @@
-"""The labels that trials may see: those of the training and validation rows, and no others."""
+"""Labels, and the scores of predictions. Trials see only the training and validation labels."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -10,7 +11,6 @@ import numpy as np
 from cgsweep.core.records import Metrics
 from cgsweep.data.dataset import Dataset, Split
 from cgsweep.system.digests import digest_arrays, digest_json
-from cgsweep.training.metrics import score_splits
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,14 @@ class Examples:
         return digest_arrays(self.rows, self.labels, self.domains, self.ood)
 
     def score(self, kind: str, predicted: np.ndarray, unscored: tuple[int, ...]) -> Metrics:
-        return score_splits(kind, self.labels, self.domains, self.ood, predicted, unscored)
+        """Return SPLIT/METRIC for the ID rows, the OOD rows and both. `kind` is val or test."""
+        splits = {f"id_{kind}": ~self.ood, f"ood_{kind}": self.ood, kind: np.ones_like(self.ood)}
+        scores: Metrics = {}
+        for split, rows in splits.items():
+            if rows.any():
+                found = score(self.labels[rows], self.domains[rows], predicted[rows], unscored)
+                scores |= {f"{split}/{name}": value for name, value in found.items()}
+        return scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,3 +105,39 @@ class Labels:
     def score(self, predicted: np.ndarray) -> Metrics:
         """Return the validation scores, given the predicted class of each validation row."""
         return self.validation.score("val", predicted, self.unscored_domains)
+
+
+def score(
+    labels: np.ndarray,
+    domains: np.ndarray,
+    predicted: np.ndarray,
+    unscored_domains: Sequence[int] = (),
+) -> Metrics:
+    """Return every metric. A group is one class × domain cell that has rows."""
+    correct = (predicted == labels).astype(np.float64)
+    by_group = _mean_by(labels * (domains.max() + 1) + domains, correct)
+    scores = {
+        "accuracy": correct.mean(),
+        "balanced_accuracy": by_group.mean(),
+        "worst_group_accuracy": by_group.min(),
+        "macro_f1": _macro_f1(labels, predicted),
+    }
+    scored = ~np.isin(domains, unscored_domains)
+    if scored.any():
+        scores["worst_domain_accuracy"] = _mean_by(domains[scored], correct[scored]).min()
+    return {name: float(value) for name, value in scores.items()}
+
+
+def _mean_by(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
+    _, index = np.unique(keys, return_inverse=True)
+    return np.bincount(index, values) / np.bincount(index)
+
+
+def _macro_f1(labels: np.ndarray, predicted: np.ndarray) -> float:
+    """Return the mean F1 over the classes among the true labels, as WILDS defines it."""
+    size = max(labels.max(), predicted.max()) + 1
+    actual = np.bincount(labels, minlength=size)
+    claimed = np.bincount(predicted, minlength=size)
+    hits = np.bincount(labels[predicted == labels], minlength=size)
+    present = actual > 0
+    return float((2 * hits[present] / (actual + claimed)[present]).mean())

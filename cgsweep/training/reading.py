@@ -3,8 +3,9 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import torch
@@ -38,12 +39,10 @@ class Reader:
 
     def batches(self, row_batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
         with ThreadPoolExecutor(1) as loader:
-            waiting: deque[Future[Tensor]] = deque()
-            for rows in row_batches:
-                waiting.append(loader.submit(self._read, rows))
-                if len(waiting) > BATCHES_AHEAD:
-                    yield waiting.popleft().result().to(self.device, non_blocking=True)
+            submitted = (loader.submit(self._read, rows) for rows in row_batches)
+            waiting = deque(islice(submitted, BATCHES_AHEAD))
             while waiting:
+                waiting.extend(islice(submitted, 1))
                 yield waiting.popleft().result().to(self.device, non_blocking=True)
 
     def features(self, rows: np.ndarray) -> Iterator[Tensor]:

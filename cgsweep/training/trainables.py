@@ -5,17 +5,19 @@ and a copy of the head (`head_copy`) to validate on their `features`.
 """
 
 import copy
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import repeat, tee
 from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import affine_grid, grid_sample
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from cgsweep.core.frozen import Frozen
-from cgsweep.training.augment import Augmentation, augment
 from cgsweep.training.batches import Batch
 from cgsweep.training.gradients import GradientAccumulator
 from cgsweep.training.heads import Head
@@ -24,9 +26,14 @@ from cgsweep.training.reading import Reader
 from cgsweep.training.validation import FeatureStream
 
 BatchNormMode = Literal["fixed", "live"]
+Augmentation = Literal["none", "crop", "crop_flip"]
 Index = Tensor | slice
+# The least share of the area that a crop keeps: the CFA paper's for CLIP, and for DINOv2.
+_LEAST_AREA = {"crop": 0.9, "crop_flip": 0.08}
+_MOST_STRETCH = math.log(4 / 3)
 
 
+@dataclass
 class TrainableHead:
     """A head on fixed features.
 
@@ -36,38 +43,35 @@ class TrainableHead:
     activity = "Training a head"
     has_encoder = False
 
-    def __init__(
-        self,
-        head: Head,
-        loss: Loss,
-        features: FeatureStream,
-        rows: np.ndarray,
-        one_batch: bool = False,
-        projector: Tensor | None = None,
-    ):
-        self.head, self.features = head, features
-        self.modules, self.lr_factors = nn.ModuleDict({"head": head}), {"head": 1.0}
-        self._loss, self._one_batch, self._projector = loss, one_batch, projector
-        z = torch.cat([head.embed(batch) for batch in features(rows)])
-        self.z = z if projector is None else head.embed(z @ projector)
+    head: Head
+    loss: Loss
+    features: FeatureStream
+    rows: np.ndarray
+    one_batch: bool = False
+    projector: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        self.modules, self.lr_factors = nn.ModuleDict({"head": self.head}), {"head": 1.0}
+        z = torch.cat([self.head.embed(batch) for batch in self.features(self.rows)])
+        self.z = z if self.projector is None else self.head.embed(z @ self.projector)
 
     def batches(self, order: Iterator[np.ndarray]) -> Iterator[tuple[Tensor, Index]]:
-        if self._one_batch:
+        if self.one_batch:
             return repeat((self.z, slice(None)))
         indices = (torch.from_numpy(index).to(self.z.device) for index in order)
         return ((self.z.index_select(0, index), index) for index in indices)
 
     def backward(self, inputs: Tensor, batch: Batch) -> Terms:
-        terms = with_total(self._loss(self.head, inputs, batch))
+        terms = with_total(self.loss(self.head, inputs, batch))
         terms["loss"].backward()
         return terms
 
     @torch.no_grad()
     def head_copy(self) -> Head:
         head = copy.deepcopy(self.head)
-        if self._projector is not None:
+        if self.projector is not None:
             for weight in (head.class_weight, head.attribute_weight):
-                weight.copy_(weight @ self._projector)
+                weight.copy_(weight @ self.projector)
             head.normalize_rows()
         return head
 
@@ -104,10 +108,8 @@ class TrainableNetwork:
         indices, read_ahead = tee(order)
         batches = self._reader.batches(self._rows[index] for index in read_ahead)
         for index, inputs in zip(indices, batches, strict=True):
-            yield inputs, torch.from_numpy(index).to(inputs.device, non_blocking=True)
-
-    def augment(self, inputs: Tensor) -> Tensor:
-        return augment(inputs, self._options.augmentation)
+            on_device = torch.from_numpy(index).to(inputs.device, non_blocking=True)
+            yield augment(inputs, self._options.augmentation), on_device
 
     def backward(self, inputs: Tensor, batch: Batch) -> Terms:
         # Validation leaves the encoder in eval mode.
@@ -119,3 +121,21 @@ class TrainableNetwork:
 
     def head_copy(self) -> Head:
         return copy.deepcopy(self._head)
+
+
+def augment(images: Tensor, kind: Augmentation) -> Tensor:
+    """Return random resized crops of a whole batch, on its device."""
+    if kind == "none":
+        return images
+    area, stretch, x, y, flip = torch.rand(5, len(images), device=images.device)
+    area = 1 - area * (1 - _LEAST_AREA[kind])
+    # A crop of this area fits in the image only up to a ratio of 1 / area.
+    ratio = ((2 * stretch - 1) * (-area.log()).clamp(max=_MOST_STRETCH)).exp()
+    width, height = (area * ratio).sqrt(), (area / ratio).sqrt()
+    sign = torch.where(flip < 0.5, -1.0, 1.0) if kind == "crop_flip" else 1.0
+    zero = torch.zeros_like(area)
+    transform = torch.stack(
+        [sign * width, zero, (2 * x - 1) * (1 - width), zero, height, (2 * y - 1) * (1 - height)], 1
+    )
+    grid = affine_grid(transform.view(-1, 2, 3), list(images.shape), align_corners=False)
+    return grid_sample(images.float(), grid, padding_mode="border", align_corners=False)

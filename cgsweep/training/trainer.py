@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -28,14 +27,6 @@ Tensors = dict[str, Tensor]
 _STEP_COUNT = "@steps"
 
 
-@dataclass(frozen=True)
-class TrainingResult:
-    head: Head
-    """Ready to predict. A trained encoder holds its own weights."""
-    metrics: Metrics
-    curve: list[Point]
-
-
 class Trainer:
     def __init__(
         self,
@@ -56,7 +47,7 @@ class Trainer:
         self._curve: list[Point] = []
         self._loss_sums: Terms = {}
         self._best_weights: Tensors = {}
-        self._validated_head: Head | None = None
+        self._validated_head = model.head_copy()
 
     def fit(
         self,
@@ -64,7 +55,7 @@ class Trainer:
         report: Callable[[Point], None] = lambda point: None,
         checkpoints: Checkpoints | None = None,
         initial_scores: Metrics | None = None,
-    ) -> TrainingResult:
+    ) -> tuple[Head, Metrics, list[Point]]:
         """Train to the end of the schedule, continuing from a checkpoint if there is one.
 
         Args:
@@ -72,6 +63,9 @@ class Trainer:
             report: Called once with each point of the curve. It may raise, to prune the run.
             checkpoints: Where to save the run as it goes.
             initial_scores: The validation scores at step 0, if they are known already.
+
+        Returns:
+            The finished head, its scores and the curve. An encoder is trained in place.
         """
         schedule = self._schedule
         # The saved curve can be ahead of the saved weights. Those steps are trained again.
@@ -81,7 +75,8 @@ class Trainer:
         done = self._restore(checkpoints) if checkpoints else 0
         self._curve = [point for point in reported if point.step <= done]
         if done == 0 and not self._curve:
-            scores = initial_scores or self._validate(quick=True)
+            with self._final_weights():
+                scores = initial_scores or self._validate(quick=True)
             self._curve.append(Point(step=0, fraction=0, metrics=scores))
             report(self._curve[0])
 
@@ -90,6 +85,7 @@ class Trainer:
         device = self._data.labels.device
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             for step in range(done + 1, schedule.steps + 1):
+                self._seed_step(step)  # Before the batch, whose augmentation is random.
                 self._train_step(step, *next(batches))
                 progress(self._model.activity, step, schedule.steps)
                 recorded = self._record(step)
@@ -100,13 +96,16 @@ class Trainer:
                     self._save(checkpoints, step)
                 if recorded and not (reported and step <= reported[-1].step):
                     report(self._curve[-1])
-        return self._result()
+
+        if self._best_point() in (None, self._curve[-1]):
+            self._model.modules.load_state_dict(self._replacements(), strict=False)
+            return self._validated_head, self._curve[-1].scores, self._curve
+        self._model.modules.load_state_dict(self._best_weights)
+        scores = self._validate(quick=False)
+        return self._validated_head, scores, self._curve
 
     def _train_step(self, step: int, inputs: Tensor, index: Index) -> None:
-        self._seed_step(step)
         batch = Batch(self._data, index, progress=(step - 1) / self._schedule.steps)
-        if isinstance(self._model, TrainableNetwork):
-            inputs = self._model.augment(inputs)
         for callback, _ in self._callbacks:
             inputs, batch = callback.before_step(inputs, batch)
         with nullcontext() if self._model.has_encoder else fast_products(inputs.device):
@@ -130,23 +129,20 @@ class Trainer:
         self._loss_sums = {}
         metrics = training_metrics(means, schedule.rate(step - 1))
         if validates:
-            metrics |= self._validate(quick=step < schedule.steps)
+            with self._final_weights():
+                metrics |= self._validate(quick=step < schedule.steps)
         fraction, rung = step / schedule.steps, self._rungs.get(step)
         self._curve.append(Point(step=step, fraction=fraction, metrics=metrics, rung=rung))
-        if validates and self._best_point() is self._curve[-1]:
+        if self._best_point() is self._curve[-1]:
             with self._final_weights():
                 self._best_weights = copy_weights(self._model.modules)
         return True
 
     def _validate(self, quick: bool) -> Metrics:
-        """Score the model. With `quick`, a fine-tune finishes its head on a sample of the rows."""
-        with self._final_weights():
-            return self._score(quick and self._model.has_encoder)
-
-    def _score(self, quick: bool) -> Metrics:
-        """Finish a copy of the head and score it. The last such copy is what `fit` returns."""
-        self._validated_head = self._model.head_copy()
-        return self._validator(self._validated_head, self._model.features, quick)
+        """Finish a copy of the head and score it. With `quick`, a fine-tune does so on a sample."""
+        model = self._model
+        self._validated_head = model.head_copy()
+        return self._validator(self._validated_head, model.features, quick and model.has_encoder)
 
     def _best_point(self) -> Point | None:
         """Return the point whose weights are kept, or None if the last step is kept anyway."""
@@ -154,16 +150,6 @@ class Trainer:
             return None
         candidates = [point for point in self._curve if self._schedule.validates(point.step)]
         return max(candidates, key=lambda point: point.metrics[objective], default=None)
-
-    def _result(self) -> TrainingResult:
-        if self._best_point() in (None, self._curve[-1]):
-            self._model.modules.load_state_dict(self._replacements(), strict=False)
-            metrics = self._curve[-1].scores
-        else:
-            self._model.modules.load_state_dict(self._best_weights)
-            metrics = self._score(quick=False)
-        assert self._validated_head is not None
-        return TrainingResult(self._validated_head, metrics, self._curve)
 
     def _trained_parameters(self) -> Tensors:
         trained = Tensors()
@@ -189,9 +175,6 @@ class Trainer:
     def _final_weights(self) -> Iterator[None]:
         """Put the callbacks' final weights into the model, and afterwards the trained ones."""
         modules, replacements = self._model.modules, self._replacements()
-        if not replacements:
-            yield
-            return
         trained = {name: modules.get_parameter(name).detach().clone() for name in replacements}
         modules.load_state_dict(replacements, strict=False)
         yield

@@ -11,9 +11,9 @@ from torch.nn.modules.module import register_module_forward_hook
 from cgsweep.backbones.encoder import Encoder
 from cgsweep.cache.cache import Cache
 from cgsweep.methods._base import METHODS
-from cgsweep.stages.row_weights import RowWeights
 from cgsweep.stages.screen import Screen
 from cgsweep.stages.stage import BuildContext
+from cgsweep.stages.train import RowWeights
 from tests.gpu.device import DEVICE, REHEARSAL, gpu_arithmetic, needs_gpu
 from tests.stages.tasks import log_probabilities, plan, weights
 

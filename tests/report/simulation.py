@@ -8,7 +8,7 @@ from itertools import combinations, product
 import numpy as np
 
 from cgsweep.report.intervals import Jackknife, interval
-from cgsweep.training.metrics import score
+from cgsweep.training.labels import score
 
 ROWS = 1000
 CELL_SD = 0.03

@@ -4,7 +4,7 @@ from scipy.stats import ttest_1samp, ttest_ind
 
 from cgsweep.core.metrics import METRICS
 from cgsweep.report.intervals import Jackknife, SeedScores, interval
-from cgsweep.training.metrics import score
+from cgsweep.training.labels import score
 from tests.report.simulation import called_different
 
 

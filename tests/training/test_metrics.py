@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import accuracy_score, f1_score, recall_score
 
 from cgsweep.core.metrics import METRICS
-from cgsweep.training.metrics import score, score_splits
+from cgsweep.training.labels import Examples, score
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -44,7 +44,7 @@ def test_an_unscored_domain_is_never_the_worst():
 
 def test_splits_are_scored_apart_and_an_empty_one_not_at_all():
     labels, predicted = np.zeros(4, int), np.array([0, 0, 0, 1])
-    found = score_splits("val", labels, labels, np.array([0, 0, 1, 1], bool), predicted)
+    found = Examples(np.arange(4), labels, labels, np.arange(4) >= 2).score("val", predicted, ())
     assert [found[f"{split}/accuracy"] for split in ("id_val", "ood_val", "val")] == [1, 0.5, 0.75]
-    found = score_splits("test", labels, labels, np.zeros(4, bool), predicted)
+    found = Examples(np.arange(4), labels, labels, np.zeros(4, bool)).score("test", predicted, ())
     assert {name.partition("/")[0] for name in found} == {"id_test", "test"}

@@ -8,11 +8,11 @@ import pytest
 import torch
 from torch import nn
 
-from cgsweep.training.augment import augment
 from cgsweep.training.batches import Batch, TrainingSet
 from cgsweep.training.gradients import GradientAccumulator
 from cgsweep.training.loss import with_total
 from cgsweep.training.schedule import Schedule, ScheduledOptimizer
+from cgsweep.training.trainables import augment
 from tests.stages.tasks import labels_of, plan
 
 CPU = torch.device("cpu")

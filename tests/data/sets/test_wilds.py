@@ -14,7 +14,7 @@ from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Split
 from cgsweep.data.sets._files import WILDS_SPLITS
 from cgsweep.data.sets.wilds import BUNDLES, OWN_READERS, SUPPORTED, UNSUPPORTED, import_wilds
-from cgsweep.training.metrics import score
+from cgsweep.training.labels import score
 from tests.miniatures import MINIATURES
 from tests.miniatures.tables import celeba_as_in_wilds
 
