@@ -39,7 +39,7 @@ AT_ONCE = 2
 def load(name: str, settings: Settings) -> tuple[Any, Task]:
     spec, loader = SweepSpec(method="cfa", dataset=name), Loader(settings)
     dataset = loader.dataset(spec, settings.data_root, Path.cwd())
-    return dataset, make_task(spec, dataset, loader.backbone(spec, dataset, Path.cwd()), OBJECTIVE)
+    return dataset, make_task(spec, dataset, loader.backbone(spec, dataset), OBJECTIVE)
 
 
 def suggest(trial: optuna.Trial, space: Space) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from cgsweep.core.records import ACTIVE, Best, Candidate, Comparison, Sweep, Tri
 from cgsweep.core.settings import Settings, absolute, silence_libraries
 from cgsweep.core.spec import SweepSpec
 from cgsweep.store.models import ModelStore
-from cgsweep.store.queue import NewComparison, NewSweep, Queue, Stop
+from cgsweep.store.queue import NewSweep, Queue, Stop
 from cgsweep.store.store import Store
 from cgsweep.sweep.mlflow_sync import open_mirror, sync_stopped_sweep
 from cgsweep.system.progress import Progress, silent
@@ -61,13 +61,15 @@ class Workspace(BaseWorkspace):
 
     def _launch(self, spec: AnySpec, detach: bool, progress: Progress, watch: Watch | None) -> Any:
         """Check the spec against its data, queue its sweeps with a lease, and start the driver."""
-        from cgsweep.sweep.submission import prepare_sweep
+        from cgsweep.experiments.compare import prepare_comparison
+        from cgsweep.sweep.launcher import prepare_sweep
 
         loader = self._loader(progress)
         if isinstance(spec, SweepSpec):
-            sweeps, comparison = [prepare_sweep(spec, loader, self._queue, self._base())], None
+            sweeps, comparison = [prepare_sweep(spec, loader, self._queue)], None
         else:
-            sweeps, comparison = self._prepare_comparison(spec, loader)
+            found = self._candidates(spec, loader)
+            sweeps, comparison = prepare_comparison(spec.table, found, loader, self._queue)
         token = self._queue.submit(sweeps, comparison, self._is_embedded(sweeps))
         id = comparison.id if comparison else sweeps[0].id
         return self._run(id, token, detach, watch, loader)
@@ -93,41 +95,30 @@ class Workspace(BaseWorkspace):
             run_driver(self._store, token, self._sweep_ids(id), detach, loader)
         return self.status(id) if detach else self._wait_or_interrupt(id, watch)
 
-    def _prepare_comparison(
-        self, spec: ComparisonSpec, loader: "Loader"
-    ) -> tuple[list[NewSweep], NewComparison]:
-        from cgsweep.experiments.compare import prepare_comparison
-        from cgsweep.sweep.submission import generate_id
-
-        found = self._candidates(spec, loader)
-        title = spec.table or f"compare {Path(found[0].spec.dataset).stem}"
-        name = found[0].spec.name or generate_id(title)
-        return prepare_comparison(name, spec.table, found, loader, self._queue, self._base())
-
     def _candidates(self, spec: ComparisonSpec, loader: "Loader") -> list[Candidate]:
         from cgsweep.experiments import compare, reproduce
 
         if spec.table is None:
-            return compare.compared_sweeps(spec.methods, spec.options, loader, self._base())
-        return reproduce.candidates(spec.table, spec.options, loader, self._base())
+            return compare.compared_sweeps(spec.methods, spec.options, loader)
+        return reproduce.candidates(spec.table, spec.options, loader)
 
     def _preview(self, spec: AnySpec, progress: Progress) -> Any:
         from cgsweep.experiments import compare, reproduce
 
-        loader, base = self._loader(progress), self._base()
+        loader = self._loader(progress)
         if isinstance(spec, ComparisonSpec) and spec.table is not None:
-            return reproduce.outline(spec.table, spec.options, loader, base)
+            return reproduce.outline(spec.table, spec.options, loader)
         from cgsweep.diagnostics.dry_run import dry_run  # An outline does without this slow import.
 
         if isinstance(spec, ComparisonSpec):
-            found = compare.compared_sweeps(spec.methods, spec.options, loader, base)
+            found = compare.compared_sweeps(spec.methods, spec.options, loader)
             return [
-                dry_run(each.spec, loader, base, timed=index < len(spec.methods))
+                dry_run(each.spec, loader, timed=index < len(spec.methods))
                 for index, each in enumerate(found)
             ]
         if spec.name is not None:
             self._queue.check_name(spec.name, spec)
-        return dry_run(spec, loader, base)
+        return dry_run(spec, loader)
 
     def _resume(self, id: str, trials: int | None, detach: bool, watch: Watch | None) -> Status:
         ids = self._sweep_ids(id)
@@ -199,10 +190,6 @@ class Workspace(BaseWorkspace):
 
     def _model_folder(self, id: str) -> AbstractContextManager[Path]:
         return nullcontext(ModelStore(self._store, id).best_folder())
-
-    def _base(self) -> Path:
-        """Return the folder at which a spec's relative paths start."""
-        return Path.cwd()
 
     def _loader(self, progress: Progress) -> "Loader":
         from cgsweep.sweep.loader import Loader

@@ -1,7 +1,6 @@
 """`cgsweep cache list` and `prune`. Pruning loses no model: the model store has its own copies."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
@@ -9,8 +8,6 @@ from cgsweep.cache.cache import Cache, CacheEntry
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import ACTIVE
 from cgsweep.store.store import Store
-
-_CHECKPOINTS = "Checkpoints"
 
 
 class StageUsage(Frozen):
@@ -53,18 +50,11 @@ def prune(
 
 
 def _by_stage(entries: Iterable[CacheEntry], checkpoints: Iterable[int]) -> list[StageUsage]:
-    found: dict[str, list[tuple[int, float]]] = defaultdict(list)
-    for entry in entries:
-        found[entry.stage].append((entry.size, entry.seconds))
-    for size in checkpoints:
-        found[_CHECKPOINTS].append((size, 0.0))
-    summed = (
-        StageUsage(
-            stage=stage,
-            entries=len(each),
-            bytes=sum(size for size, _ in each),
-            seconds=round(sum(seconds for _, seconds in each), 3),
-        )
-        for stage, each in found.items()
-    )
-    return sorted(summed, key=lambda holding: -holding.bytes)
+    items = [(entry.stage, entry.size, entry.seconds) for entry in entries]
+    items += [("Checkpoints", size, 0.0) for size in checkpoints]
+    usage = []
+    for stage in dict.fromkeys(item[0] for item in items):
+        _, sizes, times = zip(*(item for item in items if item[0] == stage), strict=True)
+        seconds = round(sum(times), 3)
+        usage.append(StageUsage(stage=stage, entries=len(sizes), bytes=sum(sizes), seconds=seconds))
+    return sorted(usage, key=lambda each: -each.bytes)

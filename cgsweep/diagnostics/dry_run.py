@@ -4,7 +4,6 @@ import random
 import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,16 +11,15 @@ import torch
 from cgsweep.backbones.encoder import Encoder
 from cgsweep.backbones.resolve import refetch
 from cgsweep.core.records import Estimate, Preview
-from cgsweep.core.space import Space
 from cgsweep.core.spec import SweepSpec
-from cgsweep.methods._base import METHODS, Method
+from cgsweep.methods._base import METHODS
 from cgsweep.stages.features import MAX_DECODED_BYTES
 from cgsweep.stages.model import FinetunedFeatures, FreshHead
 from cgsweep.stages.task import Task
 from cgsweep.stages.train import Finetune, Probe
 from cgsweep.sweep.execution.resources import this_machine
 from cgsweep.sweep.loader import Loader
-from cgsweep.sweep.preflight import preflight
+from cgsweep.sweep.preflight import CheckedSpec, preflight
 from cgsweep.training.batches import Batch, TrainingSet
 from cgsweep.training.curve import RUNGS
 from cgsweep.training.gradients import GradientAccumulator
@@ -33,22 +31,21 @@ from cgsweep.training.schedule import Schedule, ScheduledOptimizer
 _SETTINGS = 40
 
 
-def dry_run(spec: SweepSpec, loader: Loader, base: Path, timed: bool = True) -> Preview:
+def dry_run(spec: SweepSpec, loader: Loader, timed: bool = True) -> Preview:
     """Check a spec and run no trial. With `timed`, estimate its cost on this machine."""
-    checked, cost = preflight(spec, loader, base), None
+    checked, cost = preflight(spec, loader), None
     if timed:
-        (here,) = this_machine()
         loader.progress("Timing a few steps", 0, 0)
-        threads = max(1, int(min(checked.resources.cpus, here.cpus)))
-        on_gpu, method = bool(checked.resources.gpus and here.gpus), METHODS.load(spec.method)
-        cost = estimate(spec, method, checked.task, checked.plan.space, on_gpu, threads)
+        cost = _estimate(spec, checked)
     return Preview(spec=spec, plan=checked.plan, first_trial=checked.first_trial, estimate=cost)
 
 
-def estimate(
-    spec: SweepSpec, method: type[Method], task: Task, space: Space, on_gpu: bool, threads: int
-) -> Estimate:
+def _estimate(spec: SweepSpec, checked: CheckedSpec) -> Estimate:
     """Estimate a sweep with an empty cache and no pruning, from random settings of its space."""
+    (here,) = this_machine()
+    threads = max(1, int(min(checked.resources.cpus, here.cpus)))
+    on_gpu = bool(checked.resources.gpus and here.gpus)
+    method, task, space = METHODS.load(spec.method), checked.task, checked.plan.space
     rng = random.Random(0)
     plans = [method.parse(space.draw(rng)).plan(task, 0) for _ in range(_SETTINGS)]
     stages = [list(plan.lineage()) for plan in plans]

@@ -1,7 +1,6 @@
 """`cgsweep reproduce`: the sweeps that fill a paper's table. The tables are in report/papers/."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,12 @@ from cgsweep.core.records import Candidate
 from cgsweep.core.spec import SweepSpec, with_underscores
 from cgsweep.data.loading import find_source
 from cgsweep.data.release import PublishedSource
-from cgsweep.experiments.compare import scenarios_of
+from cgsweep.experiments.compare import own_parameters
 from cgsweep.report.definitions import Definition, definition, merged
 from cgsweep.sweep.loader import Loader
 
-_EACH = ("each",)
+_Columns = dict[str, dict[str, SweepSpec]]
+"""The specs of a table, by column and row."""
 _NARROWING = {"datasets": "data set", "backbones": "backbone", "methods": "method"}
 
 
@@ -64,23 +64,10 @@ class Outline(Frozen):
     """How the runs differ from the paper's."""
 
 
-@dataclass(frozen=True)
-class _Column:
-    title: str
-    rows: dict[str, SweepSpec]
-
-    @property
-    def spec(self) -> SweepSpec:
-        """The spec of the first row, for the options that all rows share."""
-        return next(iter(self.rows.values()))
-
-
-def candidates(
-    table: str, options: Mapping[str, Any], loader: Loader, base: Path
-) -> list[Candidate]:
+def candidates(table: str, options: Mapping[str, Any], loader: Loader) -> list[Candidate]:
     """Return the table's sweeps. Those on one split are adjacent, so that it is loaded once."""
-    columns = _columns(definition(table), options, base)
-    if missing := _missing(columns, loader, base):
+    columns = _columns(definition(table), options, loader.base)
+    if missing := _missing(columns, loader):
         others = ", ".join(each.dataset for each in missing[1:])
         raise InputError(
             missing[0].problem
@@ -88,35 +75,36 @@ def candidates(
             + "\nTo run the table on some data sets only, name them with --dataset."
         )
     return [
-        Candidate(spec=spec.but(holdout=holdout), row=row, column=column.title, scenario=scenario)
-        for column in columns
-        for scenario, holdout in scenarios_of(column.spec, loader, base).items()
-        for row, spec in column.rows.items()
+        Candidate(spec=spec.but(holdout=holdout), row=row, column=title, scenario=scenario)
+        for title, rows in columns.items()
+        for scenario, holdout in loader.scenarios(_first(rows)).items()
+        for row, spec in rows.items()
     ]
 
 
-def outline(table: str, options: Mapping[str, Any], loader: Loader, base: Path) -> Outline:
+def outline(table: str, options: Mapping[str, Any], loader: Loader) -> Outline:
     """Count the table's sweeps and runs. This needs no data and fetches no weights."""
     paper = definition(table)
-    columns = _columns(paper, options, base)
-    missing = _missing(columns, loader, base)
+    columns = _columns(paper, options, loader.base)
+    missing = _missing(columns, loader)
     counted = []
-    for column in columns:
-        if any(each.dataset == column.spec.dataset for each in missing):
-            scenarios = paper.columns[column.title].scenarios if column.spec.holdout == _EACH else 1
+    for title, rows in columns.items():
+        first = _first(rows)
+        if any(each.dataset == first.dataset for each in missing):
+            scenarios = paper.columns[title].scenarios if first.holdout == ("each",) else 1
         else:
-            scenarios = len(scenarios_of(column.spec, loader, base))
+            scenarios = len(loader.scenarios(first))
         counted.append(
             OutlineColumn(
-                title=column.title,
-                dataset=column.spec.dataset,
-                rows=tuple(column.rows),
+                title=title,
+                dataset=first.dataset,
+                rows=tuple(rows),
                 scenarios=scenarios,
-                sweeps=scenarios * len(column.rows),
-                runs=scenarios * sum(spec.trials + spec.seeds for spec in column.rows.values()),
+                sweeps=scenarios * len(rows),
+                runs=scenarios * sum(spec.trials + spec.seeds for spec in rows.values()),
             )
         )
-    own = (each for column in columns for each in paper.columns[column.title].departures)
+    own = (each for title in columns for each in paper.columns[title].departures)
     return Outline(
         table=table,
         title=paper.title,
@@ -128,7 +116,7 @@ def outline(table: str, options: Mapping[str, Any], loader: Loader, base: Path) 
     )
 
 
-def _columns(paper: Definition, options: Mapping[str, Any], base: Path) -> list[_Column]:
+def _columns(paper: Definition, options: Mapping[str, Any], base: Path) -> _Columns:
     given = with_underscores(options)
     cells = _narrowed(paper, {key: given.pop(key, None) for key in _NARROWING})
     if keys := {"method", "dataset"} & given.keys():
@@ -152,23 +140,24 @@ def _columns(paper: Definition, options: Mapping[str, Any], base: Path) -> list[
     if own.backbone:
         full_name(own.backbone, base)
     methods = {row: METHODS.load(paper.rows[row]["method"]) for _, row in cells}
-    known = {name for method in methods.values() for name in method.model_fields}
-    columns: dict[str, _Column] = {}
+    columns: _Columns = {}
     for title, row in cells:
-        theirs, changes = paper.options(title, row), dict(given)
+        theirs = paper.options(title, row)
         if clashes := theirs.get("set", {}).keys() & {*own.set, *own.space}:
             name = min(clashes)
             raise InputError(f"The table's row {row!r} has its own {name}. Leave {name} out.")
-        for key in ("set", "space"):
-            # A name that no method has stays, to be refused with a suggestion.
-            others = known - methods[row].model_fields.keys()
-            changes[key] = {k: v for k, v in getattr(own, key).items() if k not in others}
+        changes = given | own_parameters(own, methods[row], methods.values())
         if theirs.get("holdout") == "none":
             changes.pop("holdout", None)
         spec = SweepSpec.parse(merged(theirs, changes))
         user_dimensions(methods[row], spec)
-        columns.setdefault(title, _Column(title, {})).rows[row] = spec
-    return list(columns.values())
+        columns.setdefault(title, {})[row] = spec
+    return columns
+
+
+def _first(rows: Mapping[str, SweepSpec]) -> SweepSpec:
+    """Return the spec of a column's first row, for the options that all of its rows share."""
+    return next(iter(rows.values()))
 
 
 def _narrowed(paper: Definition, wanted: Mapping[str, Any]) -> list[tuple[str, str]]:
@@ -197,11 +186,11 @@ def _narrowed(paper: Definition, wanted: Mapping[str, Any]) -> list[tuple[str, s
     return cells
 
 
-def _missing(columns: Sequence[_Column], loader: Loader, base: Path) -> list[Missing]:
+def _missing(columns: _Columns, loader: Loader) -> list[Missing]:
     missing = []
-    for name, spec in {column.spec.dataset: column.spec for column in columns}.items():
-        root = loader.data_root(spec, base)
-        source = find_source(loader.request(spec, root, base))
+    for name, spec in {spec.dataset: spec for spec in map(_first, columns.values())}.items():
+        root = loader.data_root(spec)
+        source = find_source(loader.request(spec, root, loader.base))
         try:
             if isinstance(source, PublishedSource):
                 source.release.locate(root)

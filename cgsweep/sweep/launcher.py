@@ -1,15 +1,18 @@
-"""Starts a lease's driver: in a process of its own, as a Ray job, or inline in this process."""
+"""Checks and names a sweep, and starts its driver: as a subprocess, as a Ray job, or inline."""
 
 import os
+import re
+import secrets
 import subprocess
 import sys
 import threading
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cgsweep.core.settings import Settings
 from cgsweep.core.spec import SweepSpec
-from cgsweep.store.queue import Queue
+from cgsweep.store.queue import NewSweep, Queue
 from cgsweep.store.store import Store
 from cgsweep.sweep.execution.lease import Lease
 from cgsweep.sweep.execution.watchdog import clean_up
@@ -21,6 +24,31 @@ if TYPE_CHECKING:
 
 # A placeholder that holds the lease until the Ray job takes it over or it expires.
 _STARTING_JOB = Process("a Ray job that is starting", 0, 0)
+
+
+def prepare_sweep(spec: SweepSpec, loader: "Loader", queue: Queue) -> NewSweep:
+    """Check the spec, and copy the backbone's weights into the cache for the workers."""
+    name = spec.name or generate_id(spec.method, Path(spec.dataset).stem)
+    spec = spec.but(name=name)
+    queue.check_name(name, spec)
+    # Imported only now, so that a name which is taken is refused without waiting for torch.
+    from cgsweep.cache.shared import open_cache
+    from cgsweep.stages.stage import BuildContext
+    from cgsweep.sweep.preflight import preflight
+
+    checked = preflight(spec, loader)
+    loader.settings.make_home()
+    BuildContext(open_cache(loader.settings)).get(checked.task.features.pretrained)
+    return NewSweep(name, spec, checked.plan)
+
+
+def generate_id(*words: str) -> str:
+    """Return a readable id that starts with the words and ends with four random hex digits."""
+    return f"{slug(*words)[:50].lower() or 'sweep'}-{secrets.token_hex(2)}"
+
+
+def slug(*words: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "-", " ".join(words)).strip("-")
 
 
 def on_cluster(settings: Settings, specs: Iterable[SweepSpec]) -> bool:
@@ -38,7 +66,13 @@ def run_driver(
             clean_up(abandoned)
         specs = [sweep.spec for sweep in store.sweeps(ids)]
         if not detach and all(spec.executor == "inline" for spec in specs):
-            _run_in_this_process(store, Lease(queue, token), loader)
+            lease = Lease(queue, token)
+            with lease.renewing():
+                from cgsweep.sweep.driver import Driver
+
+                Driver(store, lease, loader=loader).run()
+            if lease.interrupted:
+                raise KeyboardInterrupt
             return
         if on_cluster(store.settings, specs):
             from cgsweep.sweep.execution.ray_jobs import submit_driver
@@ -66,15 +100,6 @@ def run_driver(
     finally:
         if not handed_over:
             queue.release(token)
-
-
-def _run_in_this_process(store: Store, lease: Lease, loader: "Loader | None") -> None:
-    with lease.renewing():
-        from cgsweep.sweep.driver import Driver
-
-        Driver(store, lease, loader=loader).run()
-    if lease.interrupted:
-        raise KeyboardInterrupt
 
 
 def _spawn(store: Store, token: str, first_id: str, detach: bool) -> "subprocess.Popen[bytes]":

@@ -42,6 +42,11 @@ class Loader:
         self._backbones: dict[str, Backbone] = {}
         self._clusters: dict[tuple[Path, ...], list[Node]] = {}
 
+    @property
+    def base(self) -> Path:
+        """The folder at which a spec's relative paths start."""
+        return Path.cwd()
+
     def cluster(self, dataset: Dataset) -> list[Node]:
         """Check that the cluster's nodes can run a sweep on this data, and return them."""
         from cgsweep.sweep.environment import check_cluster
@@ -56,8 +61,8 @@ class Loader:
             self._clusters[paths] = check_cluster(self.settings, paths)
         return self._clusters[paths]
 
-    def data_root(self, spec: SweepSpec, base: Path) -> Path:
-        return absolute(spec.data_root, base) if spec.data_root else self.settings.data_root
+    def data_root(self, spec: SweepSpec) -> Path:
+        return absolute(spec.data_root, self.base) if spec.data_root else self.settings.data_root
 
     def request(self, spec: SweepSpec, data_root: Path, base: Path) -> Request:
         return Request(
@@ -72,8 +77,12 @@ class Loader:
             lambda what, done, total: self.progress(what, done, total),
         )
 
-    def holdouts(self, spec: SweepSpec, data_root: Path, base: Path) -> list[str]:
-        return each_holdout(self.request(spec, data_root, base))
+    def scenarios(self, spec: SweepSpec) -> dict[str, tuple[str, ...]]:
+        """Return each scenario's name and holdout: the spec's own, or with `each` one a group."""
+        if spec.holdout != ("each",):
+            return {"": spec.holdout}
+        request = self.request(spec, self.data_root(spec), self.base)
+        return {cell: (cell,) for cell in each_holdout(request)}
 
     def dataset(self, spec: SweepSpec, data_root: Path, base: Path) -> Dataset:
         wanted = [spec.dataset, spec.holdout, spec.data, spec.skip_unreadable]
@@ -104,10 +113,10 @@ class Loader:
             )
         raise InputError(reasons[0])
 
-    def backbone(self, spec: SweepSpec, dataset: Dataset, base: Path) -> "Backbone":
+    def backbone(self, spec: SweepSpec, dataset: Dataset) -> "Backbone":
         from cgsweep.backbones.resolve import full_name, resolve
 
-        defaults, inputs = dataset.defaults, dataset.inputs
+        defaults, inputs, base = dataset.defaults, dataset.inputs, self.base
         usual = full_name(defaults.backbone or _DEFAULT_BACKBONES[inputs.modality], base)
         name = full_name(spec.backbone, base) if spec.backbone else usual
         if spec.image_size and inputs.modality != "image":

@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from cgsweep.core.errors import CgsweepError, UnavailableError, describe
 from cgsweep.core.records import State
@@ -55,10 +55,7 @@ class MlflowSync:
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._sync_periodically, daemon=True)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._stopped.set()
 
     def start(self) -> None:

@@ -4,7 +4,6 @@ import platform
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 
 from cgsweep.core.errors import InputError, unknown
 from cgsweep.core.records import Plan
@@ -33,7 +32,7 @@ class CheckedSpec:
     resources: TrialResources
 
 
-def preflight(spec: SweepSpec, loader: Loader, base: Path) -> CheckedSpec:
+def preflight(spec: SweepSpec, loader: Loader) -> CheckedSpec:
     """Load the data and the backbone, and resolve the spec. Raise InputError if it cannot run."""
     settings = loader.settings
     method = METHODS.load(spec.method)
@@ -42,12 +41,12 @@ def preflight(spec: SweepSpec, loader: Loader, base: Path) -> CheckedSpec:
     if not remote:
         resources = trial_resources(spec, this_machine(), spec.frozen)
 
-    data_root = loader.data_root(spec, base)
+    data_root, base = loader.data_root(spec), loader.base
     dataset = loader.dataset(spec, data_root, base)
     objective = _objective(spec, dataset)
     if names := spec.class_names.keys() - {*dataset.classes, *dataset.domains}:
         raise InputError(f"In class_names: {unknown('class', min(names), dataset.classes)}")
-    task = make_task(spec, dataset, loader.backbone(spec, dataset, base), objective)
+    task = make_task(spec, dataset, loader.backbone(spec, dataset), objective)
     space, space_notes = resolve_space(method, spec, task, spec.dataset)
     first = Sampler(space, spec.sampler, spec.seed, objective).propose([])
     assert first is not None
@@ -71,7 +70,12 @@ def preflight(spec: SweepSpec, loader: Loader, base: Path) -> CheckedSpec:
         frozen=task.frozen,
         backbone=task.backbone.model_dump(mode="json"),
         fingerprint=dataset.fingerprint,
-        digests=_digests(dataset, task),
+        digests={
+            "inputs": dataset.inputs.digest,
+            "labels": task.labels.digest,
+            "test_labels": Examples.of(dataset, Split.ID_TEST, Split.OOD_TEST).digest,
+            "weights": task.backbone.weights,
+        },
         rows={s.name.lower(): len(dataset.rows(s)) for s in Split if s is not Split.UNUSED},
         classes=dataset.classes,
         domains=dataset.domains,
@@ -94,15 +98,6 @@ def _objective(spec: SweepSpec, dataset: Dataset) -> str:
             f"--select val/{metric}, or hold cells out with --holdout."
         )
     return objective
-
-
-def _digests(dataset: Dataset, task: Task) -> dict[str, str]:
-    return {
-        "inputs": dataset.inputs.digest,
-        "labels": task.labels.digest,
-        "test_labels": Examples.of(dataset, Split.ID_TEST, Split.OOD_TEST).digest,
-        "weights": task.backbone.weights,
-    }
 
 
 def _versions() -> dict[str, str]:

@@ -1,49 +1,58 @@
 """What the phases of a running sweep share: its records, its status line and its executor."""
 
-import logging
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from cgsweep.cache.cache import Cache, CacheEntry
-from cgsweep.core.records import Activity, Phase, Plan, Trial
+from cgsweep.cache.cache import CacheEntry
+from cgsweep.cache.shared import open_cache
+from cgsweep.core.records import Activity, Phase, Trial
 from cgsweep.core.space import Params
-from cgsweep.core.spec import SweepSpec
-from cgsweep.methods._base import Method
+from cgsweep.data.dataset import Split
+from cgsweep.methods._base import METHODS
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.stage import Stage
-from cgsweep.stages.task import Task
 from cgsweep.store.store import Store
-from cgsweep.store.writer import SweepWriter
-from cgsweep.sweep.execution.jobs import Executor, Job, JobResult, JobUpdate, Work
-from cgsweep.sweep.execution.lease import SweepStopped
+from cgsweep.store.writer import SweepLog, SweepWriter
+from cgsweep.sweep.execution.lease import Lease, SweepStopped
+from cgsweep.sweep.execution.worker import Executor, Job, JobResult, JobUpdate, Work
+from cgsweep.sweep.loader import Loader, planned_task
+from cgsweep.sweep.mlflow_sync import MlflowSync
+from cgsweep.training.labels import Examples
 
 _SHOW_SECONDS = 1.0
 
 
-@dataclass
 class SweepRun:
-    id: str
-    spec: SweepSpec
-    plan: Plan
-    method: type[Method]
-    task: Task
-    trials: list[Trial]
-    notes: list[str]
-    store: Store
-    writer: SweepWriter
-    cache: Cache
-    log: logging.Logger
-    raise_if_stopped: Callable[[], None]
-    start_executor: Callable[["SweepRun"], Executor]
-    in_flight: set[int] = field(default_factory=set)
-    """The numbers of the trials that are queued or running."""
-    _executor: Executor | None = None
-    _activity: Activity | None = None
-    _waiting: bool = False
-    _shown_at: float = 0.0
+    def __init__(
+        self, store: Store, lease: Lease, id: str, start_executor: Callable[["SweepRun"], Executor]
+    ):
+        self.store, self.id, self.plan = store, id, store.plan(id)
+        self.writer = lease.writer = SweepWriter(store.database, id, lease.token)
+        self.log, self.notes = SweepLog(store.database, id), list(self.plan.notes)
+        self.mlflow = MlflowSync(store, self.writer, self.log)
+        self.raise_if_stopped, self._start_executor = lease.raise_if_stopped, start_executor
+        self.in_flight: set[int] = set()
+        """The numbers of the trials that are queued or running."""
+        self._executor: Executor | None = None
+        self._activity: Activity | None = None
+        self._waiting, self._shown_at = False, 0.0
+
+    def load(self, loader: Loader) -> Examples:
+        """Load the sweep and its data. Return the test labels, which this object never keeps."""
+        sweep = self.store.sweep(self.id)
+        self.spec = spec = sweep.spec.but(trials=sweep.trials_total)  # A resume may add trials.
+        self.log.info(
+            f"Running {spec.method} on {spec.dataset}: {sweep.trials_done} of {spec.trials} "
+            f"trials are done, and {self.plan.objective} selects."
+        )
+        self.writer.set_activity(Activity(what="Reading the data"))
+        loader.progress = lambda *_: self.raise_if_stopped()
+        dataset = loader.same_dataset(spec, self.plan)
+        self.method, self.task = METHODS.load(spec.method), planned_task(spec, dataset, self.plan)
+        self.trials, self.cache = self.store.trials(self.id), open_cache(self.store.settings)
+        return Examples.of(dataset, Split.ID_TEST, Split.OOD_TEST)
 
     # Trials
 
@@ -97,6 +106,15 @@ class SweepRun:
             activity = Activity(what="Waiting for resources") if self._waiting else self._activity
             self.writer.set_activity(activity, [self.trials[number] for number in self.in_flight])
 
+    def show_progress(self, confirms: int | None = None) -> None:
+        """Show how many search trials have ended, or how many fresh seeds of trial `confirms`."""
+        ended = [t for t in self.trials if t.phase != "screen" and t.state != "running"]
+        done = sum(trial.confirms == confirms for trial in ended)
+        if confirms is None:
+            self.show("Searching", done, self.spec.trials)
+        else:
+            self.show("Repeating the winner on fresh seeds", done, self.spec.seeds)
+
     def show_waiting(self, waiting: bool) -> None:
         """Show, in place of the activity, that no node can run a trial."""
         if waiting != self._waiting:
@@ -106,7 +124,7 @@ class SweepRun:
     # Jobs
 
     def executor(self) -> Executor:
-        self._executor = self._executor or self.start_executor(self)
+        self._executor = self._executor or self._start_executor(self)
         return self._executor
 
     def wait(self, until: Callable[[], bool]) -> None:

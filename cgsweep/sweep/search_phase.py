@@ -10,8 +10,7 @@ from cgsweep.stages.train import Finetune, starting_probe
 from cgsweep.store.writer import safe_text
 from cgsweep.sweep.execution.lease import SweepStopped
 from cgsweep.sweep.run import SweepRun
-from cgsweep.sweep.search.actions import AddTrial, Fail, Finish, RunScreening, RunTrial, Wait
-from cgsweep.sweep.search.policy import SearchPolicy
+from cgsweep.sweep.search import policy
 from cgsweep.sweep.search.pruner import Pruner
 from cgsweep.sweep.search.sampler import Sampler
 from cgsweep.sweep.search.screening import MIN_TRIALS, Screening
@@ -20,41 +19,36 @@ from cgsweep.sweep.trials import TrialRunner, drop_weights
 
 def search(run: SweepRun) -> None:
     """Run search trials until the policy ends the search."""
-    policy, pruner, trials_at_start = _policy(run), _pruner(run), len(run.trials)
+    search_policy, pruner, trials_at_start = _policy(run), _pruner(run), len(run.trials)
     for trial in run.ranked()[run.spec.keep :]:
         drop_weights(run, trial)
     while True:
         run.wait_for_free_slot()
-        match policy.next_action(run.trials, run.in_flight):
-            case AddTrial(phase, params):
+        match search_policy.next_action(run.trials, run.in_flight):
+            case policy.AddTrial(phase, params):
                 run.add_trial(phase, params, run.spec.seed)
-            case RunTrial(trial):
+            case policy.RunTrial(trial):
                 resumed = trial.number < trials_at_start
-                TrialRunner(run, trial, _after_trial, pruner, resumed).start(show=_show_progress)
-            case RunScreening(trials):
+                TrialRunner(run, trial, _after_trial, resumed, pruner=pruner).start()
+            case policy.RunScreening(trials):
                 _run_screening(run, trials)
-            case Wait():
+            case policy.Wait():
                 run.wait(lambda: not run.in_flight)
-            case Fail(reason):
+            case policy.Fail(reason):
                 raise SweepStopped("failed", reason)
-            case Finish(notes):
+            case policy.Finish(notes):
                 for note in notes:
                     run.note(note)
                 return
 
 
 def _after_trial(run: SweepRun, trial: Trial) -> None:
-    _show_progress(run)
+    run.show_progress()
     ranked, keep = run.ranked(), run.spec.keep
     if trial not in ranked[:keep]:
         drop_weights(run, trial)
     elif len(ranked) > keep:
         drop_weights(run, ranked[keep])
-
-
-def _show_progress(run: SweepRun) -> None:
-    done = sum(trial.phase == "search" and trial.state != "running" for trial in run.trials)
-    run.show("Searching", done, run.spec.trials)
 
 
 def _run_screening(run: SweepRun, trials: Sequence[Trial]) -> None:
@@ -78,7 +72,7 @@ def _run_screening(run: SweepRun, trials: Sequence[Trial]) -> None:
             run.end_trial(ended)
 
 
-def _policy(run: SweepRun) -> SearchPolicy:
+def _policy(run: SweepRun) -> policy.SearchPolicy:
     spec, space, objective = run.spec, run.plan.space, run.plan.objective
 
     def finetuned_rows(params: Params) -> int:
@@ -90,9 +84,8 @@ def _policy(run: SweepRun) -> SearchPolicy:
     names = _probe_parameters(run) if screens else set()
     screening = Screening(space, names, finetuned_rows, spec.seed, objective) if names else None
     failures = sum(trial.phase == "search" and trial.state == "failed" for trial in run.trials)
-    return SearchPolicy(
-        spec, Sampler(space, spec.sampler, spec.seed, objective), screening, failures
-    )
+    sampler = Sampler(space, spec.sampler, spec.seed, objective)
+    return policy.SearchPolicy(spec, sampler, screening, failures)
 
 
 def _probe_parameters(run: SweepRun) -> set[str]:

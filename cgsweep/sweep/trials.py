@@ -10,7 +10,7 @@ from cgsweep.stages.features import Pretrained
 from cgsweep.stages.stage import Stage
 from cgsweep.stages.train import starting_probe
 from cgsweep.store.writer import safe_text
-from cgsweep.sweep.execution.jobs import Job, JobResult, JobUpdate, Work
+from cgsweep.sweep.execution.worker import Job, JobResult, JobUpdate, Work
 from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.search.pruner import Pruner
 from cgsweep.training.checkpoints import STATE, Checkpoints
@@ -21,19 +21,19 @@ class TrialRunner:
     run: SweepRun
     trial: Trial
     on_end: Callable[[SweepRun, Trial], None]
-    pruner: Pruner | None = None
     resumed: bool = False
     """True if an earlier driver began the trial. A cache hit then does not count as `cached`."""
     extra_stages: Sequence[Stage] = ()
     """Stages to build after the model, while its weights are on the worker."""
+    pruner: Pruner | None = None
 
     def __post_init__(self) -> None:
         self._model = self.run.model(self.trial.params, self.trial.seed)
         self._scores = Scores(model=self._model)
         self._last_validation: Point | None = None
 
-    def start(self, show: Callable[[SweepRun], None]) -> None:
-        """End the trial at once if the cache decides it. Otherwise call `show` and submit it."""
+    def start(self) -> None:
+        """End the trial at once if the cache decides it. Otherwise submit it as a job."""
         run, stages = self.run, (self._scores, *self.extra_stages)
         # A cached curve is judged as a live one would be, so the cache changes no decision.
         curve = self._cached_curve()
@@ -48,7 +48,7 @@ class TrialRunner:
             run.build_shared_stages(self._model)
             executor = run.executor()
             run.in_flight.add(self.trial.number)
-            show(run)
+            run.show_progress(self.trial.confirms)
             work = Work(stages, run.spec.trial_timeout, self._model.curve_stage.key)
             executor.submit(Job(work, self._end, self._on_update))
 

@@ -11,9 +11,8 @@ from cgsweep.core.settings import Settings
 from cgsweep.core.version import __version__
 from cgsweep.store.database import Database
 from cgsweep.sweep import environment
-from cgsweep.sweep.environment import check_cluster, sqlite_warning
+from cgsweep.sweep.environment import check_cluster, check_this_node, sqlite_warning
 from cgsweep.sweep.execution import ray_jobs
-from cgsweep.sweep.execution.node_checks import check_this_node
 from cgsweep.system.storage import Storage
 from tests.specs import quick
 

@@ -58,4 +58,4 @@ def test_what_no_node_can_meet_is_refused_unless_one_may_come(nodes, options, wo
     ],
 )
 def test_sweeps_share_the_slots_equally_within_their_limits(limit, others, share):
-    assert TrialResources(1, 1, limit).fair_slots(GPUS, others) == share
+    assert TrialResources(1, 1, limit).slots(GPUS, others) == share

@@ -195,10 +195,10 @@ def test_extending_past_a_stopped_winner_leaves_no_trial_open(workspace, home, m
 
     start = TrialRunner.start
 
-    def stop_in_confirm(self, show):
+    def stop_in_confirm(self):
         if self.trial.phase == "confirm":
             raise KeyboardInterrupt
-        return start(self, show)
+        return start(self)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(TrialRunner, "start", stop_in_confirm)

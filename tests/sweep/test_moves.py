@@ -1,7 +1,7 @@
 import pytest
 
 from cgsweep.core.space import Choices, Range, Space
-from cgsweep.sweep.search.moves import moves
+from cgsweep.sweep.search.screening import moves
 
 SPACE = Space(dimensions={"x": Range(low=0, high=8), "kind": Choices(choices=("a", "b", "c"))})
 

@@ -10,8 +10,15 @@ from cgsweep.core.records import Point, Trial
 from cgsweep.core.space import Choices, Range, Space
 from cgsweep.core.spec import SweepSpec
 from cgsweep.sweep.search import screening
-from cgsweep.sweep.search.actions import AddTrial, Fail, Finish, RunScreening, RunTrial, Wait
-from cgsweep.sweep.search.policy import SearchPolicy
+from cgsweep.sweep.search.policy import (
+    AddTrial,
+    Fail,
+    Finish,
+    RunScreening,
+    RunTrial,
+    SearchPolicy,
+    Wait,
+)
 from cgsweep.sweep.search.pruner import Pruner
 from cgsweep.sweep.search.sampler import Sampler
 from cgsweep.sweep.search.screening import Screening

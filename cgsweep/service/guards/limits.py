@@ -4,7 +4,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cgsweep.base_workspace import AnySpec, ComparisonSpec, Status, Watch
@@ -63,9 +62,6 @@ class ServedWorkspace(Workspace):
         self._check_trials(trials or 0)
         with self._queue_slot():
             return super()._resume(id, trials, detach, watch)
-
-    def _base(self) -> Path:
-        return self.settings.data_root
 
     def _loader(self, progress: Progress) -> "Loader":
         import_libraries()

@@ -23,6 +23,10 @@ _HUB_NAME = re.compile(r"(hf[-_]hub:)?\w[\w.-]*(/\w[\w.-]*)?(@[\w.-]+)?")
 class ConfinedLoader(Loader):
     """A loader that refuses data and backbones outside the data root."""
 
+    @property
+    def base(self) -> Path:
+        return self.settings.data_root
+
     def request(self, spec: SweepSpec, data_root: Path, base: Path) -> Request:
         root = self.settings.data_root
         check_paths(spec, root)
@@ -31,10 +35,10 @@ class ConfinedLoader(Loader):
         usual = super().request(spec, data_root, base)
         return _ConfinedRequest(**vars(usual), root=root, trusted=trusted)
 
-    def backbone(self, spec: SweepSpec, dataset: Dataset, base: Path) -> "Backbone":
+    def backbone(self, spec: SweepSpec, dataset: Dataset) -> "Backbone":
         if spec.backbone is not None:
             _check_backbone(spec.backbone, self.settings.data_root)
-        return super().backbone(spec, dataset, base)
+        return super().backbone(spec, dataset)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,9 +10,8 @@ import torch
 
 from cgsweep.cache.cache import Cache
 from cgsweep.core.errors import CgsweepError
-from cgsweep.sweep.execution.jobs import Job, JobResult, JobUpdate
 from cgsweep.sweep.execution.resources import TrialResources
-from cgsweep.sweep.execution.worker import build_stages, describe_timeout
+from cgsweep.sweep.execution.worker import Job, JobResult, JobUpdate, build_stages, describe_timeout
 
 
 class _StopJob(BaseException):
@@ -29,12 +28,7 @@ class InlineExecutor:
     raise_if_stopped: Callable[[], None]
 
     def submit(self, job: Job) -> None:
-        threads = torch.get_num_threads()
-        try:
-            result = self._run(job)
-        finally:
-            torch.set_num_threads(threads)
-        job.on_result(result)
+        job.on_result(self._run(job))
 
     def has_free_slot(self) -> bool:
         return True

@@ -57,13 +57,9 @@ def job_environment(settings: Settings) -> dict[str, str]:
 
 
 def _submit(jobs: Any, settings: Settings, command: list[str], name: str) -> str:
-    return str(
-        jobs.submit_job(
-            entrypoint=shlex.join(["python", "-P", "-m", *command]),
-            submission_id=f"cgsweep-{name}",
-            runtime_env={"env_vars": job_environment(settings)},
-        )
-    )
+    entrypoint, name = shlex.join(["python", "-P", "-m", *command]), f"cgsweep-{name}"
+    environment = {"env_vars": job_environment(settings)}
+    return str(jobs.submit_job(entrypoint=entrypoint, submission_id=name, runtime_env=environment))
 
 
 @contextmanager

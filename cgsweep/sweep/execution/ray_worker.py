@@ -13,8 +13,7 @@ import torch
 from ray import tune
 
 from cgsweep.cache.cache import Cache
-from cgsweep.sweep.execution.jobs import JobUpdate, Work
-from cgsweep.sweep.execution.worker import build_stages
+from cgsweep.sweep.execution.worker import JobUpdate, Work, build_stages
 
 
 def trial_config(work: Work, threads: int, shared: Sequence[object]) -> dict[str, Any]:

@@ -32,11 +32,7 @@ class TrialResources:
         # A fraction is of one device, so two GPUs do not hold three trials of 0.6.
         return min(by_cpus, int(node.gpus) * int(1 / self.gpus + 1e-6)) if self.gpus else by_cpus
 
-    def slots(self, nodes: Sequence[Node]) -> int:
-        fit = sum(map(self.trials_on, nodes))
-        return min(fit, self.limit or fit)
-
-    def fair_slots(self, nodes: Sequence[Node], others: Sequence[int | None]) -> int:
+    def slots(self, nodes: Sequence[Node], others: Sequence[int | None] = ()) -> int:
         """Return this sweep's share of the slots, given the limits of the other running sweeps.
 
         Shares are equal, but slots that a sweep's limit leaves unused go to the others.

@@ -1,19 +1,77 @@
-"""Builds a job's stages, wherever the job runs. A worker never opens the database."""
+"""Jobs, and how a worker builds one wherever it runs. A worker never opens the database."""
 
 import errno
 import time
 import traceback
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 
 from cgsweep.cache.cache import Cache
 from cgsweep.core.errors import CgsweepError, UnavailableError, describe
+from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import Activity, Point
-from cgsweep.stages.stage import BuildContext
-from cgsweep.sweep.execution.jobs import JobResult, JobUpdate, Work
+from cgsweep.stages.stage import BuildContext, Stage
 
 _UPDATE_SECONDS = 1.0
+
+
+class JobUpdate(Frozen):
+    """Sent by a running job, about once a second and with each point of its curve."""
+
+    seconds: float
+    activity: Activity | None = None
+    fraction: float | None = None
+    """The share of the trial's own training that is done."""
+    point: Point | None = None
+
+
+class JobResult(Frozen):
+    """How a job ended. What it built is in the cache."""
+
+    seconds: float
+    pruned: bool = False
+    error: str | None = None
+    traceback: str | None = None
+    resumable: bool = False
+    """Whether the error is not the job's fault, so that a resume should run the job again."""
+    node: str | None = None
+
+
+@dataclass(frozen=True)
+class Work:
+    """The part of a job that goes to a worker."""
+
+    stages: tuple[Stage, ...]
+    timeout: float | None = None
+    """The longest time that the job may go without progress."""
+    curve_key: str | None = None
+    """The key of the stage whose curve and progress are the trial's."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """Stages to build. The callbacks run in the driver's thread."""
+
+    work: Work
+    on_result: Callable[[JobResult], None]
+    on_update: Callable[[JobUpdate], bool] = lambda update: False
+    """Returns True to prune the job."""
+    alone: bool = False
+    """Whether the sweep runs nothing else meanwhile, so that the job may use all of its cores."""
+
+
+class Executor(Protocol):
+    def submit(self, job: Job) -> None:
+        """Start a job, or queue it until a worker is free."""
+
+    def has_free_slot(self) -> bool:
+        """Return whether another job would start at once."""
+
+    def wait(self, until: Callable[[], bool]) -> None:
+        """Run the jobs' callbacks until the condition holds. Raise if the sweep must stop."""
 
 
 def build_stages(
@@ -42,6 +100,7 @@ def build_stages(
             seconds = time.monotonic() - started
             send(JobUpdate(seconds=seconds, fraction=point.fraction, point=point))
 
+    threads_before = torch.get_num_threads()
     torch.set_num_threads(threads)
     context = BuildContext(cache, device, threads, progress, report)
     try:
@@ -57,6 +116,7 @@ def build_stages(
             resumable=outage is not None,
         )
     finally:
+        torch.set_num_threads(threads_before)
         if device.type == "cuda":
             torch.cuda.empty_cache()
     return JobResult(seconds=time.monotonic() - started)

@@ -14,7 +14,7 @@ import optuna
 from optuna.trial import TrialState
 
 from cgsweep.core.records import Trial
-from cgsweep.core.space import Choices, Fixed, Params, Range, Space
+from cgsweep.core.space import Choices, Dimension, Fixed, Params, Space
 
 RANDOM_START = 8
 """TPE draws this many settings at random before it models the scores."""
@@ -87,9 +87,7 @@ class Sampler:
         params: Params = {}
         for name, each in self._space.ordered():
             if each.active(params):
-                params[name] = (
-                    each.value if isinstance(each, Fixed) else _suggest_value(asked, name, each)
-                )
+                params[name] = _suggest_value(asked, name, each)
         return asked, params
 
     def _draw_unseen(self, rng: random.Random, given: Params) -> Params | None:
@@ -106,7 +104,9 @@ class Sampler:
         return next((params for params in every if _text(params) not in self._seen), None)
 
 
-def _suggest_value(asked: optuna.Trial, name: str, each: Choices | Range) -> Any:
+def _suggest_value(asked: optuna.Trial, name: str, each: Dimension) -> Any:
+    if isinstance(each, Fixed):
+        return each.value
     if isinstance(each, Choices):
         return asked.suggest_categorical(name, each.choices)
     if each.integer:

@@ -11,12 +11,14 @@ its probe is clearly better than the best trial's, and the first two if no move 
 """
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+from typing import Any, cast
 
 from cgsweep.core.records import Phase, Trial
-from cgsweep.core.space import Fixed, Params, Space
-from cgsweep.sweep.search.actions import Action, AddTrial, RunScreening
-from cgsweep.sweep.search.moves import moves
+from cgsweep.core.space import Choices, Fixed, Params, Range, Space
 from cgsweep.sweep.search.sampler import Sampler
 
 MIN_TRIALS = 4
@@ -29,48 +31,35 @@ MIN_TUNED_HEADS = 6
 MIN_CORRELATION = 0.1
 CLEAR_GAIN = 0.02
 """A smaller gain in a probe's score is about the noise of a small validation set."""
+STEP = 0.25
+"""The length of a move, as a share of the range."""
 
 
+@dataclass
 class Screening:
-    """Chooses the heads to probe and to fine-tune.
+    """Chooses the heads to probe and to fine-tune."""
 
-    Args:
-        space: The sweep's search space.
-        head_names: The searched parameters that change the probe.
-        cost: Gives the cost of a setting's fine-tune, in any unit.
-        seed: The sweep's seed.
-        objective: The metric to maximise.
-    """
+    space: Space
+    head_names: set[str]
+    """The searched parameters that change the probe."""
+    cost: Callable[[Params], float]
+    """Gives the cost of a setting's fine-tune, in any unit."""
+    seed: int
+    objective: str
 
-    def __init__(
-        self,
-        space: Space,
-        head_names: set[str],
-        cost: Callable[[Params], float],
-        seed: int,
-        objective: str,
-    ):
-        self._space, self._head_names, self._cost = space, head_names, cost
-        self._objective = objective
-        own = {k: v for k, v in space.dimensions.items() if k in head_names or isinstance(v, Fixed)}
-        self._sampler = Sampler(Space(dimensions=own), "tpe", seed, objective)
+    def __post_init__(self) -> None:
+        dimensions = self.space.dimensions.items()
+        own = {k: v for k, v in dimensions if k in self.head_names or isinstance(v, Fixed)}
+        self._sampler = Sampler(Space(dimensions=own), "tpe", self.seed, self.objective)
 
-    def continue_round(self, trials: Sequence[Trial]) -> Action | None:
-        """If a round has begun, fill it with trials and then run it."""
-        probes = _of_phase(trials, "screen")
-        if all(trial.state != "running" for trial in probes):
-            return None
-        if len(probes) % ROUND_SIZE and (action := self._add_probe(probes)):
-            return action
-        return RunScreening(tuple(probes[(len(probes) - 1) // ROUND_SIZE * ROUND_SIZE :]))
-
-    def start_round(self, trials: Sequence[Trial]) -> Action | None:
-        """Begin a round if the next fine-tune needs one."""
+    def needs_round(self, trials: Sequence[Trial]) -> bool:
+        """Return whether more heads must be probed before the next fine-tune."""
         probes, searched = _of_phase(trials, "screen"), _of_phase(trials, "search")
         wanted = ROUND_SIZE * (FIRST_ROUNDS + len(searched) // TRIALS_PER_ROUND)
-        if len(probes) < wanted and self._guides_next(searched):
-            return self._add_probe(probes)
-        return None
+        return len(probes) < wanted and self._guides_next(searched)
+
+    def next_head(self, trials: Sequence[Trial]) -> Params | None:
+        return self._sampler.propose(_of_phase(trials, "screen"))
 
     def suggest(self, trials: Sequence[Trial]) -> Params | None:
         """Return the values that screening fixes for the next fine-tune, if any."""
@@ -85,7 +74,7 @@ class Screening:
         move, place_in_cycle = self._cheapest_move(leader, searched), len(searched) % 4
         if untuned is not None and place_in_cycle != 3:
             known = leader.probe_score
-            better = known is None or untuned.metrics[self._objective] > known + CLEAR_GAIN
+            better = known is None or untuned.metrics[self.objective] > known + CLEAR_GAIN
             if move is None or (better and place_in_cycle == 1):
                 return self._other_params(leader) | self._head_params(untuned)
         return (move or {}) | self._head_params(heads[0])
@@ -105,10 +94,6 @@ class Screening:
             f"correlation of {correlation:.2f}{ending}."
         )
 
-    def _add_probe(self, probes: Sequence[Trial]) -> Action | None:
-        params = self._sampler.propose(probes)
-        return None if params is None else AddTrial("screen", params)
-
     def _guides_next(self, searched: Sequence[Trial]) -> bool:
         if len(searched) % 4 == 0:
             return False
@@ -123,7 +108,7 @@ class Screening:
         best: dict[str, tuple[float, float]] = {}
         for trial in searched:
             if trial.probe_score is not None and trial.metrics:
-                pair = trial.probe_score, trial.metrics[self._objective]
+                pair = trial.probe_score, trial.metrics[self.objective]
                 head = repr(self._head_params(trial))
                 best[head] = max(pair, best.get(head, pair))
         return list(best.values())
@@ -132,24 +117,66 @@ class Screening:
         tried = [self._other_params(trial) for trial in searched]
         # A failed trial has no metrics, and counts as scoring nothing.
         scored = [
-            (self._other_params(trial), trial.metrics.get(self._objective, 0.0))
+            (self._other_params(trial), trial.metrics.get(self.objective, 0.0))
             for trial in searched
             if trial.state != "running"
         ]
-        found = moves(self._space, self._other_params(leader), scored)
+        found = moves(self.space, self._other_params(leader), scored)
         head = self._head_params(leader)
         untried = (move for move in found if move not in tried)
-        return min(untried, key=lambda move: self._cost(head | move), default=None)
+        return min(untried, key=lambda move: self.cost(head | move), default=None)
 
     def _ranked(self, trials: Sequence[Trial]) -> list[Trial]:
         complete = (trial for trial in trials if trial.state == "complete")
-        return sorted(complete, key=lambda trial: -trial.metrics[self._objective])
+        return sorted(complete, key=lambda trial: -trial.metrics[self.objective])
 
     def _head_params(self, trial: Trial) -> Params:
-        return {k: v for k, v in sorted(trial.params.items()) if k in self._head_names}
+        return {k: v for k, v in sorted(trial.params.items()) if k in self.head_names}
 
     def _other_params(self, trial: Trial) -> Params:
-        return {k: v for k, v in trial.params.items() if k not in self._head_names}
+        return {k: v for k, v in trial.params.items() if k not in self.head_names}
+
+
+def unfinished_round(trials: Sequence[Trial]) -> tuple[Trial, ...]:
+    """Return the probes of the last round, or none if all have ended."""
+    probes = _of_phase(trials, "screen")
+    if all(trial.state != "running" for trial in probes):
+        return ()
+    return tuple(probes[(len(probes) - 1) // ROUND_SIZE * ROUND_SIZE :])
+
+
+def moves(space: Space, start: Params, scored: Sequence[tuple[Params, float]]) -> Iterator[Params]:
+    """Yield the neighbours of `start`: each range down and up, and then the other choices.
+
+    A change that has lost before, between settings that differ in nothing else, is left out.
+    """
+    dimensions = {name: space.dimensions[name] for name in sorted(start)}
+    for name, each in dimensions.items():
+        if isinstance(each, Range):
+            position = each.position(cast(float, start[name]))
+            rise = sum(gain for old, new, gain in _changes(name, scored) if new > old)
+            for step in (-STEP, STEP):
+                value = each.at(min(max(position + step, 0), 1))
+                if rise * step >= 0 and abs(each.position(value) - position) > 1e-9:
+                    yield start | {name: value}
+    for name, each in dimensions.items():
+        if isinstance(each, Choices):
+            gains: dict[Any, float] = defaultdict(float)
+            for old, new, gain in _changes(name, scored):
+                gains[old, new] += gain
+            others = (value for value in each.choices if value != start[name])
+            yield from (start | {name: v} for v in others if gains[start[name], v] >= 0)
+
+
+def _changes(name: str, scored: Sequence[tuple[Params, float]]) -> Iterator[tuple[Any, Any, float]]:
+    """For each two settings that differ only in `name`, yield its values and the score's gain."""
+    lines: dict[str, dict[Any, float]] = defaultdict(dict)
+    for params, score in scored:
+        if name in params:
+            line = lines[repr(sorted(item for item in params.items() if item[0] != name))]
+            line[params[name]] = max(score, line.get(params[name], score))
+    for line in lines.values():
+        yield from ((old, new, line[new] - line[old]) for old, new in permutations(line, 2))
 
 
 def rank_correlation(pairs: Sequence[tuple[float, float]]) -> float:

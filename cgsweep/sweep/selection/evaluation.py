@@ -35,28 +35,21 @@ class FinalEvaluation:
                 reason = "It was stopped, and the extended search has found another winner."
                 drop_weights(run, run.end_trial(trial.but(state="failed", error=reason)))
         # An extended sweep whose winner stays the same trains none of these again.
-        earlier = {trial.seed: trial for trial in run.trials if trial.confirms == winner.number}
+        repeats = {trial.seed: trial for trial in run.trials if trial.confirms == winner.number}
         for seed in range(run.spec.seed + 1, run.spec.seed + 1 + run.spec.seeds):
             run.wait_for_free_slot()
-            self._show_progress(run)
-            trial = earlier.get(seed) or run.add_trial(
-                "confirm", winner.params, seed, winner.number
-            )
-            predictions = self._predictions(run.model(trial.params, seed))
+            run.show_progress(winner.number)
+            if not (resumed := seed in repeats):
+                repeats[seed] = run.add_trial("confirm", winner.params, seed, winner.number)
+            trial = repeats[seed]
+            extra = [self._predictions(run.model(trial.params, seed))]
             if trial.state == "running":
-                runner = TrialRunner(
-                    run,
-                    trial,
-                    self._after_trial,
-                    resumed=seed in earlier,
-                    extra_stages=[predictions],
-                )
-                runner.start(show=self._show_progress)
+                TrialRunner(run, trial, self._after_trial, resumed, extra).start()
             elif trial.state == "complete" and trial.number not in self._recorded:
                 if stored := next((x for x in self._earlier if x.trial == trial.number), None):
                     self._record(trial.number, run.store.predictions(run.id, stored))
                 else:
-                    run.build_or_fail([predictions], "Testing a fresh seed")
+                    run.build_or_fail(extra, "Testing a fresh seed")
                     self._after_trial(run, trial)
         run.wait(lambda: not run.in_flight)
 
@@ -65,9 +58,8 @@ class FinalEvaluation:
         run, geometry = self._run, Geometry(model=self._model)
         run.build_or_fail([self._predictions(self._model)], "Testing the model")
         if not run.try_build([geometry], "Sampling features").error:
-            run.writer.attach(
-                "geometry", unpack((run.entry(geometry).folder / GEOMETRY).read_bytes())
-            )
+            path = run.entry(geometry).folder / GEOMETRY
+            run.writer.attach("geometry", unpack(path.read_bytes()))
 
     def model_scores(self) -> Metrics:
         """Return the selected model's test scores, or none if its predictions are gone."""
@@ -90,11 +82,7 @@ class FinalEvaluation:
         if trial.state == "complete":
             self._record(trial.number, self._read_predictions(run.model(trial.params, trial.seed)))
         drop_weights(run, trial)
-        self._show_progress(run)
-
-    def _show_progress(self, run: SweepRun) -> None:
-        done = sum(t.confirms == self._winner.number and t.state != "running" for t in run.trials)
-        run.show("Repeating the winner on fresh seeds", done, run.spec.seeds)
+        run.show_progress(trial.confirms)
 
     def _predictions(self, model: ModelStage) -> Predictions:
         return Predictions(model=model, rows=self._run.task.test_rows)

@@ -8,10 +8,6 @@ from cgsweep.store.models import ModelStore
 from cgsweep.sweep.run import SweepRun
 
 
-def is_exported(run: SweepRun, selection: Selection) -> bool:
-    return ModelStore(run.store, run.id).folder(selection.number).exists()
-
-
 def export_model(run: SweepRun, selection: Selection, model: ModelStage, test: Metrics) -> None:
     """Export the model, training it again if the cache has lost it. `test` goes on its card."""
     run.build_or_fail([model.encoder_stage, model], "Building the model")
