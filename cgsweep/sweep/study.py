@@ -65,7 +65,8 @@ def importances(store: Store, sweep_id: str) -> dict[str, float]:
     values = [trial.value for trial in study.trials if trial.state == TrialState.COMPLETE]
     if len(values) >= _MIN_TRIALS_FOR_IMPORTANCE and len(set(values)) > 1:
         with suppress(ValueError, RuntimeError):
-            found = optuna.importance.get_param_importances(study)
+            evaluator = optuna.importance.PedAnovaImportanceEvaluator()
+            found = optuna.importance.get_param_importances(study, evaluator=evaluator)
             return {name: float(share) for name, share in found.items()}
     return {}
 

@@ -54,6 +54,7 @@ class Sampler:
                 n_startup_trials=RANDOM_START,
                 multivariate=True,
                 group=True,
+                constant_liar=True,
                 seed=rng.getrandbits(31),
             )
             asked, params = self._suggest(given)
