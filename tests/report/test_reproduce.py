@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 
 from cgsweep import InputError
@@ -25,7 +23,7 @@ TABLES = {
 
 
 def specs_of(workspace, table, **options):
-    return candidates(table, options, workspace._loader(silent), Path.cwd())
+    return candidates(table, options, workspace._loader(silent))
 
 
 @pytest.mark.parametrize("table", table_names())
