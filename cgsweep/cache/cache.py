@@ -85,9 +85,12 @@ class Cache:
         return sizes
 
     @contextmanager
-    def locked(self, key: str, timeout: float = -1) -> Iterator[None]:
-        """Hold the lock for building an entry. The system frees it if the holder is killed."""
-        with FileLock(self.root / "locks" / key, timeout=timeout):
+    def locked(self, key: str) -> Iterator[None]:
+        """Hold the lock for building an entry, or raise `Timeout` at once if it is taken.
+
+        The system frees the lock if its holder is killed.
+        """
+        with FileLock(self.root / "locks" / key, timeout=0):
             yield
 
     @contextmanager
@@ -136,7 +139,7 @@ class Cache:
     def remove(self, key: str) -> bool:
         """Delete an entry and its checkpoints, unless it is being built."""
         try:
-            with self.locked(key, timeout=0):
+            with self.locked(key):
                 self._discard(key)
         except Timeout:
             return False

@@ -7,7 +7,6 @@ builders that ever overlap then cannot mix their files.
 import json
 import math
 import os
-import random
 import time
 import uuid
 from collections import Counter
@@ -55,17 +54,15 @@ class SharedCache(Cache):
         return sizes
 
     @contextmanager
-    def locked(self, key: str, timeout: float = -1) -> Iterator[None]:
+    def locked(self, key: str) -> Iterator[None]:
         """Also lock out other machines, with a claim file in the storage, since S3 has no locks.
 
         A holder that dies stops renewing its claim, and the claim expires.
         """
         own = f"{key}.{uuid.uuid4().hex}"
-        with super().locked(key, timeout):
-            while not self._try_claim(key, own):
-                if timeout == 0:
-                    raise Timeout(key)
-                time.sleep(random.SystemRandom().uniform(0.2, 1))
+        with super().locked(key):
+            if not self._try_claim(key, own):
+                raise Timeout(key)
             try:
                 with repeating(lambda: self._write_claim(own), LAPSE_SECONDS / 6):
                     yield

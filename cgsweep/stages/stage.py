@@ -125,7 +125,7 @@ class BuildContext:
         held = ExitStack()
         while True:
             with suppress(Timeout):
-                held.enter_context(self.cache.locked(key, timeout=0))
+                held.enter_context(self.cache.locked(key))
                 return held
             self.progress("Waiting for a stage that another trial is building", 0, 0)
             time.sleep(random.SystemRandom().uniform(0.05, 0.5))

@@ -109,9 +109,10 @@ class TrialRunner:
 
 def drop_weights(run: SweepRun, trial: Trial) -> None:
     """Delete a trial's large cache entries, unless the best or the running trials need them."""
+    if trial.cached:  # Its weights are another sweep's to keep or drop.
+        return
     large = [stage for stage in run.model(trial.params, trial.seed).lineage() if stage.large]
-    # Weights that came from the cache are another sweep's to keep or drop.
-    if trial.cached or not large:
+    if not large:
         return
     running = [t for t in run.trials if t.state == "running" and t.phase != "screen"]
     kept = [*run.ranked()[: run.spec.keep], *running]

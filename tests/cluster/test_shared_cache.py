@@ -85,11 +85,11 @@ def test_nodes_that_ask_at_once_build_once(node, storage):
 def test_a_dead_holders_claim_lapses(node, storage):
     key = Blob().key
     storage.write(f"locks/{key}.dead", b"held")
-    with pytest.raises(Timeout), node("a").locked(key, timeout=0):
+    with pytest.raises(Timeout), node("a").locked(key):
         pass
     assert not node("a").remove(key)
     age(Path(storage.url) / "locks" / f"{key}.dead", shared.LAPSE_SECONDS + 1)
-    with node("a").locked(key, timeout=0):
+    with node("a").locked(key):
         assert f"{key}.dead" not in storage.files("locks")
 
 
@@ -100,7 +100,7 @@ def test_a_live_holder_renews_its_claim(node, storage, monkeypatch):
         (claim,) = (Path(storage.url) / "locks").glob("key.*")
         age(claim, 5000)
         assert eventually(lambda: time.time() - claim.stat().st_mtime < 1000)
-        with pytest.raises(Timeout), node("b").locked("key", timeout=0):
+        with pytest.raises(Timeout), node("b").locked("key"):
             pass
 
 
