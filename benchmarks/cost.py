@@ -123,7 +123,9 @@ def _test(name: str, search: Search, found: Model) -> dict[str, float]:
         BuildContext(Cache(search.home / "cache")),
     )
     model = CFA(**found.params).plan(task, search.seed)
-    return test.score("test", predict(model.head(context), model.stream(context)(test.rows))[0], ())
+    return test.score(
+        "test", predict(model.head(context), model.stream(context)(test.rows))[0], model.labels
+    )
 
 
 def _start(home: Path, *arguments: object) -> "subprocess.Popen[bytes]":

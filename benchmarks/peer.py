@@ -29,7 +29,8 @@ from cgsweep.methods.cfa import CFA
 from cgsweep.stages.stage import BuildContext
 from cgsweep.stages.task import Task
 from cgsweep.sweep.execution.ray_start import embedded_ray
-from cgsweep.sweep.loader import Loader, make_task
+from cgsweep.sweep.loader import Loader
+from cgsweep.sweep.tasks import make_task
 from cgsweep.training.curve import RUNGS
 
 OBJECTIVE = "ood_val/accuracy"

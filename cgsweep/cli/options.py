@@ -36,6 +36,11 @@ _OWN_FORMS = {
         "CELLS",
         "DOMAIN:CLASS (repeatable), a fraction, zero-shot:FRACTION, a CSV of cells, or none.",
     ),
+    "plugin": optional(list[str], "FILE", "A Python file with a method or data set (repeatable)."),
+    "backbone": optional(
+        list[str], "NAME", f"{SweepSpec.model_fields['backbone'].description} Repeat it for `auto`."
+    ),
+    "weights": optional(str, "FILE", str(SweepSpec.model_fields["weights"].description)),
     "prompts": optional(Path, "FILE", "Zero-shot templates, one per line, {} for the class."),
     "class_names": optional(Path, "FILE", "YAML: each class's wording in the prompts."),
     "space": optional(Path, "FILE", "YAML: ranges that replace those of the default space."),
@@ -67,7 +72,8 @@ def _spec_option(name: str) -> Any:
 
 def with_spec_options(*only: str, without: Collection[str] = ()) -> Callable[[Command], Command]:
     """Add the spec's options to a command, whose parameter `options` receives those given."""
-    names = [x for x in only or ("file", *SweepSpec.model_fields) if x not in ("method", *without)]
+    hidden = ("method", "other_backbones", *without)
+    names = [name for name in only or ("file", *SweepSpec.model_fields) if name not in hidden]
 
     def decorate(command: Command) -> Command:
         @wraps(command)

@@ -4,12 +4,20 @@ from cgsweep.core.errors import InputError, unknown
 
 VALIDATION_SPLITS = ("id_val", "ood_val", "val")
 TEST_SPLITS = ("id_test", "ood_test", "test")
+GRID_METRICS = ("all_cells_accuracy", "train_weighted_accuracy")
+"""The metrics whose weights come from the training grid."""
 METRICS = (
     "accuracy",
     "balanced_accuracy",
     "worst_group_accuracy",
     "worst_domain_accuracy",
     "macro_f1",
+    *GRID_METRICS,
+)
+_UNDEFINED = (
+    "id_val/all_cells_accuracy",
+    "ood_val/all_cells_accuracy",
+    "ood_val/train_weighted_accuracy",
 )
 
 
@@ -19,6 +27,8 @@ def check_objective(name: str) -> str:
             f"The objective {name!r} names a test split, and test data never selects a model. "
             f"Use one of {', '.join(VALIDATION_SPLITS)}."
         )
+    if name in _UNDEFINED:
+        raise InputError(f"The objective {name!r} has no value. Use val/{name.partition('/')[2]}.")
     known = [f"{split}/{metric}" for split in VALIDATION_SPLITS for metric in METRICS]
     if name not in known:
         raise InputError(unknown("objective", name, known))

@@ -1,6 +1,7 @@
 """The records that the Python API, `--json` and the REST service return.
 
-Released clients reject fields that they do not know, so these records cannot gain any.
+The first release's client rejects fields that it does not know, so the service leaves newer ones
+out of its answers to that client.
 """
 
 from datetime import datetime
@@ -52,6 +53,12 @@ class Plan(Frozen):
     """The versions of cgsweep and its main libraries."""
     notes: tuple[str, ...] = ()
     """Warnings about the data and the spec."""
+    data_revision: int = 1
+    """The revision of the rules by which the data was read and split."""
+    other_backbones: tuple[dict[str, JsonValue], ...] = ()
+    """The further backbones that `auto` chooses among."""
+    folds: tuple[tuple[tuple[str, str], ...], ...] = ()
+    """The (domain, class) cells that each validation fold hides from training."""
 
 
 class Estimate(Frozen):
@@ -247,6 +254,17 @@ class Spread(Frozen):
     """The number of seeds."""
 
 
+class ExpectedAccuracy(Frozen):
+    """The accuracy over all cells to expect of a model on new data, with a 90% interval."""
+
+    value: float
+    """The expected `all_cells_accuracy`."""
+    low: float
+    """The interval's lower end."""
+    high: float
+    """The interval's upper end."""
+
+
 class Best(Frozen):
     """The result of a sweep: the winning setting, its scores and its model."""
 
@@ -276,6 +294,14 @@ class Best(Frozen):
     """MLflow's tracking URI. Null when CGSWEEP_MLFLOW is off."""
     model_path: str
     """The model's folder in the workspace."""
+    method: str | None = None
+    """The method of the selected model. For `auto`, the one that it chose."""
+    reason: str | None = None
+    """For `auto`, a sentence on why it chose this model."""
+    estimate: ExpectedAccuracy | None = None
+    """What to expect over all cells, from validation alone. Null if validation cannot tell."""
+    refit_uri: str | None = None
+    """With `refit`, the address of the model trained on all rows. It has no test score."""
 
 
 class Member(Frozen):

@@ -68,6 +68,8 @@ class SweepSpec(Frozen):
     """See `cgsweep methods`."""
     dataset: Word
     """A name from `cgsweep data list`, a folder DOMAIN/CLASS/*, or a table."""
+    plugin: Words = ()
+    """Python files that define a method or a data set."""
     name: Word | None = None
     """The sweep's id. By default, one is generated."""
     data_root: Word | None = None
@@ -76,11 +78,17 @@ class SweepSpec(Frozen):
     """Options of the data set."""
     holdout: Words = ()
     """DOMAIN:CLASS cells, a fraction, zero-shot:FRACTION, a CSV of cells, or none."""
+    holdout_draw: int = Field(0, ge=0, le=10_000)
+    """Which draw of the held-out cells to take, where cgsweep chooses them."""
     skip_unreadable: bool = False
     """Leave out unreadable files instead of stopping."""
 
     backbone: Word | None = None
     """clip, dinov2, resnet50, bert, open_clip:NAME/TAG, timm:NAME[@LAYER], hf:NAME or a folder."""
+    other_backbones: Words = Field((), max_length=7)
+    """More backbones for `auto` to choose among. A list given as `backbone` fills this."""
+    weights: Word | None = None
+    """Your own weights for the backbone: a safetensors file, or a .pt of tensors."""
     image_size: int | None = Field(None, ge=8, le=2048)
     """Input size in pixels."""
     frozen: bool = False
@@ -98,6 +106,8 @@ class SweepSpec(Frozen):
     """Parameters to fix."""
     select: str | None = None
     """The objective, as SPLIT/METRIC."""
+    folds: int | None = Field(None, ge=0, le=50)
+    """Validate by hiding training cells in N folds. Automatic if validation has no unseen cell."""
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     """How settings are proposed."""
     pruner: Literal["asha", "none"] = "asha"
@@ -114,6 +124,8 @@ class SweepSpec(Frozen):
     """The seed of the search, the starting weights and the batch order, but not of the splits."""
     blend: bool = True
     """After the search, try WiSE-FT and a weight average of the best fine-tunes."""
+    refit: bool = False
+    """Also train the winner on all labelled rows, and register it with the alias `refit`."""
     keep: int = Field(3, ge=1, le=1000)
     """How many of the best fine-tunes keep their weights."""
 
@@ -145,8 +157,18 @@ class SweepSpec(Frozen):
 
     @model_validator(mode="before")
     @classmethod
-    def _accept_hyphens(cls, values: Any) -> Any:
-        return with_underscores(values) if isinstance(values, Mapping) else values
+    def _accept_other_forms(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        values = with_underscores(values)
+        if isinstance(names := values.get("backbone"), list | tuple) and names:
+            values |= {"backbone": names[0], "other_backbones": names[1:]}
+        return values
+
+    @property
+    def backbones(self) -> tuple[str | None, ...]:
+        """All backbones that the sweep may use. None is the data set's default."""
+        return self.backbone, *self.other_backbones
 
     @field_validator("name")
     @classmethod
@@ -241,9 +263,9 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
         values["space"] = read_space_file(absolute(values["space"], folder))
     if isinstance(values.get("data_root"), str):
         values["data_root"] = str(absolute(values["data_root"], folder))
-    for key in ("dataset", "backbone"):
-        if key in values:
+    for key in ("dataset", "backbone", "other_backbones", "weights", "plugin", "holdout"):
+        if isinstance(values.get(key), list):
+            values[key] = [resolve(each) for each in values[key]]
+        elif key in values:
             values[key] = resolve(values[key])
-    if "holdout" in values:
-        values["holdout"] = [resolve(cell) for cell in _as_list(values["holdout"])]
     return values

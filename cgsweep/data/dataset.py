@@ -164,6 +164,7 @@ class Dataset:
     defaults: Defaults = field(default_factory=Defaults)
     unscored_domains: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    groups: np.ndarray | None = None
 
     @cached_property
     def grid(self) -> Grid:

@@ -105,6 +105,7 @@ def _load(request: Request) -> Findings:
         defaults=replace(rows.defaults, objective=objective),
         unscored_domains=rows.unscored_domains,
         notes=tuple(notes),
+        groups=rows.groups,
     )
     return Findings(dataset, unreadable, rows.ignored)
 

@@ -15,6 +15,8 @@ from cgsweep.data.inputs import Inputs
 from cgsweep.system.plugins import Registry
 from cgsweep.system.progress import Progress, silent
 
+DATA_REVISION = 2
+"""Raised when the same files are read or split differently. A stored sweep keeps its revision."""
 ZeroShot = Callable[[Inputs, Sequence[Sequence[str]]], np.ndarray]
 
 
@@ -33,6 +35,8 @@ class Request:
         zero_shot: Takes images and a list of prompts for each name, and returns the index of
             the name that CLIP chooses for each image.
         progress: Called with a description, the units done and the total (0 if unknown).
+        draw: Which draw of the held-out cells to take, where cgsweep chooses them.
+        revision: The revision of the rules for reading and splitting.
     """
 
     dataset: str
@@ -44,6 +48,8 @@ class Request:
     skip_unreadable: bool = False
     zero_shot: ZeroShot | None = None
     progress: Progress = silent
+    draw: int = 0
+    revision: int = DATA_REVISION
 
     def path(self, given: str | Path) -> Path:
         """Resolve a path that the user wrote. Use it for every option that names a file.
@@ -94,6 +100,9 @@ class Rows:
         unscored_domains: The domains that `worst_domain_accuracy` leaves out.
         ignored: Paths that were skipped, such as `Thumbs.db`. They are listed to the user.
         notes: Sentences to show the user before a sweep starts.
+        groups: An integer for each row. Rows with the same one, such as a patient's, stay on one
+            side of every split and fold.
+        possible_groups: Such integers by the name of each unused column that might be an id.
     """
 
     inputs: Inputs
@@ -110,6 +119,8 @@ class Rows:
     unscored_domains: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    groups: np.ndarray | None = None
+    possible_groups: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 def select_rows(rows: Rows, mask: np.ndarray) -> Rows:
@@ -122,6 +133,8 @@ def select_rows(rows: Rows, mask: np.ndarray) -> Rows:
         labels=rows.labels[mask],
         attribute_codes=rows.attribute_codes[mask],
         splits=None if rows.splits is None else rows.splits[mask],
+        groups=None if rows.groups is None else rows.groups[mask],
+        possible_groups={name: codes[mask] for name, codes in rows.possible_groups.items()},
     )
 
 

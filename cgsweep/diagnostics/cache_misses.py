@@ -12,7 +12,8 @@ from cgsweep.core.frozen import Frozen
 from cgsweep.methods._base import METHODS
 from cgsweep.stages.evaluate import Scores
 from cgsweep.store.store import Store
-from cgsweep.sweep.loader import Loader, planned_task
+from cgsweep.sweep.loader import Loader
+from cgsweep.sweep.tasks import planned_task
 
 
 class Difference(Frozen):

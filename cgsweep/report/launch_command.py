@@ -14,7 +14,10 @@ _FILE_OPTIONS = {"space", "prompts", "class_names"}
 def _options(sweep: Sweep) -> dict[str, Any]:
     """Return the spec without its name, which is taken, and with the current number of trials."""
     spec = sweep.spec.but(trials=sweep.trials_total, name=None)
-    return spec.model_dump(mode="json", exclude_defaults=True)
+    options = spec.model_dump(mode="json", exclude_defaults=True)
+    if options.pop("other_backbones", None):
+        options["backbone"] = list(spec.backbones)
+    return options
 
 
 def sweep_file(sweep: Sweep) -> str:

@@ -1,7 +1,8 @@
-"""Loads a spec's data set and backbone, and makes its `Task`."""
+"""Loads a spec's data set and backbone."""
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,18 +12,16 @@ from cgsweep.core.errors import InputError
 from cgsweep.core.records import Plan
 from cgsweep.core.settings import Settings, absolute
 from cgsweep.core.spec import SweepSpec
-from cgsweep.data.dataset import Dataset, Split
+from cgsweep.data.dataset import Dataset
 from cgsweep.data.inputs import ImageFiles, Inputs
 from cgsweep.data.loading import each_holdout, load_dataset
-from cgsweep.data.prompts import prompts_for
-from cgsweep.data.source import Request
+from cgsweep.data.source import DATA_REVISION, Request
 from cgsweep.sweep.execution.resources import Node
 from cgsweep.system.digests import digest_json
 from cgsweep.system.progress import Progress, silent
 
 if TYPE_CHECKING:
     from cgsweep.backbones.architecture import Backbone
-    from cgsweep.stages.task import Prompts, Task
 
 _DEFAULT_BACKBONES = {"image": "clip", "text": "bert", "vector": "none"}
 _ZERO_SHOT_MODEL = "clip"
@@ -75,6 +74,7 @@ class Loader:
             spec.skip_unreadable,
             self.zero_shot,
             lambda what, done, total: self.progress(what, done, total),
+            spec.holdout_draw,
         )
 
     def scenarios(self, spec: SweepSpec) -> dict[str, tuple[str, ...]]:
@@ -84,11 +84,14 @@ class Loader:
         request = self.request(spec, self.data_root(spec), self.base)
         return {cell: (cell,) for cell in each_holdout(request)}
 
-    def dataset(self, spec: SweepSpec, data_root: Path, base: Path) -> Dataset:
-        wanted = [spec.dataset, spec.holdout, spec.data, spec.skip_unreadable]
-        key = digest_json([wanted, str(data_root), str(base)])
+    def dataset(
+        self, spec: SweepSpec, data_root: Path, base: Path, revision: int = DATA_REVISION
+    ) -> Dataset:
+        wanted = [spec.dataset, spec.holdout, spec.holdout_draw, spec.data, spec.skip_unreadable]
+        key = digest_json([wanted, str(data_root), str(base), revision])
         if self._dataset is None or self._dataset[0] != key:
-            self._dataset = key, load_dataset(self.request(spec, data_root, base))
+            request = replace(self.request(spec, data_root, base), revision=revision)
+            self._dataset = key, load_dataset(request)
         return self._dataset[1]
 
     def same_dataset(self, spec: SweepSpec, plan: Plan) -> Dataset:
@@ -101,7 +104,7 @@ class Loader:
         reasons = []
         for data_root, base in places:
             try:
-                dataset = self.dataset(spec, data_root, base)
+                dataset = self.dataset(spec, data_root, base, plan.data_revision)
             except InputError as error:
                 reasons.append(str(error))
                 continue
@@ -154,33 +157,3 @@ class Loader:
             PromptEmbeddings(backbone=backbone, prompts=tuple(map(tuple, prompts))),
             np.arange(len(inputs)),
         )
-
-
-def planned_task(spec: SweepSpec, dataset: Dataset, plan: Plan) -> "Task":
-    from cgsweep.backbones.architecture import Backbone
-
-    return make_task(spec, dataset, Backbone.model_validate(plan.backbone), plan.objective)
-
-
-def make_task(spec: SweepSpec, dataset: Dataset, backbone: "Backbone", objective: str) -> "Task":
-    from cgsweep.stages.task import Task
-    from cgsweep.training.labels import Labels, RowIndices
-
-    words = {**dataset.defaults.prompt_names, **spec.class_names}
-
-    def prompts(names: Sequence[str], templates: Sequence[str]) -> "Prompts":
-        wanted = prompts_for(names, templates, words) if backbone.has_text_tower else ()
-        return tuple(map(tuple, wanted))
-
-    return Task(
-        inputs=dataset.inputs,
-        labels=Labels.of(dataset),
-        test_rows=RowIndices(dataset.rows(Split.ID_TEST, Split.OOD_TEST)),
-        backbone=backbone,
-        objective=objective,
-        frozen=spec.frozen or dataset.inputs.modality == "vector",
-        classes=dataset.classes,
-        domains=dataset.domains,
-        class_prompts=prompts(dataset.classes, spec.prompts or dataset.defaults.prompts),
-        domain_prompts=prompts(dataset.domains, ("{}.", "an image of this kind: {}.")),
-    )

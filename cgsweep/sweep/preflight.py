@@ -11,13 +11,15 @@ from cgsweep.core.space import Params
 from cgsweep.core.spec import SweepSpec
 from cgsweep.core.version import __version__
 from cgsweep.data.dataset import Dataset, Split
+from cgsweep.data.source import DATA_REVISION
 from cgsweep.methods._base import METHODS
 from cgsweep.methods._spaces import resolve_space, user_dimensions
 from cgsweep.stages.task import Task
 from cgsweep.sweep.environment import sqlite_warning
 from cgsweep.sweep.execution.resources import TrialResources, this_machine, trial_resources
-from cgsweep.sweep.loader import Loader, make_task
+from cgsweep.sweep.loader import Loader
 from cgsweep.sweep.search.sampler import Sampler
+from cgsweep.sweep.tasks import make_task
 from cgsweep.training.labels import Examples
 
 _LIBRARIES = ("torch", "timm", "open_clip_torch", "transformers", "ray", "optuna", "mlflow")
@@ -84,6 +86,7 @@ def preflight(spec: SweepSpec, loader: Loader) -> CheckedSpec:
         home=str(settings.home),
         versions=_versions(),
         notes=tuple(notes),
+        data_revision=DATA_REVISION,
     )
     return CheckedSpec(plan, first, task, resources)
 

@@ -17,8 +17,9 @@ from cgsweep.store.store import Store
 from cgsweep.store.writer import SweepLog, SweepWriter
 from cgsweep.sweep.execution.lease import Lease, SweepStopped
 from cgsweep.sweep.execution.worker import Executor, Job, JobResult, JobUpdate, Work
-from cgsweep.sweep.loader import Loader, planned_task
+from cgsweep.sweep.loader import Loader
 from cgsweep.sweep.mlflow_sync import MlflowSync
+from cgsweep.sweep.tasks import planned_task
 from cgsweep.training.labels import Examples
 
 _SHOW_SECONDS = 1.0

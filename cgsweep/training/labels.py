@@ -33,13 +33,16 @@ class Examples:
     labels: np.ndarray
     domains: np.ndarray
     ood: np.ndarray
+    groups: np.ndarray | None = None
+    """Rows with the same value belong together, as a patient's do."""
 
     @classmethod
     def of(cls, dataset: Dataset, *splits: Split) -> Self:
         rows = dataset.rows(*splits)
         ood = np.isin(dataset.splits[rows], (Split.OOD_VAL, Split.OOD_TEST))
         labels, domains = dataset.labels[rows], dataset.domain_codes[rows]
-        return cls(rows, labels.astype(np.int64), domains.astype(np.int64), ood)
+        groups = None if dataset.groups is None else dataset.groups[rows]
+        return cls(rows, labels.astype(np.int64), domains.astype(np.int64), ood, groups)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -48,14 +51,21 @@ class Examples:
     def digest(self) -> str:
         return digest_arrays(self.rows, self.labels, self.domains, self.ood)
 
-    def score(self, kind: str, predicted: np.ndarray, unscored: tuple[int, ...]) -> Metrics:
+    def score(self, kind: str, predicted: np.ndarray, task: "Labels") -> Metrics:
         """Return SPLIT/METRIC for the ID rows, the OOD rows and both. `kind` is val or test."""
         splits = {f"id_{kind}": ~self.ood, f"ood_{kind}": self.ood, kind: np.ones_like(self.ood)}
         scores: Metrics = {}
         for split, rows in splits.items():
             if rows.any():
-                found = score(self.labels[rows], self.domains[rows], predicted[rows], unscored)
+                columns = self.labels[rows], self.domains[rows], predicted[rows]
+                found = score(*columns, task.unscored_domains)
+                found |= _train_weighted(*columns, task.train_counts)
                 scores |= {f"{split}/{name}": value for name, value in found.items()}
+        # (1 − w) × the mean over seen cells + w × the mean over unseen cells.
+        shares = {f"id_{kind}": 1 - task.unseen_share, f"ood_{kind}": task.unseen_share}
+        parts = {f"{split}/balanced_accuracy": w for split, w in shares.items() if w}
+        if parts.keys() <= scores.keys():
+            scores[f"{kind}/all_cells_accuracy"] = sum(w * scores[x] for x, w in parts.items())
         return scores
 
 
@@ -73,6 +83,8 @@ class Labels:
     """The validation rows, in the same form."""
     unscored_domains: tuple[int, ...] = ()
     """The domains that `worst_domain_accuracy` leaves out."""
+    fixed_unseen_share: float | None = None
+    """Replaces the grid's own share of unseen cells. A fold takes that of the whole task."""
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
@@ -92,19 +104,32 @@ class Labels:
         return math.prod(self.attribute_sizes)
 
     @cached_property
+    def train_counts(self) -> np.ndarray:
+        """The number of training rows in each cell, as domains × classes."""
+        cells = self.train.domains * self.classes + self.train.labels
+        return np.bincount(cells, minlength=self.domains * self.classes).reshape(self.domains, -1)
+
+    @cached_property
     def seen_groups(self) -> int:
         """The number of class × domain groups that have training rows."""
-        return len(np.unique(self.train.labels * self.domains + self.train.domains))
+        return int(np.count_nonzero(self.train_counts))
+
+    @property
+    def unseen_share(self) -> float:
+        """The weight of the unseen cells in `all_cells_accuracy`."""
+        own = 1 - self.seen_groups / self.train_counts.size
+        return own if self.fixed_unseen_share is None else self.fixed_unseen_share
 
     @cached_property
     def digest(self) -> str:
         """What stands for these labels in a cache key."""
         sizes = [self.classes, self.attribute_sizes, self.unscored_domains]
-        return digest_json([sizes, self.train.digest, self.validation.digest])
+        share = [] if self.fixed_unseen_share is None else [self.fixed_unseen_share]
+        return digest_json([sizes, self.train.digest, self.validation.digest, *share])
 
     def score(self, predicted: np.ndarray) -> Metrics:
         """Return the validation scores, given the predicted class of each validation row."""
-        return self.validation.score("val", predicted, self.unscored_domains)
+        return self.validation.score("val", predicted, self)
 
 
 def score(
@@ -126,6 +151,18 @@ def score(
     if scored.any():
         scores["worst_domain_accuracy"] = _mean_by(domains[scored], correct[scored]).min()
     return {name: float(value) for name, value in scores.items()}
+
+
+def _train_weighted(
+    labels: np.ndarray, domains: np.ndarray, predicted: np.ndarray, train_counts: np.ndarray
+) -> Metrics:
+    """Return the groups' accuracies weighted by their training rows, if any group has some."""
+    cells = domains * train_counts.shape[1] + labels
+    weights = train_counts.ravel()[np.unique(cells)]
+    if not weights.any():
+        return {}
+    by_group = _mean_by(cells, predicted == labels)
+    return {"train_weighted_accuracy": float(np.average(by_group, weights=weights))}
 
 
 def _mean_by(keys: np.ndarray, values: np.ndarray) -> np.ndarray:

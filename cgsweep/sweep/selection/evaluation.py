@@ -2,8 +2,6 @@
 
 from datetime import UTC, datetime
 
-import numpy as np
-
 from cgsweep.core.records import Metrics, Selection, TestEvaluation, Trial
 from cgsweep.stages.evaluate import GEOMETRY, PREDICTIONS, Geometry, Predictions
 from cgsweep.stages.model import ModelStage
@@ -73,10 +71,10 @@ class FinalEvaluation:
     def _store_test_rows(self) -> None:
         """Store what reports need, so that they can be drawn without the data."""
         task, test = self._run.task, self._test
-        counts = np.zeros((len(task.domains), len(task.classes)), np.int64)
-        np.add.at(counts, (task.labels.train.domains, task.labels.train.labels), 1)
         rows = {"labels": test.labels, "domains": test.domains, "ood": test.ood}
-        self._run.writer.attach(TEST_ROWS, rows | {"train_counts": counts})
+        if test.groups is not None:
+            rows["groups"] = test.groups
+        self._run.writer.attach(TEST_ROWS, rows | {"train_counts": task.labels.train_counts})
 
     def _after_trial(self, run: SweepRun, trial: Trial) -> None:
         if trial.state == "complete":
@@ -91,8 +89,7 @@ class FinalEvaluation:
         return unpack((self._run.entry(self._predictions(model)).folder / PREDICTIONS).read_bytes())
 
     def _score(self, predictions: Arrays) -> Metrics:
-        unscored = self._run.task.labels.unscored_domains
-        return self._test.score("test", predictions["predicted"], unscored)
+        return self._test.score("test", predictions["predicted"], self._run.task.labels)
 
     def _record(self, trial: int | None, predictions: Arrays) -> None:
         evaluation = TestEvaluation(
