@@ -18,6 +18,7 @@ from cgsweep.core.errors import (
     NotFoundError,
     UnavailableError,
 )
+from cgsweep.core.version import __version__
 
 _ERRORS = {404: NotFoundError, 409: ConflictError, 429: UnavailableError, 503: UnavailableError}
 _CONNECT_SECONDS = 10
@@ -39,6 +40,8 @@ class Transport:
             return request
 
         self._session = requests.Session()
+        # Without it, the service would answer as to the first release's client.
+        self._session.headers["Cgsweep-Version"] = __version__
         # A plain header would be replaced by an entry in ~/.netrc, but `auth` is not.
         self._session.auth = authorize
         # A proxy would read this machine's loopback address as its own.

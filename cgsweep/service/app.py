@@ -19,6 +19,7 @@ from cgsweep.service.context import ServiceContext
 from cgsweep.service.errors import Failure, failure, handle_error
 from cgsweep.service.guards.access import refusal
 from cgsweep.service.relauncher import relaunching
+from cgsweep.service.released_client import with_released_shapes
 from cgsweep.service.routes import about, actions, launches, queries
 from cgsweep.service.routes.openapi import documented
 
@@ -78,6 +79,7 @@ def create_app(context: ServiceContext) -> FastAPI:
         app.include_router(router)
     for error in (CgsweepError, RequestValidationError, HTTPException):
         app.add_exception_handler(error, handle_error)
+    app.add_middleware(with_released_shapes, context.store)
     app.add_middleware(_guarded, context)
     return app
 

@@ -9,7 +9,9 @@ from pathlib import Path
 import jsonschema
 import numpy as np
 import pytest
+import requests
 
+from cgsweep import RemoteWorkspace
 from tests.formats import interface
 from tests.formats import lab as stored
 from tests.formats.test_formats import known_part
@@ -17,6 +19,7 @@ from tests.specs import quick
 
 # These serve only the packed probes. They take a type that is not public, and were not documented.
 INTERNAL_MEMBERS = ("Loss.packed", "Loss.varying")
+RELEASED_CLIENT = dict(requests.utils.default_headers())
 
 
 @pytest.fixture
@@ -178,15 +181,15 @@ def test_routes_parameters_and_response_fields_are_kept(promised, http):
 
 
 def test_the_released_client_accepts_todays_responses(lab, promised, http):
-    """That client refuses a field or a state that it does not know."""
+    """That client refuses a field, a state or an objective that it does not know."""
 
     def get(route):
-        return http.get(route).raise_for_status().json()
+        return http.get(route, headers=RELEASED_CLIENT).raise_for_status().json()
 
     def post(route, body=None):
-        return http.post(route, json=body).raise_for_status().json()
+        return http.post(route, json=body, headers=RELEASED_CLIENT).raise_for_status().json()
 
-    spec = quick(name="new", trials=1, seeds=1)
+    spec = quick(name="new", trials=1, seeds=1, select="val/all_cells_accuracy")
     options = {name: value for name, value in spec.items() if name != "method"}
     launched = post("/sweeps", spec)
     lab.wait("new")
@@ -194,11 +197,12 @@ def test_the_released_client_accepts_todays_responses(lab, promised, http):
     points = [point for id in ids for point in get(f"/sweeps/{id}/curves")]
     for point in points:  # The client takes these two off before it parses the rest.
         del point["trial"], point["at"]
+    actions = [post(f"/sweeps/new/{action}") for action in ("cancel", "interrupt", "resume")]
     responses = {
-        "Sweep": [launched, *get("/sweeps"), get("/sweeps/new"), post("/sweeps/new/cancel")],
+        "Sweep": [launched, *get("/sweeps"), get("/sweeps/new"), *actions],
         "Comparison": [*get("/comparisons"), get("/comparisons/pair")],
         "Trial": [trial for id in ids for trial in get(f"/sweeps/{id}/trials")],
-        "Best": [get(f"/sweeps/{id}/best") for id in ids],
+        "Best": [*(get(f"/sweeps/{id}/best") for id in ids), *get("/comparisons/pair/best")],
         "Plan": [get(f"/sweeps/{id}/plan") for id in ids],
         "Point": points,
         "Preview": [
@@ -212,4 +216,32 @@ def test_the_released_client_accepts_todays_responses(lab, promised, http):
         validator = jsonschema.Draft202012Validator(schema)
         for response in responses[record]:
             validator.validate(response)
-    assert "Cgsweep-Version" in http.get("/info").headers
+            assert response.keys() == schema["properties"].keys()
+    assert (launched["spec"]["select"], launched["objective"]) == (None, spec["select"])
+    known = post("/previews/sweep", quick(select="val/macro_f1"))["spec"]
+    assert known["select"] == "val/macro_f1"
+    assert (
+        known.keys()
+        == promised["client_schemas"]["Sweep"]["$defs"]["SweepSpec"]["properties"].keys()
+    )
+    missing = http.get("/sweeps/absent", headers=RELEASED_CLIENT)
+    assert missing.json()["error"]["code"] == "not_found" and "Cgsweep-Version" in missing.headers
+
+
+def test_every_other_caller_gets_whole_records(workspace, http):
+    sweep = workspace.launch(quick(trials=1, seeds=0, select="val/all_cells_accuracy"))
+    for change in (
+        {"User-Agent": "curl/8.5.0"},
+        {"Accept": "application/json"},
+        {"Cgsweep-Version": "1"},
+    ):
+        answer = http.get(f"/sweeps/{sweep.id}", headers=RELEASED_CLIENT | change)
+        assert answer.json() == sweep.model_dump(mode="json")
+    assert RemoteWorkspace(http.server.url).status(sweep.id) == sweep
+
+
+@pytest.mark.parametrize("spec", [quick(refit=True)], ids=["refit"])
+def test_the_best_of_a_sweep_that_the_release_could_not_run_is_always_whole(workspace, http, spec):
+    id = workspace.launch(spec | {"trials": 1, "seeds": 0}).id
+    answer = http.get(f"/sweeps/{id}/best", headers=RELEASED_CLIENT)
+    assert answer.json() == workspace.best(id).model_dump(mode="json")

@@ -64,6 +64,8 @@ def post(files, held, serve, monkeypatch):
         def placed(value):
             if isinstance(value, dict):
                 return {name: placed(each) for name, each in value.items()}
+            if isinstance(value, list):
+                return [placed(each) for each in value]
             return value.replace("TOP", str(files)) if isinstance(value, str) else value
 
         spec = {"method": "lp", "dataset": "images", "backbone": "./net", "executor": "inline"}
@@ -119,6 +121,13 @@ def test_what_is_inside_the_data_root_is_read(post, changes):
         {"backbone": "timm:door/net@layer2"},
         {"backbone": "./linked-net"},
         {"backbone": "timm:./linked-net@layer2"},
+        {"backbone": ["./net", "door/net"]},
+        {"other_backbones": ["timm:TOP/data-other/net"]},
+        {"other-backbones": "./linked-net"},
+        *(
+            {"weights": f"{folder}/model.safetensors"}
+            for folder in ("TOP/data-other/net", "../data-other/net", "door/net", "linked-net")
+        ),
     ],
     ids=str,
 )
@@ -134,6 +143,8 @@ def test_launches_and_comparisons_are_confined_too(post, held):
         post("/comparisons", **pair, dataset="door/images", holdout="each"),
         post("/comparisons", method=None, dataset=None, table="cfa-table3", backbone="./door/no"),
         post("/previews/comparison", **pair, dataset="climbs.csv"),
+        post("/comparisons", **pair, weights="door/net/model.safetensors"),
+        post("/comparisons", method=None, dataset=None, table="cfa-table3", weights="door/no"),
     ):
         assert "outside the service's data root" in refusal(answer, 422)
     assert not held.launched
@@ -143,6 +154,8 @@ def test_launches_and_comparisons_are_confined_too(post, held):
     ("changes", "words"),
     [
         ({"backbone": "./pickled"}, "pickles"),
+        ({"other_backbones": ["./pickled"]}, "pickles"),
+        ({"weights": "pickled/pytorch_model.bin"}, "pickles"),
         ({"backbone": "timm:./pickled@layer2"}, "pickles"),
         ({"dataset": "officehome", "data": {"mask": "cells.csv"}}, "pickle"),
         ({"backbone": "open_clip:ViT-B-32/TOP/data-other/vectors.npy"}, "neither a model's name"),
@@ -155,3 +168,18 @@ def test_launches_and_comparisons_are_confined_too(post, held):
 )
 def test_no_pickle_import_path_or_file_in_the_working_folder_is_opened(post, changes, words):
     assert words in refusal(post(**changes), 422)
+
+
+def test_a_plugin_is_never_run(post, files, held):
+    marker = files / "ran"
+    (files / "data/mine.py").write_text(f"open({str(marker)!r}, 'w').close()")
+    pair = {"method": None, "methods": ["lp", "crm"]}
+    table = {"method": None, "dataset": None, "table": "cfa-table3"}
+    bodies = [("/sweeps", {}), ("/previews/sweep", {})]
+    bodies += [
+        (x, body) for x in ("/comparisons", "/previews/comparison") for body in (pair, table)
+    ]
+    for route, body in bodies:
+        for plugin in ("mine.py", ["TOP/data/mine.py"], 0):
+            assert "never accepts" in refusal(post(route, **body, plugin=plugin), 422)
+    assert not marker.exists() and not held.launched

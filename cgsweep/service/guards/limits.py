@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cgsweep.base_workspace import AnySpec, ComparisonSpec, Status, Watch
 from cgsweep.core.errors import InputError
 from cgsweep.core.records import Candidate
-from cgsweep.core.spec import SweepSpec
+from cgsweep.core.spec import SweepSpec, with_underscores
 from cgsweep.service.config import Limits
 from cgsweep.service.errors import BusyError
 from cgsweep.store.listing import Listing
@@ -80,6 +80,12 @@ class ServedWorkspace(Workspace):
         return found
 
     def _check(self, spec: AnySpec) -> None:
+        options = spec.fields() if isinstance(spec, SweepSpec) else with_underscores(spec.options)
+        if options.get("plugin") not in (None, [], ()):
+            raise InputError(
+                "The option 'plugin' runs a Python file, so the service never accepts it. Install "
+                "the plug-in as a package where the service runs, or launch without CGSWEEP_SERVER."
+            )
         if isinstance(spec, SweepSpec):
             self._check_trials(spec.trials)
         elif spec.table is not None:
@@ -87,7 +93,8 @@ class ServedWorkspace(Workspace):
             import_libraries()
             from cgsweep.service.guards.paths import check_paths
 
-            values = {"method": "any", "dataset": ".", "backbone": spec.options.get("backbone")}
+            values = {"method": "any", "dataset": "."}
+            values |= {key: options.get(key) for key in ("backbone", "other_backbones", "weights")}
             check_paths(SweepSpec.parse(values), self.settings.data_root)
 
     def _check_trials(self, trials: int) -> None:

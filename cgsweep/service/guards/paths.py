@@ -36,8 +36,8 @@ class ConfinedLoader(Loader):
         return _ConfinedRequest(**vars(usual), root=root, trusted=trusted)
 
     def backbone(self, spec: SweepSpec, dataset: Dataset) -> "Backbone":
-        if spec.backbone is not None:
-            _check_backbone(spec.backbone, self.settings.data_root)
+        for name in filter(None, spec.backbones):
+            _check_backbone(name, self.settings.data_root)
         return super().backbone(spec, dataset)
 
 
@@ -81,7 +81,8 @@ def check_paths(spec: SweepSpec, root: Path) -> None:
         "data_root": [spec.data_root or "."],
         "holdout": [entry.strip() for entry in spec.holdout],
         "data option": [each for each in leaves(spec.data) if isinstance(each, str)],
-        "backbone": [spec.backbone, _without_family(spec.backbone)] if spec.backbone else [],
+        "backbone": [form for x in spec.backbones if x for form in (x, _without_family(x))],
+        "weights file": [spec.weights] if spec.weights else [],
     }
     for field, values in named.items():
         for value in values:
@@ -89,6 +90,8 @@ def check_paths(spec: SweepSpec, root: Path) -> None:
             if ".." in value.split("/") or value.startswith("~"):
                 raise _outside(what, root)
             _check_inside(root / value, root, what)
+    if spec.weights and not spec.weights.endswith(".safetensors"):
+        raise _not_safetensors(f"The weights file {spec.weights[:200]!r} is not a")
 
 
 def _check_backbone(typed: str, root: Path) -> None:
@@ -118,10 +121,14 @@ def _check_weights(folder: Path, root: Path, needed: bool) -> None:
     for path in folder.rglob("*"):
         _check_inside(path, root, f"The backbone's file {path.name!r}")
     if (needed or folder.is_dir()) and not any(folder.glob("*.safetensors")):
-        raise InputError(
-            f"{folder} has no .safetensors file. Other formats of weights are pickles, which the "
-            "service does not open. Save the model with safetensors."
-        )
+        raise _not_safetensors(f"{folder} has no")
+
+
+def _not_safetensors(subject: str) -> InputError:
+    return InputError(
+        f"{subject} .safetensors file. Other formats of weights are pickles, which the service "
+        "does not open. Save the model with safetensors."
+    )
 
 
 def _without_family(backbone: str) -> str:

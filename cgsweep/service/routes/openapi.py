@@ -78,6 +78,7 @@ def _input_schema() -> dict[str, Any]:
     schema = SweepSpec.model_json_schema(ref_template="#/components/schemas/{model}")
     schema.pop("$defs", None)
     fields = schema["properties"]
+    del fields["plugin"]  # The service refuses it.
     for name in ("budget", "trial_timeout", "holdout", "prompts"):
         labels = {key: fields[name].pop(key) for key in ("title", "description")}
         fields[name] = labels | {"anyOf": [fields[name], {"type": "string"}]}
