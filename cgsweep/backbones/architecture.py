@@ -60,6 +60,10 @@ class Backbone(Frozen):
     parameters: int
     tags: tuple[str, ...]
     """The modality and any of clip, dinov2 and batchnorm. Search spaces may depend on them."""
+    weights_file: str | None = None
+    """The user's file that replaces the pretrained weights."""
+    notes: tuple[str, ...] = ()
+    """What the user should know about how the weights were loaded."""
 
     @property
     def has_text_tower(self) -> bool:

@@ -12,15 +12,15 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from cgsweep.backbones.architecture import Architecture, Family
+from cgsweep.backbones.architecture import Architecture
 
 ARCHITECTURE = "encoder.json"
 WEIGHTS = "encoder.safetensors"
 TOKENIZER = "tokenizer"
 
 
-def family_module(family: Family) -> ModuleType:
-    """Import a family's module, which defines `fetch(name, image_size)` and `rebuild(config)`."""
+def family_module(family: str) -> ModuleType:
+    """Import a family's module: `fetch` loads a model by name, and `rebuild` builds a saved one."""
     return importlib.import_module(f"cgsweep.backbones.{family}_models")
 
 
@@ -37,6 +37,7 @@ class LoadedModel:
     tokenizer: Any = None
     whole: nn.Module | None = None
     """For CLIP, the whole model with its text tower."""
+    notes: tuple[str, ...] = ()
 
 
 class Encoder(nn.Module):

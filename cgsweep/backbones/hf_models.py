@@ -12,6 +12,7 @@ from transformers.utils import cached_file
 
 from cgsweep.backbones.architecture import IMAGENET_MEAN, IMAGENET_STD, Architecture, Crop
 from cgsweep.backbones.encoder import LoadedModel, split_suffix
+from cgsweep.backbones.weights import Weights
 from cgsweep.core.errors import InputError, unknown
 
 POOLINGS = ("pooler", "first", "mean")
@@ -51,13 +52,11 @@ class PooledModel(nn.Module):
         return self.dropout(pooled)
 
 
-def fetch(name: str, image_size: int | None) -> LoadedModel:
+def fetch(name: str, image_size: int | None, weights: Weights | None) -> LoadedModel:
     source, pooling = split_suffix(name)
     if pooling and pooling not in POOLINGS:
         raise InputError(unknown("pooling", pooling, POOLINGS))
-    whole, loading = transformers.AutoModel.from_pretrained(
-        source, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-    )
+    whole, loading = _with_weights(source, weights) if weights else _pretrained(source)
     if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
         raise InputError(
             f"The checkpoint {source} lacks {len(missing)} of its weights, such as {missing[0]}. "
@@ -119,6 +118,31 @@ def tokenizer(source: str | Path) -> Any:
     if loaded.pad_token is None:
         loaded.pad_token = loaded.eos_token
     return loaded
+
+
+def _pretrained(source: str) -> Any:
+    return transformers.AutoModel.from_pretrained(
+        source, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+    )
+
+
+def _with_weights(source: str, weights: Weights) -> Any:
+    """Build the model from its configuration alone. transformers maps older names of weights."""
+    config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+    with torch.device("meta"):
+        empty = transformers.AutoModel.from_config(config, trust_remote_code=False)
+    weights.strip_prefix(empty.state_dict())
+    whole, loading = type(empty).from_pretrained(
+        None,
+        config=config,
+        state_dict=weights.tensors,
+        dtype=torch.float32,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,  # They are reported below, with the other faults.
+    )
+    missing = [key for key in loading["missing_keys"] if "pooler" not in key]
+    weights.check(missing, loading["unexpected_keys"], loading["mismatched_keys"])
+    return whole, loading
 
 
 def _encoder_of(whole: Any) -> Any:

@@ -6,8 +6,9 @@ import logging
 import threading
 import warnings
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import huggingface_hub
 import torch
@@ -15,8 +16,9 @@ from huggingface_hub import constants as hub
 from PIL import Image
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from cgsweep.backbones.architecture import Backbone, Family
-from cgsweep.backbones.encoder import Encoder, LoadedModel, family_module
+from cgsweep.backbones.architecture import Backbone
+from cgsweep.backbones.encoder import ARCHITECTURE, Encoder, LoadedModel, family_module
+from cgsweep.backbones.weights import Weights
 from cgsweep.core.errors import InputError, describe, nearest
 from cgsweep.core.settings import absolute
 
@@ -37,31 +39,38 @@ def full_name(typed: str, base: Path) -> str:
     family, colon, name = PAPERS.get(typed, typed).partition(":")
     if typed == "none":
         return NONE
-    if colon and family in ("timm", "open_clip", "hf") and name:
+    if colon and family in ("timm", "open_clip", "hf", "export") and name:
         name = name.removeprefix("local-dir:")
         folder = _folder(name, base)
-        if folder is None and name.startswith(("/", ".", "~")):
+        if folder is None and (name.startswith(("/", ".", "~")) or family == "export"):
             raise InputError(f"The backbone's folder {absolute(name, base)} does not exist.")
         return f"{family}:{absolute(name, base) if folder else name}"
     if folder := _folder(typed, base):
         return f"{_family_of(folder)}:{absolute(typed, base)}"
+    if typed.endswith((".safetensors", ".pt", ".pth", ".ckpt", ".bin")):
+        raise InputError(
+            f"A file of weights goes in --weights, with its architecture as the backbone: "
+            f"--backbone timm:resnet50 --weights {typed}"
+        )
     guess = nearest(typed, PAPERS)
     raise InputError(
         f"Unknown backbone {typed!r}.{f' Did you mean {guess!r}?' if guess else ''} Use "
         f"{', '.join(PAPERS)}, open_clip:NAME/TAG, timm:NAME[@LAYER], hf:NAME, or a folder "
-        "of weights."
+        "with weights or an exported model."
     )
 
 
-def fetch(name: str, image_size: int | None) -> LoadedModel:
-    """Load a pretrained model. The network is used only if the weights are not on this machine."""
+def fetch(name: str, image_size: int | None, weights_file: Path | None = None) -> LoadedModel:
+    """Load a pretrained model. The network is used only for files that are not on this machine."""
     family, _, source = name.partition(":")
-    module = family_module(cast(Family, family))
+    module = family_module(family)
 
     def load() -> LoadedModel:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)  # Random layers must not change the digest.
-            return module.fetch(source, image_size)
+            weights = Weights.read(weights_file) if weights_file else None
+            fetched = module.fetch(source, image_size, weights)
+        return replace(fetched, notes=tuple(weights.notes)) if weights else fetched
 
     with _FETCHING, warnings.catch_warnings(action="ignore"), ExitStack() as restore:
         always_offline = hub.HF_HUB_OFFLINE
@@ -90,12 +99,17 @@ def fetch(name: str, image_size: int | None) -> LoadedModel:
 
 
 def resolve(
-    name: str, image_size: int | None, example: Any, resize: float = 1.0, max_tokens: int = 256
+    name: str,
+    image_size: int | None,
+    example: Any,
+    resize: float = 1.0,
+    max_tokens: int = 256,
+    weights_file: Path | None = None,
 ) -> tuple[Backbone, Encoder]:
     """Load a backbone and describe it. One `example` input is encoded to measure its width."""
-    fetched = fetch(name, image_size)
+    fetched = fetch(name, image_size, weights_file)
     architecture = fetched.architecture
-    if crop := architecture.crop:
+    if (crop := architecture.crop) and resize != 1:
         architecture = architecture.but(crop=crop.but(short_side=round(crop.size * resize)))
     if architecture.max_tokens:
         architecture = architecture.but(max_tokens=min(architecture.max_tokens, max_tokens))
@@ -107,17 +121,21 @@ def resolve(
         width=_width(name, encoder, example),
         parameters=sum(parameter.numel() for parameter in encoder.parameters()),
         tags=_tags(fetched),
+        weights_file=str(weights_file) if weights_file else None,
+        notes=fetched.notes,
     )
     return backbone, encoder
 
 
 def refetch(backbone: Backbone) -> LoadedModel:
     """Load a resolved backbone again, and raise InputError if its weights have changed."""
-    crop = backbone.architecture.crop
-    fetched = fetch(backbone.name, crop.size if crop else None)
+    crop, file = backbone.architecture.crop, backbone.weights_file
+    if file and not Path(file).exists():
+        raise InputError(f"{file} is gone, and so is its copy in the cache. Restore the file.")
+    fetched = fetch(backbone.name, crop.size if crop else None, Path(file) if file else None)
     if _digest(fetched) != backbone.weights:
         raise InputError(
-            f"The weights of {backbone.name} have changed since this sweep began. "
+            f"The weights of {file or backbone.name} have changed since this sweep began. "
             "Restore them, or launch a new sweep."
         )
     return fetched
@@ -168,10 +186,13 @@ def _folder(name: str, base: Path) -> Path | None:
     """Return the folder that `name` refers to, without its @SUFFIX, or None if there is none."""
     path = absolute(name, base)
     path = path.with_name(path.name.partition("@")[0] or path.name) if path.name else path
-    return path if any(path.glob("*config.json")) or (path.is_dir() and name[0] in "/.~") else None
+    described = any(path.glob("*config.json")) or any(path.glob(ARCHITECTURE))
+    return path if described or (path.is_dir() and name[0] in "/.~") else None
 
 
-def _family_of(folder: Path) -> Family:
+def _family_of(folder: Path) -> str:
+    if (folder / ARCHITECTURE).is_file():
+        return "export"
     if (folder / "open_clip_config.json").is_file():
         return "open_clip"
     try:
@@ -179,7 +200,7 @@ def _family_of(folder: Path) -> Family:
     except (OSError, ValueError):
         raise InputError(
             f"{folder} needs a readable config.json or open_clip_config.json beside the weights, "
-            "as in a model's repository on the Hugging Face Hub."
+            "as in a model's repository on the Hugging Face Hub, or must be an exported model."
         ) from None
 
 

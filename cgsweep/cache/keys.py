@@ -17,6 +17,7 @@ from pydantic import BaseModel
 
 from cgsweep.core.frozen import Frozen
 from cgsweep.system.digests import digest_json
+from cgsweep.system.plugin_files import imported_source
 
 _loaded: dict[str, tuple[object, str]] = {}
 
@@ -97,6 +98,9 @@ def digest_modules(names: Iterable[str]) -> str:
     while pending:
         name, file = pending.pop()
         if name in digests:
+            continue
+        if (stored := imported_source(name)) is not None:
+            digests[name] = digest_json(stored)
             continue
         if file is None or not Path(file).is_file():
             # Code without a file, as in a notebook, shares nothing with an earlier definition.

@@ -21,9 +21,10 @@ from ray.tune.search import Searcher
 
 from cgsweep.cache.cache import Cache
 from cgsweep.sweep.execution.ray_internals import adjust_idle_actor_limit
-from cgsweep.sweep.execution.ray_worker import run_trial, trial_config
+from cgsweep.sweep.execution.ray_worker import PluginImport, run_trial, trial_config
 from cgsweep.sweep.execution.resources import TrialResources
 from cgsweep.sweep.execution.worker import Job, JobResult, JobUpdate, describe_timeout
+from cgsweep.system.plugin_files import active_plugins
 
 MAX_WORKER_DEATHS = 3
 """A job fails once this many workers have died while running it."""
@@ -54,6 +55,7 @@ class RayExecutor:
 
     def __post_init__(self) -> None:
         self.closing = False
+        self.shared = (PluginImport(active_plugins()), *self.shared)
         self._queued: deque[_Submitted] = deque()
         self._running: dict[str, _Submitted] = {}
         self._calls = queue.SimpleQueue[tuple[Callable[[], Any], Any, Future[Any]]]()

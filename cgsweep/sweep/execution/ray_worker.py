@@ -6,6 +6,7 @@ import io
 import pickle
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import ray
@@ -14,6 +15,17 @@ from ray import tune
 
 from cgsweep.cache.cache import Cache
 from cgsweep.sweep.execution.worker import JobUpdate, Work, build_stages
+from cgsweep.system.plugin_files import Plugins, import_plugins
+
+
+@dataclass(frozen=True)
+class PluginImport:
+    """Imports plug-ins where it is unpickled, so that the objects after it find their classes."""
+
+    plugins: Plugins
+
+    def __reduce__(self) -> Any:
+        return import_plugins, (self.plugins,)
 
 
 def trial_config(work: Work, threads: int, shared: Sequence[object]) -> dict[str, Any]:

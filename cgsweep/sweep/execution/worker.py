@@ -10,10 +10,11 @@ from typing import Protocol
 import torch
 
 from cgsweep.cache.cache import Cache
-from cgsweep.core.errors import CgsweepError, UnavailableError, describe
+from cgsweep.core.errors import CgsweepError, UnavailableError
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import Activity, Point
 from cgsweep.stages.stage import BuildContext, Stage
+from cgsweep.system.plugin_files import describe_with_line
 
 _UPDATE_SECONDS = 1.0
 
@@ -145,4 +146,4 @@ def _describe_failure(error: Exception) -> str:
         return (
             "The trial ran out of memory. Lower micro_batch or --image-size, or run fewer at once."
         )
-    return describe(error)
+    return describe_with_line(error)
