@@ -182,7 +182,16 @@ class Dataset:
     def fingerprint(self) -> str:
         rows = digest_arrays(self.labels, self.attribute_codes, self.splits)
         names = [self.classes, [attribute.values for attribute in self.attributes]]
-        return digest_json([self.inputs.digest, rows, names])
+        groups = [] if self.groups is None else [digest_arrays(self.groups)]
+        return digest_json([self.inputs.digest, rows, names, *groups])
+
+    @cached_property
+    def unseen_domains(self) -> tuple[str, ...]:
+        """The domains with an attribute value that no training row has."""
+        trained = self.attribute_codes[self.splits == Split.TRAIN]
+        values = self.grid.groups(np.arange(0, self.grid.size, len(self.classes)))
+        known = [np.isin(values[:, place], column) for place, column in enumerate(trained.T)]
+        return tuple(self.domains[code] for code in np.flatnonzero(~np.all(known, axis=0)))
 
     def rows(self, *splits: Split) -> np.ndarray:
         return np.flatnonzero(np.isin(self.splits, splits))

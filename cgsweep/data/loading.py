@@ -8,15 +8,14 @@ import numpy as np
 from cgsweep.core.errors import InputError, unknown
 from cgsweep.data import SOURCES, DataSource, ImageFiles, Request, Rows
 from cgsweep.data.checks.findings import Findings
-from cgsweep.data.dataset import TEST, VALIDATION, Attribute, Cells, Dataset, Grid, Split, spell
+from cgsweep.data.dataset import Attribute, Dataset, Grid, Split, spell
 from cgsweep.data.names import printable, some
-from cgsweep.data.prompts import prompts_for
 from cgsweep.data.readers.folder import FolderSource
 from cgsweep.data.readers.scan import scan_files
 from cgsweep.data.readers.table import TableSource
 from cgsweep.data.source import select_rows
-from cgsweep.data.splits.holdout import default_holdout, held_out_cells
-from cgsweep.data.splits.splitting import apply_holdout, draw_splits, mark_unseen
+from cgsweep.data.splits.holdout import held_out_cells
+from cgsweep.data.splits.steps import assign_splits, choose_holdout, default_objective
 
 _MOST_FILES_SHOWN = 10
 
@@ -34,7 +33,7 @@ def check_dataset(request: Request) -> Findings:
 
 def each_holdout(request: Request) -> list[str]:
     """Return each cell that can be held out without its class or its domain leaving training."""
-    findings = _load(replace(request, holdout=("none",)))
+    findings = _load(replace(request, holdout=("none",), draw=0))
     grid, cells = findings.grid, findings.seen
     shared = [np.bincount(codes)[codes] > 1 for codes in grid.groups(cells).T]
     holdouts = [spell(cell) for cell in grid.names(cells[np.all(shared, axis=0)])]
@@ -44,6 +43,20 @@ def each_holdout(request: Request) -> list[str]:
             "leaving training. Use --holdout none."
         )
     return holdouts
+
+
+def each_domain_holdout(request: Request) -> dict[str, str]:
+    """Return the holdout of each domain that can go without a class leaving training."""
+    findings = _load(replace(request, holdout=("none",), draw=0))
+    trained = findings.counts(Split.TRAIN) > 0
+    spare = trained.any(axis=1) & ~(trained & (trained.sum(axis=0) == 1)).any(axis=1)
+    if not spare.any():
+        raise InputError(
+            f"No domain of {request.dataset} can be held out without a class leaving training. "
+            "Hold out single cells with --holdout each."
+        )
+    names = (findings.grid.domains[code] for code in np.flatnonzero(spare))
+    return {name: spell((name, "*")) for name in names}
 
 
 def find_source(request: Request) -> DataSource:
@@ -76,7 +89,14 @@ def find_source(request: Request) -> DataSource:
 
 
 def _load(request: Request) -> Findings:
-    rows = find_source(request).read(request)
+    if [entry.strip().casefold() for entry in request.holdout] == ["default"]:
+        request = replace(request, holdout=(), keep_sparse_grid=False)
+    source = find_source(request)
+    rows = source.read(request)
+    if not isinstance(rows, Rows):
+        raise InputError(
+            f"The `read` of {request.dataset} must return Rows, not {type(rows).__name__}."
+        )
     if isinstance(rows.inputs, ImageFiles):
         request.admit(rows.inputs.root, rows.inputs.paths)
     if rows.splits is not None:
@@ -91,9 +111,9 @@ def _load(request: Request) -> Findings:
     grid = Grid(rows.classes, rows.attributes)  # Skipped images may take a class with them.
     cells = grid.locate(rows.labels, rows.attribute_codes)
     notes = list(rows.notes)  # Each step adds what the user should know about its choice.
-    held_out = _choose_holdout(rows, request, grid, cells, notes)
-    splits = _split(rows, grid, cells, held_out, notes)
-    objective = _choose_objective(rows, splits, held_out, notes)
+    as_published = source.follows_paper or request.revision == 1
+    held_out = choose_holdout(rows, request, grid, cells, notes)
+    splits = assign_splits(rows, grid, cells, held_out, notes, exact=as_published)
     dataset = Dataset(
         name=request.dataset,
         inputs=rows.inputs,
@@ -102,11 +122,13 @@ def _load(request: Request) -> Findings:
         labels=rows.labels.astype(np.int64),
         attribute_codes=rows.attribute_codes.astype(np.int64),
         splits=splits,
-        defaults=replace(rows.defaults, objective=objective),
+        defaults=rows.defaults,
         unscored_domains=rows.unscored_domains,
-        notes=tuple(notes),
-        groups=rows.groups,
+        groups=None if rows.groups is None else np.unique(rows.groups, return_inverse=True)[1],
     )
+    objective = default_objective(dataset, held_out, notes, as_published=as_published)
+    defaults = replace(rows.defaults, objective=objective)
+    dataset = replace(dataset, defaults=defaults, notes=tuple(notes))
     return Findings(dataset, unreadable, rows.ignored)
 
 
@@ -156,96 +178,3 @@ def _drop_unused_names(rows: Rows) -> Rows:
         used, codes[:, column] = np.unique(codes[:, column], return_inverse=True)
         attributes.append(Attribute(attribute.name, tuple(attribute.values[code] for code in used)))
     return replace(rows, attributes=tuple(attributes), attribute_codes=codes)
-
-
-def _choose_holdout(
-    rows: Rows, request: Request, grid: Grid, cells: np.ndarray, notes: list[str]
-) -> Cells:
-    if rows.holdout_applied:
-        return rows.cells or {}
-    # Given validation and test rows do not affect which cells are held out.
-    trainable = np.ones(len(cells), bool) if rows.splits is None else rows.splits == Split.TRAIN
-    counts = grid.count(cells[trainable])
-
-    def accuracy() -> np.ndarray:
-        assert request.zero_shot is not None
-        prompts = prompts_for(rows.classes, rows.defaults.prompts, rows.defaults.prompt_names)
-        right = request.zero_shot(rows.inputs, prompts) == rows.labels
-        return np.asarray(grid.count(cells[trainable & right]) / counts.clip(1))
-
-    can_score = request.zero_shot is not None and rows.inputs.modality == "image"
-    chosen = held_out_cells(request, grid, counts, accuracy if can_score else None)
-    if chosen is not None:
-        return chosen
-    if rows.cells is not None or rows.splits is not None:
-        return rows.cells or {}
-    chosen = default_holdout(grid, counts)
-    if chosen:
-        notes.append(
-            f"No --holdout was given, so {len(chosen):,} of the {np.count_nonzero(counts):,} "
-            f"cells, about a fifth, are held out: {some(map(spell, chosen))}."
-        )
-    else:
-        notes.append("No cell can be held out and still be reached from the other cells.")
-    return chosen
-
-
-def _split(
-    rows: Rows, grid: Grid, cells: np.ndarray, held_out: Cells, notes: list[str]
-) -> np.ndarray:
-    if rows.splits is None:
-        keys = rows.inputs.content_keys
-        splits = draw_splits(keys, cells, grid, held_out, id_test=rows.id_test)
-        lost = set(grid.absent(cells[splits == Split.TRAIN])) - set(grid.absent(cells))
-        if lost:
-            raise InputError(
-                f"Nothing is left to train on for {some(sorted(lost))}: every input is in a "
-                "held-out cell, or is a copy of one that is. Remove copies, or change --holdout."
-            )
-    else:
-        splits = rows.splits.astype(np.int8)
-        if not np.isin(splits, VALIDATION).any():
-            train, keys = splits == Split.TRAIN, rows.inputs.content_keys
-            splits[train] = draw_splits(keys[train], cells[train], grid, {}, id_test=False)
-            notes.append("No row is marked for validation, so a tenth of training is used for it.")
-        splits = apply_holdout(splits, cells, grid, held_out)
-        if rows.ood_by_cell:
-            splits = mark_unseen(splits, cells, grid)
-    if not (splits == Split.TRAIN).any():
-        raise InputError("No row is left for training. Check the split and --holdout.")
-    if not np.isin(splits, VALIDATION).any():
-        raise InputError(
-            "No row is left for validation, which selects the model. A cell needs at least two "
-            "different inputs to spare one; add data, or give a table with a split column."
-        )
-    if not np.isin(splits, TEST).any():
-        notes.append("There are no test rows, so there will be no test scores.")
-    elif not np.isin(splits, (Split.OOD_VAL, Split.OOD_TEST)).any():
-        notes.append(
-            "Training sees every cell that has rows, so there are no OOD scores. "
-            "Hold cells out with --holdout."
-        )
-    return splits
-
-
-def _choose_objective(rows: Rows, splits: np.ndarray, held_out: Cells, notes: list[str]) -> str:
-    """Choose the default objective. No test row is read, so test labels cannot affect it."""
-    fallback = "val/balanced_accuracy"
-    spanned = len(np.unique(rows.labels[splits == Split.OOD_VAL]))
-    if (suggested := rows.defaults.objective) is not None:
-        split, _, metric = suggested.partition("/")
-        if split == "val" or (splits == Split[split.upper()]).any():
-            return suggested
-        fallback = fallback if metric == "accuracy" else f"val/{metric}"
-        notes.append(f"{split} has no rows, so the default objective is {fallback}.")
-    elif not spanned:
-        reason = "No validation row is in an unseen cell"
-        notes.append(f"{reason}, so the default objective is {fallback}.")
-    elif Split.OOD_VAL in held_out.values() or spanned >= max(2, len(rows.classes) / 2):
-        return "ood_val/accuracy"
-    else:
-        notes.append(
-            f"The unseen cells cover {spanned:,} of the {len(rows.classes):,} classes, and a "
-            f"constant answer could win on them. The default objective is therefore {fallback}."
-        )
-    return fallback

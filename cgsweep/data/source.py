@@ -37,6 +37,7 @@ class Request:
         progress: Called with a description, the units done and the total (0 if unknown).
         draw: Which draw of the held-out cells to take, where cgsweep chooses them.
         revision: The revision of the rules for reading and splitting.
+        keep_sparse_grid: Whether to hold nothing out by default if some cells have no rows.
     """
 
     dataset: str
@@ -50,6 +51,7 @@ class Request:
     progress: Progress = silent
     draw: int = 0
     revision: int = DATA_REVISION
+    keep_sparse_grid: bool = False
 
     def path(self, given: str | Path) -> Path:
         """Resolve a path that the user wrote. Use it for every option that names a file.
@@ -101,8 +103,9 @@ class Rows:
         ignored: Paths that were skipped, such as `Thumbs.db`. They are listed to the user.
         notes: Sentences to show the user before a sweep starts.
         groups: An integer for each row. Rows with the same one, such as a patient's, stay on one
-            side of every split and fold.
+            side of every split and fold. It decides the side, so keep it the same as data grows.
         possible_groups: Such integers by the name of each unused column that might be an id.
+        draw_applied: Whether the source's own held-out cells follow `Request.draw`.
     """
 
     inputs: Inputs
@@ -121,6 +124,7 @@ class Rows:
     notes: tuple[str, ...] = ()
     groups: np.ndarray | None = None
     possible_groups: Mapping[str, np.ndarray] = field(default_factory=dict)
+    draw_applied: bool = False
 
 
 def select_rows(rows: Rows, mask: np.ndarray) -> Rows:
@@ -146,10 +150,13 @@ class DataSource(Frozen):
     Attributes:
         folder: The usual name of its folder in the data root, for the subclass's own use.
         family: Whether it reads several data sets, each named as NAME:MEMBER.
+        follows_paper: Whether it is a paper's benchmark, which keeps that paper's objective
+            and exact shares of rows.
     """
 
     folder: ClassVar[str | None] = None
     family: ClassVar[bool] = False
+    follows_paper: ClassVar[bool] = False
 
     @abstractmethod
     def read(self, request: Request) -> Rows:

@@ -14,7 +14,7 @@ from cgsweep.core.settings import Settings, absolute
 from cgsweep.core.spec import SweepSpec
 from cgsweep.data.dataset import Dataset
 from cgsweep.data.inputs import ImageFiles, Inputs
-from cgsweep.data.loading import each_holdout, load_dataset
+from cgsweep.data.loading import each_domain_holdout, each_holdout, load_dataset
 from cgsweep.data.source import DATA_REVISION, Request
 from cgsweep.sweep.execution.resources import Node
 from cgsweep.system.digests import digest_json
@@ -75,20 +75,28 @@ class Loader:
             self.zero_shot,
             lambda what, done, total: self.progress(what, done, total),
             spec.holdout_draw,
+            keep_sparse_grid=_keeps_sparse_grid(spec),
         )
 
-    def scenarios(self, spec: SweepSpec) -> dict[str, tuple[str, ...]]:
-        """Return each scenario's name and holdout: the spec's own, or with `each` one a group."""
-        if spec.holdout != ("each",):
-            return {"": spec.holdout}
+    def scenarios(self, spec: SweepSpec, methods: Sequence[str] = ()) -> dict[str, tuple[str, ...]]:
+        """Return each scenario's name and the holdout that all of `methods` share in it.
+
+        `each` gives one scenario a cell, and `each-domain` one a domain.
+        """
         request = self.request(spec, self.data_root(spec), self.base)
-        return {cell: (cell,) for cell in each_holdout(request)}
+        if spec.holdout == ("each",):
+            return {cell: (cell,) for cell in each_holdout(request)}
+        if spec.holdout == ("each-domain",):
+            return {name: (holdout,) for name, holdout in each_domain_holdout(request).items()}
+        if not spec.holdout and "auto" in methods:
+            return {"": ("default",)}
+        return {"": spec.holdout}
 
     def dataset(
         self, spec: SweepSpec, data_root: Path, base: Path, revision: int = DATA_REVISION
     ) -> Dataset:
         wanted = [spec.dataset, spec.holdout, spec.holdout_draw, spec.data, spec.skip_unreadable]
-        key = digest_json([wanted, str(data_root), str(base), revision])
+        key = digest_json([wanted, str(data_root), str(base), revision, _keeps_sparse_grid(spec)])
         if self._dataset is None or self._dataset[0] != key:
             request = replace(self.request(spec, data_root, base), revision=revision)
             self._dataset = key, load_dataset(request)
@@ -157,3 +165,8 @@ class Loader:
             PromptEmbeddings(backbone=backbone, prompts=tuple(map(tuple, prompts))),
             np.arange(len(inputs)),
         )
+
+
+def _keeps_sparse_grid(spec: SweepSpec) -> bool:
+    """Return whether the sweep aims at the best model, which holding out more cells would harm."""
+    return spec.method == "auto" and not spec.holdout

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 
 from cgsweep.core.errors import InputError
+from cgsweep.core.settings import Settings
+from cgsweep.core.spec import SweepSpec
 from cgsweep.data.dataset import Attribute, Grid, Split
 from cgsweep.data.loading import check_dataset, each_holdout, load_dataset
 from cgsweep.data.prompts import GENERIC_PROMPTS, prompts_for
-from cgsweep.data.splits.holdout import default_holdout
+from cgsweep.data.splits.choosing import choose_cells
+from cgsweep.sweep.loader import Loader
 from tests.data.samples import CLASSES, cells_in, load, notes, request_for, reviews, write_csv
 
 OOD = (Split.OOD_VAL, Split.OOD_TEST)
@@ -20,10 +23,76 @@ def table(tmp_path):
 
 def test_a_fifth_is_held_out_by_default_and_the_user_is_told(table):
     dataset = load(table)
-    held = cells_in(dataset, Split.OOD_VAL)
-    assert len(held) == 2
-    assert held == cells_in(dataset, Split.OOD_TEST)
-    assert all(cell in notes(dataset) for cell in held)
+    (val,), (test,) = cells_in(dataset, Split.OOD_VAL), cells_in(dataset, Split.OOD_TEST)
+    assert val != test
+    assert f"{val} for validation; {test} for test" in notes(dataset)
+
+
+def test_named_cells_and_a_single_cell_serve_validation_and_test(table):
+    for holdout in (("art:cat", "photo:dog"), ("0.1",)):
+        dataset = load(table, *holdout)
+        assert cells_in(dataset, Split.OOD_VAL) == cells_in(dataset, Split.OOD_TEST) != set()
+
+
+def test_draws_differ_and_stay_reachable(table):
+    draws = [check_dataset(request_for(table, "0.3", draw=draw)) for draw in range(12)]
+    assert len({tuple(each.unseen) for each in draws}) == 12
+    for each in draws:
+        val, test = (cells_in(each.dataset, split) for split in OOD)
+        assert (len(val), len(test), len(val & test), len(each.unreachable)) == (2, 2, 0, 0)
+
+
+@pytest.mark.parametrize("holdout", ["art:cat", "art:*", "none"])
+def test_fixed_cells_cannot_be_drawn_again(table, holdout):
+    with pytest.raises(InputError, match="fixed by --holdout"):
+        load_dataset(request_for(table, holdout, draw=1))
+
+
+def test_auto_keeps_every_cell_of_a_sparse_grid_unless_it_is_compared(tmp_path):
+    loader = Loader(Settings.from_environment(tmp_path))
+    table = write_csv(tmp_path / "t.csv", reviews()[10:])
+
+    def loaded(method, holdout=()):
+        spec = SweepSpec(method=method, dataset=str(table), holdout=holdout)
+        return loader.dataset(spec, tmp_path, tmp_path)
+
+    assert len(cells_in(loaded("crm"), *OOD)) == 2
+    assert "--holdout none" in notes(loaded("crm"))
+    assert not cells_in(loaded("auto"), *OOD)
+    assert loaded("auto").defaults.objective == "val/all_cells_accuracy"
+    spec = SweepSpec(method="auto", dataset=str(table))
+    (common,) = loader.scenarios(spec, ["auto", "crm"]).values()
+    assert loaded("auto", common).fingerprint == loaded("crm").fingerprint
+
+
+@pytest.mark.parametrize("given", [(), ("train", "train", "val", "test")])
+def test_a_whole_domain_goes_to_test(tmp_path, given):
+    table = write_csv(tmp_path / "t.csv", reviews(splits=given))
+    dataset = load(table, "Sketch:*", "sketch:cat")
+    sketch = dataset.domain_codes == dataset.domains.index("sketch")
+    assert np.array_equal(dataset.splits == Split.OOD_TEST, sketch)
+    assert not len(dataset.rows(Split.OOD_VAL))
+    assert dataset.unseen_domains == ("sketch",)
+    assert dataset.defaults.objective == "id_val/balanced_accuracy"
+    assert "CRM's guarantee" in notes(dataset)
+
+
+def test_one_value_of_several_attributes_stands_for_its_domains(tmp_path):
+    rows = [
+        row | {"light": light, "text": row["text"] + light}
+        for row in reviews(count=4)
+        for light in ("day", "night")
+    ]
+    dataset = load(write_csv(tmp_path / "t.csv", rows), "art:*", domain="domain,light")
+    assert dataset.unseen_domains == ("art+day", "art+night")
+
+
+def test_each_domain_skips_a_domain_that_a_class_needs(tmp_path):
+    table = write_csv(tmp_path / "t.csv", reviews("abc", "xy") + reviews("a", "z"))
+    spec = SweepSpec(method="lp", dataset=str(table), holdout=("each-domain",))
+    assert Loader(Settings.from_environment(tmp_path)).scenarios(spec) == {"b": ("b:*",), "c": ("c:*",)}
+    with pytest.raises(InputError, match="no training rows for class 'z'"):
+        load(table, "a:*")
 
 
 def test_one_domain_leaves_nothing_to_hold_out(tmp_path):
@@ -41,9 +110,11 @@ def test_a_fraction_stays_reachable(table, fraction, count):
 
 def test_a_fraction_covers_classes_and_domains_evenly():
     grid = Grid(tuple(map(str, range(60))), (Attribute("domain", tuple("abcde")),))
-    domains, classes = zip(*default_holdout(grid, np.full(grid.size, 2)), strict=True)
+    cells = choose_cells(grid, np.full(grid.size, 2), 60, draw=0)
+    domains, classes = zip(*cells, strict=True)
     assert set(Counter(domains).values()) == {12}
     assert len(set(classes)) == 60
+    assert set(Counter((domain, split) for (domain, _), split in cells.items()).values()) == {6}
 
 
 def test_a_fraction_stays_reachable_with_several_attributes(tmp_path):
@@ -77,6 +148,9 @@ def test_unreachable_cells_and_the_fewest_to_collect(tmp_path):
         (["arts:cat"], "Unknown domain 'arts'. Did you mean 'art'"),
         (["cat:art"], "Write 'art:cat'"),
         (["art:cat,photo:dog"], "Repeat --holdout"),
+        (["arts:*"], "Unknown domain 'arts'"),
+        (["*:cat"], "Only a whole domain"),
+        (["art:*", "photo:*", "sketch:*"], "Keep at least one domain"),
         (["art"], "is not understood"),
         (["nan"], "is not understood"),
         (["zero-shot:"], "is not understood"),
@@ -120,7 +194,7 @@ def test_a_cell_list_gives_validation_and_test_their_own_cells(table):
     dataset = load(table, "cells.csv")
     assert cells_in(dataset, Split.OOD_VAL) == {"art:cat", "art:fish"}
     assert cells_in(dataset, Split.OOD_TEST) == {"photo:dog", "art:fish"}
-    assert dataset.defaults.objective == "ood_val/accuracy"
+    assert dataset.defaults.objective == "val/all_cells_accuracy"
 
 
 def test_a_cell_list_never_moves_a_given_test_row_to_validation(tmp_path):

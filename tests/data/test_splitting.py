@@ -26,13 +26,13 @@ GIVEN = ("train", "train", "train", "val", "test", "test")
 
 
 def test_shares(tmp_path):
-    dataset = load(write_csv(tmp_path / "t.csv", reviews(count=50)), "art:cat")
-    assert np.bincount(dataset.splits).tolist() == [0, 440, 55, 25, 55, 25]
+    dataset = load(write_csv(tmp_path / "t.csv", reviews(count=500)), "art:cat")
+    assert np.bincount(dataset.splits) == pytest.approx([0, 4400, 550, 250, 550, 250], rel=0.1)
 
     grid = Grid(dataset.classes, dataset.attributes)
     cells = grid.locate(dataset.labels, dataset.attribute_codes)
     nine_to_one = draw_splits(dataset.inputs.content_keys, cells, grid, {}, id_test=False)
-    assert np.bincount(nine_to_one).tolist() == [0, 540, 60]
+    assert np.bincount(nine_to_one).tolist() == [0, 5400, 600]
 
 
 def test_neither_place_nor_order_matters(photos, tmp_path):
@@ -45,14 +45,12 @@ def test_neither_place_nor_order_matters(photos, tmp_path):
     assert split_by_input(load(write_csv(tmp_path / "b.csv", rows))) == in_order
 
 
-def test_a_new_row_moves_at_most_three_others(tmp_path):
-    rows = reviews(count=20)
-    before = split_by_input(load(write_csv(tmp_path / "t.csv", rows)))
-    for number in range(30):
-        rows.append({"text": f"new {number}", "label": CLASSES[number % 2], "domain": "art"})
-        after = split_by_input(load(write_csv(tmp_path / "t.csv", rows)))
-        assert sum(after[text] != split for text, split in before.items()) <= 3
-        before = after
+def test_old_rows_keep_their_splits_when_rows_are_added(tmp_path):
+    before, after = (
+        split_by_input(load(write_csv(tmp_path / "t.csv", reviews(count=count))))
+        for count in (200, 300)
+    )
+    assert {text: after[text] for text in before} == before
 
 
 def test_copies_stay_together_even_across_cells(photos):
@@ -93,7 +91,6 @@ def test_given_splits_are_ood_where_training_lacks_the_cell(tmp_path):
     dataset = load(write_csv(tmp_path / "t.csv", rows))
     assert cells_in(dataset, Split.OOD_VAL) == {"art:cat", "photo:dog"}
     assert cells_in(dataset, Split.OOD_TEST) == {"art:cat", "photo:dog"}
-    assert dataset.defaults.objective == "ood_val/accuracy"
 
 
 def _key(row):
@@ -123,14 +120,13 @@ def test_test_labels_change_nothing_else(tmp_path, holdout, given):
     assert (after.defaults, after.inputs.digest) == (before.defaults, before.inputs.digest)
     for field in ("labels", "attribute_codes", "splits"):
         assert np.array_equal(getattr(after, field)[~is_test], getattr(before, field)[~is_test])
-    assert np.array_equal(after.rows(Split.ID_TEST, Split.OOD_TEST), np.flatnonzero(is_test))
+    assert np.isin(after.splits[is_test], (Split.ID_TEST, Split.OOD_TEST, Split.UNUSED)).all()
 
 
-@pytest.mark.parametrize("column", ["label", "domain"])
-def test_a_name_that_only_test_has_is_refused(tmp_path, column):
+def test_a_class_that_only_test_has_is_refused(tmp_path):
     rows = reviews(splits=GIVEN)
-    rows[4][column] = "new"
-    with pytest.raises(InputError, match=f"line 6: '{column}' is 'new', which no training"):
+    rows[4]["label"] = "new"
+    with pytest.raises(InputError, match="line 6: 'label' is 'new', which no training"):
         load(write_csv(tmp_path / "t.csv", rows))
 
 
@@ -166,9 +162,13 @@ def test_copies_across_given_splits_are_reported(tmp_path):
         (CLASSES, ["none"], "val/balanced_accuracy"),
     ],
 )
-def test_a_constant_answer_cannot_win_the_default_objective(tmp_path, classes, holdout, objective):
-    dataset = load(write_csv(tmp_path / "t.csv", reviews(DOMAINS, classes)), *holdout)
-    assert dataset.defaults.objective == objective
+def test_only_a_papers_data_selects_on_unseen_cells_alone(
+    tmp_path, monkeypatch, classes, holdout, objective
+):
+    table = write_csv(tmp_path / "t.csv", reviews(DOMAINS, classes))
+    assert load(table, *holdout).defaults.objective == "val/all_cells_accuracy"
+    monkeypatch.setattr(TableSource, "follows_paper", True)
+    assert load(table, *holdout).defaults.objective == objective
 
 
 def test_a_sources_objective_falls_back_when_its_split_is_empty(tmp_path, monkeypatch):

@@ -20,6 +20,7 @@ MINIATURES: dict[str, Callable[[Path], None]] = {
     "color-cifar": arrays.cifar10,
     "officehome": trees.officehome,
     "domainnet": trees.domainnet,
+    "pacs": trees.pacs,
     "metashift": trees.metashift,
     "nicopp": trees.nicopp,
     "fmow": tables.fmow,

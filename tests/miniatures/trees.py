@@ -36,6 +36,17 @@ def domainnet(data_root: Path) -> None:
     _write_mask(folder, len(domains))
 
 
+def pacs(data_root: Path) -> None:
+    """Dassl's layout: lists beside the images, sketches as PNG, and one damaged file."""
+    folder = data_root / "pacs" / "images"
+    _write_tree(folder, ["art_painting", "cartoon", "photo"], ["dog", "guitar", "house"], 5)
+    for (label, name), number in product(enumerate(["dog", "guitar", "house"]), range(5)):
+        write_image(folder / "sketch" / name / f"{number}.png", label, 3)
+    (folder / "sketch/dog/n02103406_4068-1.png").write_bytes(b"\x89PNG")
+    (folder.parent / "splits").mkdir()
+    (folder.parent / "splits/photo_train_kfold.txt").write_text("photo/dog/00001.jpg 1\n")
+
+
 def metashift(data_root: Path) -> None:
     """train/ and test/ are not the splits, and train/ has a folder that is not in the benchmark."""
     folder = data_root / "MetaShift-Cat-Dog-indoor-outdoor"

@@ -147,7 +147,8 @@ class Findings:
                 f"{len(self.small_groups):,}. Their accuracies are noisy, and a group with no rows "
                 "in a split is left out of that split's scores."
             )
-        if len(self.unreachable):
+        domains = {domain for domain, _ in self.grid.names(self.unreachable)}
+        if domains - set(self.dataset.unseen_domains):
             warnings.append(
                 f"Unseen cells outside the affine hull of the training cells: "
                 f"{len(self.unreachable):,}. Nothing in training determines them. Training rows "
@@ -158,7 +159,10 @@ class Findings:
     def naming_warnings(self) -> list[str]:
         warnings = []
         if absent := self.grid.absent(self.seen):
-            warnings.append(f"Training has no rows for {some(absent)}.")
+            warnings.append(
+                f"Training has no rows for {some(absent)}. CRM's guarantee covers new combinations "
+                "of seen classes and domains only, so it does not cover these."
+            )
         counts = self.counts()
         warnings += _suspicious_names("classes", self.grid.classes, counts.sum(axis=0))
         return warnings + _suspicious_names("domains", self.grid.domains, counts.sum(axis=1))

@@ -21,6 +21,7 @@ WITHOUT_MASK = "choose the cells with --holdout, such as --holdout zero-shot:0.2
 
 
 class CGBenchSource(PublishedSource):
+    follows_paper = True
     published_mask: ClassVar[RemoteFile]
     class_positions: ClassVar[dict[str, int]]
     """A mask has no names: its columns are the class folders, sorted with capitals first. These

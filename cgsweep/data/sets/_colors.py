@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cgsweep.data import Attribute, Defaults, ImageArrays, Rows, Split
+from cgsweep.data import Attribute, Cells, Defaults, Grid, ImageArrays, Request, Rows, Split
+from cgsweep.data.splits.choosing import choose_cells, divide_cells
 
 COLOR = Attribute("color", ("red", "green", "blue"))
 
@@ -12,9 +13,15 @@ SMALL_BACKBONE = Defaults(backbone="timm:resnet18.a1_in1k@layer2", image_size=32
 """Early layers keep shape and colour apart; the whole network mixes them."""
 
 
-def two_colors_each(class_count: int) -> np.ndarray:
-    """Return which cells training sees by default, as classes × colours."""
-    return (np.arange(3) - np.arange(class_count)[:, None]) % 3 < 2
+def one_color_each(grid: Grid, request: Request) -> Cells:
+    """Return the cells held out by default, one colour of each class. Draw 0 takes them in turn."""
+    labels = np.arange(len(grid.classes))
+    if request.draw:
+        return choose_cells(grid, np.full(grid.size, 2), len(labels), request.draw)
+    cells = grid.locate(labels, (labels[:, None] + 2) % 3)
+    return (
+        dict.fromkeys(grid.names(cells)) if request.revision == 1 else divide_cells(grid, cells, 0)
+    )
 
 
 def split_in_order(count: int, shares: Mapping[Split, int]) -> np.ndarray:

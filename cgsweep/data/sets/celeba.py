@@ -27,6 +27,7 @@ DEFAULTS = Defaults(
 class CelebA(PublishedSource):
     """Faces with and without blond hair, by gender or by four attributes."""
 
+    follows_paper = True
     release = Release(
         name="celeba",
         folders=("celeba", "celebA_v1.0", "CelebA"),

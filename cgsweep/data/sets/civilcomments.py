@@ -17,6 +17,7 @@ THRESHOLD = 0.5
 class CivilComments(PublishedSource):
     """Toxic and other comments, with a row for each of eight identities that one mentions."""
 
+    follows_paper = True
     release = Release(
         name="civilcomments",
         folders=("civilcomments_v1.0", "civilcomments"),

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cgsweep.core.errors import InputError
-from cgsweep.data import Defaults, Request, Rows, Split
+from cgsweep.data import Defaults, Grid, Request, Rows, Split
 from cgsweep.data.release import PublishedSource, Release, RemoteFile
 from cgsweep.data.sets._colors import colored_rows, split_in_order
 from cgsweep.data.sets._files import read_pickle
@@ -44,7 +44,11 @@ class ColorCifar(PublishedSource):
             splits[rows] = split_in_order(len(rows), {Split.TRAIN: 9, Split.ID_VAL: 1})
         defaults = Defaults(backbone="open_clip:ViT-B-32-quickgelu/openai")
         colored = colored_rows(grey, colors, labels, CLASSES)
-        return replace(colored, splits=splits, cells={HELD_OUT: None}, defaults=defaults)
+        grid = Grid(colored.classes, colored.attributes)
+        # A step of 5 changes both the class and the colour, and visits all twelve cells.
+        cell = (np.flatnonzero(grid.mask([HELD_OUT])) + 5 * request.draw) % grid.size
+        cells = dict.fromkeys(grid.names(cell))
+        return replace(colored, splits=splits, cells=cells, defaults=defaults, draw_applied=True)
 
 
 def _read_batch(path: Path) -> tuple[np.ndarray, np.ndarray]:

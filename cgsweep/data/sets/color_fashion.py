@@ -11,11 +11,12 @@ from pydantic import Field
 
 from cgsweep.core.errors import InputError
 from cgsweep.core.files import reading
-from cgsweep.data import Request, Rows, Split
+from cgsweep.data import Grid, Request, Rows, Split
 from cgsweep.data.download import install
 from cgsweep.data.release import PublishedSource, Release, RemoteFile
-from cgsweep.data.sets._colors import SMALL_BACKBONE, colored_rows, split_in_order, two_colors_each
+from cgsweep.data.sets._colors import SMALL_BACKBONE, colored_rows, one_color_each, split_in_order
 from cgsweep.data.sets._files import RESTORE
+from cgsweep.data.splits.splitting import reserved_cells
 
 CLASSES = (
     "t-shirt",
@@ -34,6 +35,7 @@ LABELS = "train-labels-idx1-ubyte"
 HOST = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
 SEEN_SHARES = {Split.TRAIN: 2000, Split.ID_VAL: 350, Split.ID_TEST: 675}
 UNSEEN_SHARES = {Split.OOD_VAL: 500, Split.OOD_TEST: 975}
+"""How revision 1 divides the unseen rows. Later ones give each cell to validation or to test."""
 PROMPTS = ("a small catalogue photo of a {}.", "a {} on a black background.")
 
 
@@ -73,11 +75,15 @@ class ColorFashion(PublishedSource):
         rows = replace(rows, defaults=replace(SMALL_BACKBONE, prompts=PROMPTS))
         if request.holdout:  # The splits are then drawn later.
             return rows
-        seen = two_colors_each(len(CLASSES))[labels, colors]
+        grid = Grid(rows.classes, rows.attributes)
+        held_out, cells = one_color_each(grid, request), grid.locate(labels, rows.attribute_codes)
+        seen = ~grid.mask(held_out)[cells]
         splits = np.empty(self.size, dtype=np.int8)
         splits[seen] = split_in_order(seen.sum(), SEEN_SHARES)
         splits[~seen] = split_in_order((~seen).sum(), UNSEEN_SHARES)
-        return replace(rows, splits=splits)
+        val_only, test_only = reserved_cells(grid, held_out)
+        splits[val_only[cells]], splits[test_only[cells]] = Split.OOD_VAL, Split.OOD_TEST
+        return replace(rows, splits=splits, draw_applied=True)
 
 
 def _read_idx(folder: Path, name: str, axes: int, count: int) -> np.ndarray:

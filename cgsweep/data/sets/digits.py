@@ -29,9 +29,8 @@ class Digits(DataSource):
         grid = Grid(CLASSES, (_colors.COLOR,))
         held_out = held_out_cells(request, grid)
         if held_out is None:
-            seen_cells = _colors.two_colors_each(len(CLASSES))
-        else:
-            seen_cells = ~grid.mask(held_out).reshape(grid.shape).T
+            held_out = _colors.one_color_each(grid, request)
+        seen_cells = ~grid.mask(held_out).reshape(grid.shape).T
         images, labels = _source_digits()
         random = np.random.default_rng(self.seed)
         digits = random.permutation(len(labels))[: self.size]
@@ -49,6 +48,7 @@ class Digits(DataSource):
             splits=np.concatenate([splits, splits[scored]]),
             cells=held_out,
             holdout_applied=True,
+            draw_applied=True,
             defaults=replace(_colors.SMALL_BACKBONE, prompts=PROMPTS),
         )
 

@@ -33,6 +33,7 @@ PROMPTS = (
 class FMoW(PublishedSource):
     """Satellite images of 62 kinds of land use in five regions; later years are OOD."""
 
+    follows_paper = True
     release = Release(
         name="fmow",
         folders=("fmow_v1.1",),

@@ -16,7 +16,9 @@ from pydantic import Field, field_validator, model_validator
 
 from cgsweep.core.errors import InputError
 from cgsweep.data import Attribute, DataSource, Grid, Request, Rows, Split, Vectors
+from cgsweep.data.splits.choosing import divide_cells
 from cgsweep.data.splits.holdout import held_out_cells
+from cgsweep.data.splits.splitting import reserved_cells
 
 MAX_GROUPS = 2500
 MAX_NUMBERS = 200_000_000
@@ -74,7 +76,7 @@ class Gaussians(DataSource):
         return self
 
     def read(self, request: Request) -> Rows:
-        groups, means, seen = self._mixture()
+        groups, means, seen = self._mixture(request.draw)
         # The classes are y0, y1, … and the other attributes' values a0, a1, …, b0, b1, …
         y, *attributes = (
             Attribute(letter, tuple(f"{letter}{value}" for value in range(groups.max() + 1)))
@@ -82,8 +84,12 @@ class Gaussians(DataSource):
         )
         grid = Grid(y.values, tuple(attributes))
         held_out = held_out_cells(request, grid)
+        cells = grid.locate(groups[:, 0], groups[:, 1:])
         if held_out is not None:
-            seen = ~grid.mask(held_out)[grid.locate(groups[:, 0], groups[:, 1:])]
+            seen = ~grid.mask(held_out)[cells]
+        elif request.revision > 1:
+            held_out = divide_cells(grid, cells[~seen], request.draw)
+        bayes = self.bayes_accuracy(~reserved_cells(grid, held_out or {})[0][cells])
         vectors, codes, splits = [], [], []
         for split, count in self._rows_per_group.items():
             drawn = np.repeat(np.flatnonzero(seen | (split != Split.TRAIN)), count)
@@ -99,11 +105,15 @@ class Gaussians(DataSource):
             splits=np.concatenate(splits),
             cells=held_out,
             holdout_applied=True,
-            notes=(f"The Bayes classifier's test/accuracy is {self.bayes_accuracy():.4f}.",),
+            draw_applied=self.design != "A",
+            notes=(f"The Bayes classifier's test/accuracy is {bayes:.4f}.",),
         )
 
-    def bayes_accuracy(self) -> float:
-        """Return the test accuracy of the classifier that knows the true means."""
+    def bayes_accuracy(self, tested: np.ndarray | None = None) -> float:
+        """Return the test accuracy of the classifier that knows the true means.
+
+        `tested` marks the groups that test has. The default is all.
+        """
         groups, means, _ = self._mixture()
         drawn = np.repeat(np.arange(len(groups)), self._rows_per_group[Split.ID_TEST])
         vectors, labels = self._sample(means, drawn, Split.ID_TEST), groups[drawn, 0]
@@ -113,7 +123,8 @@ class Gaussians(DataSource):
             density = np.exp(log_density - log_density.max(axis=1, keepdims=True))
             by_class = density.reshape(len(chunk), labels.max() + 1, -1).sum(axis=2)
             predicted.append(by_class.argmax(axis=1))
-        return float((np.concatenate(predicted) == labels).mean())
+        right = np.concatenate(predicted) == labels
+        return float((right if tested is None else right[tested[drawn]]).mean())
 
     @property
     def _width(self) -> int:
@@ -125,7 +136,7 @@ class Gaussians(DataSource):
         train, test = self.rows_per_group or train, self.test_rows_per_group or test
         return {Split.TRAIN: train, Split.ID_VAL: test // 2, Split.ID_TEST: test}
 
-    def _mixture(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _mixture(self, draw: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the groups × m, with the class varying slowest, their means and which are seen."""
         m, d = (2, 2) if self.design == "A" else (self.m, self.d)
         groups = np.indices([d] * m, dtype=np.int64).reshape(m, -1).T
@@ -138,8 +149,8 @@ class Gaussians(DataSource):
             return groups, means, (groups[:, 1] - groups[:, 0]) % d < 2
 
         # Training sees a staircase that spans all the other groups, and more at random. The order
-        # depends on the seed alone, so dropping more only ever removes groups.
-        random = np.random.default_rng([self.seed, 0])
+        # depends on the seed and draw, so dropping more only ever removes groups.
+        random = np.random.default_rng([self.seed, 0, draw] if draw else [self.seed, 0])
         steps = np.arange(1 + m * (d - 1))
         staircase = [random.permutation(d)[(steps + i) // m] for i in range(m)]
         priority = random.random(d**m)

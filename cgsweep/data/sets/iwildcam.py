@@ -47,6 +47,7 @@ SCENES = {
 class IWildCam(PublishedSource):
     """182 species in camera traps, by six model-labelled kinds of scene or by camera."""
 
+    follows_paper = True
     release = Release(
         name="iwildcam",
         folders=("iwildcam_v2.0",),

@@ -24,6 +24,7 @@ VAL_SHARE = 0.1
 class MetaShift(PublishedSource):
     """Dogs and cats, outdoors and indoors."""
 
+    follows_paper = True
     release = Release(
         name="metashift",
         folders=(FOLDER, f"metashift/{FOLDER}"),

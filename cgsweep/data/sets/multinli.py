@@ -31,6 +31,7 @@ TABLE_URL = (
 class MultiNLI(PublishedSource):
     """Sentence pairs that entail, contradict or do neither, with and without a negation."""
 
+    follows_paper = True
     release = Release(
         name="multinli",
         folders=("multinli_1.0", "multinli"),

@@ -18,6 +18,7 @@ URL = (
 class NicoPlusPlus(PublishedSource):
     """60 kinds of object in six contexts; the smallest groups have no training rows."""
 
+    follows_paper = True
     release = Release(
         name="nicopp",
         folders=("public_dg_0416", "nicopp/public_dg_0416"),

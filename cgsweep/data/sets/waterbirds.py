@@ -12,6 +12,7 @@ URL = f"https://nlp.stanford.edu/data/dro/{FOLDER}.tar.gz"
 class Waterbirds(PublishedSource):
     """Landbirds and waterbirds, pasted on land and on water."""
 
+    follows_paper = True
     release = Release(
         name="waterbirds",
         folders=(FOLDER, "waterbirds_v1.0", f"waterbirds/{FOLDER}"),

@@ -54,6 +54,7 @@ UNSUPPORTED = {
 class Wilds(PublishedSource):
     """wilds:NAME, for amazon, camelyon17, rxrx1 and yelp, through the wilds package."""
 
+    follows_paper = True
     family = True
 
     domain: str | None = None

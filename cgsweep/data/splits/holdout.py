@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,14 @@ from cgsweep.data.names import Vocabulary, loose, some
 from cgsweep.data.readers.columns import BadValue
 from cgsweep.data.readers.formats import TABLE_SUFFIXES, read_columns
 from cgsweep.data.source import Request
-from cgsweep.data.splits.hull import spanning
+from cgsweep.data.splits.choosing import choose_cells, removable
 
 DEFAULT_FRACTION = 0.2
 _ZERO_SHOT = "zero-shot:"
 _FRACTION = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?) ?(%?)")
-_FORMS = "DOMAIN:CLASS, a fraction such as 0.2, zero-shot:FRACTION, a CSV file of cells, or none"
+_FORMS = (
+    "DOMAIN:CLASS, DOMAIN:*, a fraction such as 0.2, zero-shot:FRACTION, a CSV of cells, or none"
+)
 _LISTED_SPLITS = {
     **dict.fromkeys(("ood val", "val", "valid", "validation"), Split.OOD_VAL),
     **dict.fromkeys(("ood test", "test"), Split.OOD_TEST),
@@ -46,11 +49,16 @@ def held_out_cells(
         return None
     counts = np.full(grid.size, 2) if counts is None else counts.ravel()
     entries = [entry.strip() for entry in request.holdout]
+    if len(entries) > 1 or not _FRACTION.fullmatch(entries[0]):
+        refuse_redraw(request, f"--holdout {entries[0][:200]}")
     match entries:
         case [entry] if entry.casefold() == "none":
             return {}
         case [entry] if _FRACTION.fullmatch(entry):
-            return dict.fromkeys(_take_fraction(_spread(grid, counts), entry, grid))
+            chosen = _take_fraction(_diagonals(grid, counts), entry, grid)
+            if request.revision == 1:
+                return dict.fromkeys(chosen)
+            return choose_cells(grid, counts, len(chosen), request.draw)
         case [entry] if _FRACTION.fullmatch(fraction := entry.removeprefix(_ZERO_SHOT)):
             return _hardest(fraction, grid, counts, zero_shot_accuracy)
     cells = _parse_cells(entries, request, grid)
@@ -58,11 +66,23 @@ def held_out_cells(
     return cells
 
 
-def default_holdout(grid: Grid, counts: np.ndarray) -> Cells:
+def default_holdout(request: Request, grid: Grid, counts: np.ndarray) -> Cells:
     """Return a fifth of the cells, or as many as the remaining cells still reach."""
-    cells = _spread(grid, counts)
-    wanted = _how_many(DEFAULT_FRACTION, cells)
-    return dict.fromkeys(grid.names(np.sort(_removable(cells, grid)[:wanted])))
+    wanted = _how_many(DEFAULT_FRACTION, np.flatnonzero(counts))
+    if request.revision == 1:
+        spare = removable(_diagonals(grid, counts), grid)
+        return dict.fromkeys(grid.names(np.sort(spare[:wanted])))
+    # Validation and test each need a cell of their own.
+    return choose_cells(grid, counts, max(2, wanted), request.draw)
+
+
+def refuse_redraw(request: Request, fixed_by: str) -> None:
+    """Raise InputError if another draw is asked of cells that cgsweep does not choose."""
+    if request.draw:
+        raise InputError(
+            "Only held-out cells that cgsweep chooses can be drawn again, and here they are "
+            f"fixed by {fixed_by}. Give a fraction, such as --holdout 0.2."
+        )
 
 
 def _how_many(fraction: float, cells: np.ndarray) -> int:
@@ -75,7 +95,7 @@ def _shuffled_ranks(names: Sequence[str]) -> np.ndarray:
     return digests.argsort().argsort()
 
 
-def _spread(grid: Grid, counts: np.ndarray) -> np.ndarray:
+def _diagonals(grid: Grid, counts: np.ndarray) -> np.ndarray:
     """Order the cells that have rows so that the first few cover classes and domains evenly.
 
     The order runs along the diagonals. A cell with one row cannot serve both validation and test,
@@ -88,24 +108,19 @@ def _spread(grid: Grid, counts: np.ndarray) -> np.ndarray:
     return cells[np.lexsort((long, (long - short) % min(grid.shape), counts[cells] < 2))]
 
 
-def _removable(cells: np.ndarray, grid: Grid) -> np.ndarray:
-    """Return the cells that can all go without shrinking the hull, preferring earlier ones."""
-    return cells[~spanning(grid.groups(cells[::-1]), grid.sizes)[::-1]]
-
-
 def _take_fraction(cells: np.ndarray, fraction: str, grid: Grid) -> list[Cell]:
     """Return the first removable cells, as many as the user's fraction asks for."""
     share = float(fraction.rstrip("%")) / (100 if fraction.endswith("%") else 1)
     if not 0 <= share < 1:
         raise InputError(f"Cannot hold out {fraction} of the cells. Give a fraction, such as 0.2.")
-    wanted, removable = _how_many(share, cells), _removable(cells, grid)
-    if wanted > len(removable):
+    wanted, spare = _how_many(share, cells), removable(cells, grid)
+    if wanted > len(spare):
         raise InputError(
             f"Holding out {fraction} means {wanted:,} of the {len(cells):,} cells, but at most "
-            f"{len(removable):,} can go while training still links every class to every domain. "
+            f"{len(spare):,} can go while training still links every class to every domain. "
             "Give a smaller fraction, or name the cells as DOMAIN:CLASS."
         )
-    return grid.names(np.sort(removable[:wanted]))
+    return grid.names(np.sort(spare[:wanted]))
 
 
 def _hardest(
@@ -117,7 +132,7 @@ def _hardest(
             "--holdout zero-shot:FRACTION needs images whose domains are fixed beforehand. For "
             "this data set, give a plain fraction or name the cells as DOMAIN:CLASS."
         )
-    cells = _spread(grid, counts)
+    cells = _diagonals(grid, counts)
     # How many can go does not depend on their order, so a bad fraction is refused before CLIP runs.
     if len(_take_fraction(cells, fraction, grid)) < 2:
         raise InputError(
@@ -136,6 +151,7 @@ def _hardest(
 def _parse_cells(entries: list[str], request: Request, grid: Grid) -> Cells:
     domains, classes = Vocabulary("domain", grid.domains), Vocabulary("class", grid.classes)
     cells: dict[Cell, Split | None] = {}
+    whole_domains: dict[Cell, Split | None] = {}
     for entry in entries:
         matches = _matching_cells(entry, domains, classes)
         if len(matches) > 1:
@@ -145,13 +161,33 @@ def _parse_cells(entries: list[str], request: Request, grid: Grid) -> Cells:
             )
         if matches:
             cells[matches[0]] = None
+        elif entry.endswith(":*"):
+            whole_domains.update(_whole_domain(entry, grid))
         elif os.path.isfile(request.path(entry)):  # noqa: PTH113
             cells.update(_read_cell_list(request.path(entry), domains, classes))
         elif entry.lower().endswith(TABLE_SUFFIXES):
             raise InputError(f"There is no list of cells at {request.path(entry)}. Check the path.")
         else:
             raise InputError(_explain_bad_cell(entry, domains, classes))
-    return cells
+    return cells | whole_domains
+
+
+def _whole_domain(entry: str, grid: Grid) -> Cells:
+    """Give test the cells of DOMAIN:*. One value of several attributes means all its domains."""
+    typed, domains = entry.removesuffix(":*"), Vocabulary("domain", grid.domains)
+    chosen = [domain] if (domain := domains.find(typed)) else []
+    values = list(product(*(attribute.values for attribute in grid.attributes)))
+    for place, attribute in enumerate(grid.attributes):
+        if not domain and (value := Vocabulary("domain", attribute.values).find(typed)):
+            if chosen:
+                raise InputError(
+                    f"--holdout {entry[:200]!r}: several attributes have the value {value!r}. "
+                    f"Name each whole domain, as in {chosen[0] + ':*'!r}."
+                )
+            chosen = ["+".join(each) for each in values if each[place] == value]
+    if not chosen:
+        raise InputError(f"--holdout {entry[:200]!r}: {domains.unknown(typed)}")
+    return dict.fromkeys(product(chosen, grid.classes), Split.OOD_TEST)
 
 
 def _read_cell_list(path: Path, domains: Vocabulary, classes: Vocabulary) -> Cells:
@@ -197,12 +233,16 @@ def _matching_cells(entry: str, domains: Vocabulary, classes: Vocabulary) -> lis
 
 def _explain_bad_cell(entry: str, domains: Vocabulary, classes: Vocabulary) -> str:
     where = f"--holdout {entry[:200]!r}"
-    if entry == "each":
+    if entry in ("each", "each-domain"):
         return f"{where} makes many sweeps, so only `cgsweep compare` takes it, and alone."
-    if entry.casefold() == "none" or _FRACTION.fullmatch(entry.removeprefix(_ZERO_SHOT)):
+    if entry.casefold() in ("none", "default") or _FRACTION.fullmatch(
+        entry.removeprefix(_ZERO_SHOT)
+    ):
         return f"{where} cannot be combined with another --holdout. Keep one."
     if ":" not in entry or entry.startswith(_ZERO_SHOT):
         return f"{where} is not understood. Give {_FORMS}."
+    if entry.startswith("*:"):
+        return f"{where} would leave a class untrained. Only a whole domain can go, as DOMAIN:*."
     if swapped := _matching_cells(entry, classes, domains):
         return f"{where} has the class first. Write {spell(swapped[0][::-1])!r}."
     if all(_matching_cells(part, domains, classes) for part in entry.split(",")):
@@ -218,10 +258,16 @@ def _check_training(cells: Cells, grid: Grid, counts: np.ndarray) -> None:
             f"--holdout changes nothing: {some(map(spell, cells))} has no rows to train on. Name a "
             "cell that has some, or leave --holdout out. `cgsweep data check` shows the counts."
         )
-    empty = set(grid.absent(np.flatnonzero(counts)))
-    lost = [name for name in grid.absent(np.flatnonzero(counts * ~held)) if name not in empty]
+    kept = counts * ~held
+    if not kept.any():
+        raise InputError("--holdout leaves no training rows. Keep at least one domain.")
+    # A domain may leave training on purpose, which is when its cells are not shared by default.
+    whole = grid.mask(cell for cell, split in cells.items() if split is not None)
+    whole = np.repeat((whole | (counts == 0)).reshape(grid.shape).all(axis=1), len(grid.classes))
+    lost = set(grid.absent(np.flatnonzero(kept))) - set(grid.absent(np.flatnonzero(counts)))
+    lost -= set(grid.absent(np.flatnonzero(~whole)))
     if lost:
         raise InputError(
-            f"--holdout leaves no training rows for {some(lost)}. Keep at least one cell of every "
-            "class and every domain."
+            f"--holdout leaves no training rows for {some(sorted(lost))}. Keep at least one cell "
+            "of every class and every domain, or test on a whole domain with --holdout 'DOMAIN:*'."
         )

@@ -4,7 +4,7 @@ import numpy as np
 
 from cgsweep.data.dataset import TEST, VALIDATION, Cells, Grid, Split
 
-_ID_SHARE = 0.1
+ID_SHARE = 0.1
 """The share of a training cell that goes to validation. Test gets the same share."""
 
 
@@ -14,10 +14,11 @@ def draw_splits(
     """Split each cell 8:1:1 (9:1 without `id_test`), and each held-out cell 1:1.
 
     Rows with one content key are copies, and go together as one item. A cell's items are assigned
-    in the order of their keys, so a new item moves only those at a boundary.
+    in the order of their keys. The shares are exact, so this suits published data, which does not
+    grow; revision 1 split all data in this way.
     """
     held = grid.mask(held_out)
-    val_only, test_only = _reserved(grid, held_out)
+    val_only, test_only = reserved_cells(grid, held_out)
 
     # An item counts in one of its cells: a held-out one if possible, so it is never trained on.
     order = np.lexsort((cells, ~held[cells], ~(val_only | test_only)[cells], keys))
@@ -26,7 +27,7 @@ def draw_splits(
     items = np.searchsorted(keys[order[first]], keys)
 
     sizes = grid.count(item_cells)
-    share = np.floor(_ID_SHARE * sizes + 0.5)
+    share = np.floor(ID_SHARE * sizes + 0.5)
     val = np.where(held, (sizes + 1) // 2, np.maximum(share, sizes >= 2))
     val = np.select([val_only, test_only], [sizes, 0], val)
     test = np.where(held, sizes - val, np.maximum(share, sizes >= 3) * id_test)
@@ -55,7 +56,7 @@ def draw_splits(
 def apply_holdout(splits: np.ndarray, cells: np.ndarray, grid: Grid, held_out: Cells) -> np.ndarray:
     """Apply a holdout to given splits. No row crosses between training, validation and test."""
     held = grid.mask(held_out)[cells]
-    val_only, test_only = _reserved(grid, held_out)
+    val_only, test_only = reserved_cells(grid, held_out)
     val = np.isin(splits, VALIDATION) & ~test_only[cells]
     test = np.isin(splits, TEST) & ~val_only[cells]
     marked = np.select([~held, val, test], [splits, Split.OOD_VAL, Split.OOD_TEST], Split.UNUSED)
@@ -74,7 +75,7 @@ def mark_ood(splits: np.ndarray, ood: np.ndarray) -> np.ndarray:
     return marked.astype(np.int8)
 
 
-def _reserved(grid: Grid, held_out: Cells) -> tuple[np.ndarray, np.ndarray]:
+def reserved_cells(grid: Grid, held_out: Cells) -> tuple[np.ndarray, np.ndarray]:
     """Return the masks of the cells that only validation gets, and that only test gets."""
     return (
         grid.mask(cell for cell, split in held_out.items() if split == Split.OOD_VAL),

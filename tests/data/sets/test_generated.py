@@ -30,7 +30,7 @@ def cells(dataset, *splits):
 
 
 def test_digits_are_split_and_coloured_as_documented(load):
-    dataset = load("digits", options={})
+    dataset = load("digits", options={}, revision=1)
     assert sizes(dataset) == [900, 300, 300, 597, 597]
     unseen = (dataset.domain_codes - dataset.labels) % 3 == 2
     assert (unseen == np.isin(dataset.splits, (Split.OOD_VAL, Split.OOD_TEST))).all()
@@ -40,6 +40,20 @@ def test_digits_are_split_and_coloured_as_documented(load):
     assert (grey[dataset.rows(Split.ID_TEST)] == grey[dataset.rows(Split.OOD_TEST)]).all()
     once = grey[dataset.rows(Split.TRAIN, Split.ID_VAL, Split.ID_TEST)]
     assert len({image.tobytes() for image in once}) == 1797
+
+
+@pytest.mark.parametrize("name", ["digits", "color-fashion", "gaussians"])
+def test_validation_and_test_get_their_own_cells_in_every_draw(name, miniature, load):
+    miniature(name)
+    draws = [load(name, draw=draw) for draw in range(3)]
+    assert len({frozenset(cells(each, Split.TRAIN)) for each in draws}) == 3
+    for dataset in draws:
+        val, test = cells(dataset, Split.OOD_VAL), cells(dataset, Split.OOD_TEST)
+        assert val
+        assert test
+        assert not val & test
+        assert not len(Findings(dataset).unreachable)
+        assert dataset.defaults.objective == "val/all_cells_accuracy"
 
 
 def test_digits_equal_scikit_learns_with_or_without_its_file(monkeypatch):
@@ -74,7 +88,8 @@ def test_holdout_replaces_the_mask(name, options, cell, miniature, load):
 
 @pytest.mark.skipif(not ColorFashion.release.installed[0].exists(), reason="needs Debian's package")
 def test_real_fashion_mnist_has_the_documented_split(load):
-    assert sizes(load("color-fashion", options={})) == [2000, 350, 500, 675, 975]
+    train, id_val, ood_val, id_test, ood_test = sizes(load("color-fashion", options={}))
+    assert (train, id_val, id_test, ood_val + ood_test) == (2000, 350, 675, 1475)
 
 
 def test_fashion_mnist_is_downloaded_once(host, load, tmp_path, monkeypatch):
@@ -162,7 +177,7 @@ def test_dropped_groups_are_nested_and_reachable(m, d, load):
     assert len(cells(most, Split.TRAIN)) == 1 + m * (d - 1)
     assert cells(most, Split.TRAIN) < cells(some, Split.TRAIN)
     assert not len(Findings(most).unreachable)
-    tests = [each.inputs.vectors[each.rows(Split.ID_TEST, Split.OOD_TEST)] for each in (some, most)]
+    tests = [each.inputs.vectors[-2 * d**m :] for each in (some, most)]
     np.testing.assert_array_equal(*tests)
 
 
