@@ -134,11 +134,12 @@ class Loader:
             raise InputError(f"{spec.dataset} holds no images. Leave out --image-size.")
         size = spec.image_size or (defaults.image_size if name == usual else None)
         resize = defaults.paper_resize if spec.recipe == "paper" else 1.0
-        key = digest_json([name, size, resize, defaults.max_tokens, inputs.digest])
+        weights = absolute(spec.weights, base) if spec.weights else None
+        key = digest_json([name, str(weights), size, resize, defaults.max_tokens, inputs.digest])
         if key not in self._backbones:
             self.progress(f"Loading {name.removesuffix(':')}", 0, 0)
             self._backbones[key], _ = resolve(
-                name, size, inputs.read(0), resize, defaults.max_tokens
+                name, size, inputs.read(0), resize, defaults.max_tokens, weights
             )
         return self._backbones[key]
 

@@ -60,9 +60,7 @@ class Registry(Generic[T]):
             return plugged
         message = unknown(self.what, name, self.names())
         if from_files:
-            message += (
-                f" The plug-ins' classes are named: {', '.join(from_files)}."
-            )
+            message += f" The plug-ins' classes are named: {', '.join(from_files)}."
         raise InputError(message)
 
     def from_files(self) -> dict[str, type[T]]:

@@ -90,7 +90,10 @@ def test_one_value_of_several_attributes_stands_for_its_domains(tmp_path):
 def test_each_domain_skips_a_domain_that_a_class_needs(tmp_path):
     table = write_csv(tmp_path / "t.csv", reviews("abc", "xy") + reviews("a", "z"))
     spec = SweepSpec(method="lp", dataset=str(table), holdout=("each-domain",))
-    assert Loader(Settings.from_environment(tmp_path)).scenarios(spec) == {"b": ("b:*",), "c": ("c:*",)}
+    assert Loader(Settings.from_environment(tmp_path)).scenarios(spec) == {
+        "b": ("b:*",),
+        "c": ("c:*",),
+    }
     with pytest.raises(InputError, match="no training rows for class 'z'"):
         load(table, "a:*")
 
