@@ -1,14 +1,31 @@
 """Opens any image as upright 8-bit RGB."""
 
 import io
+import logging
+import os
+import stat
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from cgsweep.core.errors import InputError, describe
-from cgsweep.data.limits import MAX_IMAGE_PIXELS
+from cgsweep.data.limits import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS
+from cgsweep.data.rasters import (
+    PixelMapping,
+    Raster,
+    UnusableRaster,
+    check_size,
+    is_deep,
+    read_deep_colour,
+    read_tiff,
+)
+
+ImageSource = Path | bytes | Image.Image | Raster
 
 _SUFFIXES_BY_FORMAT = {
     "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
@@ -21,11 +38,16 @@ _SUFFIXES_BY_FORMAT = {
     "PPM": (".ppm", ".pgm", ".pbm", ".pnm"),
     "JPEG2000": (".jp2",),
 }
-IMAGE_SUFFIXES = tuple(suffix for each in _SUFFIXES_BY_FORMAT.values() for suffix in each)
+PILLOW_SUFFIXES = tuple(suffix for each in _SUFFIXES_BY_FORMAT.values() for suffix in each)
+IMAGE_SUFFIXES = (*PILLOW_SUFFIXES, ".heic", ".heif", ".hif")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 # Our own limit replaces Pillow's warning, which starts lower. Damaged EXIF data is harmless.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", message=".*EXIF", module=r"PIL\.")
+# tifffile logs every odd tag of every file. A file that it cannot read raises an error.
+logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 
 
 class UnreadableImage(InputError):
@@ -37,31 +59,100 @@ class UnreadableImage(InputError):
         return f"Cannot read {self.name}: {self.reason}."
 
 
-def open_image(source: Path | bytes | Image.Image, *, draft: bool = False) -> Image.Image:
+def open_image(
+    source: ImageSource, mapping: PixelMapping | None = None, *, draft: bool = False
+) -> Image.Image:
     """Return an image as upright RGB, or raise UnreadableImage with the reason.
 
-    With `draft`, a JPEG is read to its end but decoded at an eighth of its size, which is enough
-    to tell whether it is whole.
+    Without a mapping, Pillow alone reads the image. With `draft`, a JPEG is read to its end but
+    decoded at an eighth of its size, which is enough to tell whether it is whole.
     """
+    with explaining(source):
+        if mapping is None:
+            assert not isinstance(source, Raster)
+            return upright_rgb(_open_with_pillow(source, draft))
+        image = decode_image(source, draft=draft)
+        if isinstance(image, Raster):
+            return mapping.apply(image)
+        if mapping.bands or mapping.scales_8_bit:
+            return mapping.apply(Raster.from_image(image))
+        return upright_rgb(image)
+
+
+def decode_image(source: ImageSource, *, draft: bool = False) -> Image.Image | Raster:
+    """Return an ordinary 8-bit picture as a Pillow image, and any other as its stored values."""
+    if isinstance(source, Raster):
+        return source
+    content = _read_file(source) if isinstance(source, Path) else source
+    if isinstance(content, Image.Image):
+        image = content
+    else:
+        if content.startswith(_TIFF_SIGNATURES) and (raster := read_tiff(content)):
+            return raster
+        image = _open_with_pillow(content, draft)
+        if raster := read_deep_colour(content, image):
+            return raster
+    return Raster.from_image(image) if is_deep(image) else image
+
+
+def is_heic(content: bytes) -> bool:
+    """Return whether a file is a HEIC image. AVIF has the same container, with other brands."""
+    return content[4:8] == b"ftyp" and any(brand in content[8:40] for brand in _HEIC_BRANDS)
+
+
+@contextmanager
+def explaining(source: ImageSource) -> Iterator[None]:
+    """Turn whatever a decoder raises into an UnreadableImage that gives the reason."""
     try:
-        if isinstance(source, Image.Image):
-            return _upright_rgb(source)
-        file = io.BytesIO(source) if isinstance(source, bytes) else source
-        # Naming the formats keeps out those that Pillow hands to another program, such as EPS.
-        with Image.open(file, formats=list(_SUFFIXES_BY_FORMAT)) as image:
-            if image.width * image.height > MAX_IMAGE_PIXELS:
-                raise Image.DecompressionBombError
-            if draft:
-                image.draft(None, (1, 1))
-            return _upright_rgb(image)
+        yield
     except MemoryError:
         raise
-    except Exception as error:  # Pillow's decoders raise many kinds.
+    except Exception as error:  # Decoders raise many kinds.
         name = str(source) if isinstance(source, Path) else "the image"
         raise UnreadableImage(_reason(error), name) from None
 
 
+def _read_file(path: Path) -> bytes:
+    if problem := file_problem(path.stat()):
+        raise UnusableRaster(problem)
+    return path.read_bytes()
+
+
+def file_problem(status: os.stat_result) -> str:
+    """Return the reason why a file with this status is not opened, or an empty text."""
+    if not stat.S_ISREG(status.st_mode):
+        return "it is not a file"
+    if status.st_size > MAX_IMAGE_BYTES:
+        return f"it is larger than {MAX_IMAGE_BYTES:,} bytes, the limit"
+    return "" if status.st_size else "the file is empty"
+
+
+def _open_with_pillow(source: Path | bytes | Image.Image, draft: bool) -> Image.Image:
+    if isinstance(source, Image.Image):
+        return source
+    content = _read_file(source) if isinstance(source, Path) else source
+    # Naming the formats keeps out those that Pillow hands to another program, such as EPS.
+    formats = list(_SUFFIXES_BY_FORMAT)
+    if is_heic(content):
+        _register_heif()
+        formats = ["HEIF"]
+    image = Image.open(io.BytesIO(content), formats=formats)
+    check_size(image.width, image.height)
+    if draft:
+        image.draft(None, (1, 1))
+    return image
+
+
+@cache
+def _register_heif() -> None:
+    import pi_heif
+
+    pi_heif.register_heif_opener()
+
+
 def _reason(error: Exception) -> str:
+    if isinstance(error, UnusableRaster):
+        return str(error)
     if isinstance(error, Image.DecompressionBombError):
         return f"it has more than {MAX_IMAGE_PIXELS:,} pixels, the limit"
     if isinstance(error, UnidentifiedImageError):
@@ -73,10 +164,11 @@ def _reason(error: Exception) -> str:
     return f"the image is damaged ({describe(error)})"
 
 
-def _upright_rgb(image: Image.Image) -> Image.Image:
+def upright_rgb(image: Image.Image) -> Image.Image:
+    """Return a Pillow image as upright 8-bit RGB, on white where it is transparent."""
     image.load()
     image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):
+    if is_deep(image):
         image = _eight_bit(image)
     if image.has_transparency_data:
         # Dropping alpha would show whatever colour the transparent pixels happen to hold.

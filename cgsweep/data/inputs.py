@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -13,6 +13,7 @@ from PIL import Image
 
 from cgsweep.core.spec import Modality
 from cgsweep.data.images import open_image
+from cgsweep.data.rasters import PixelMapping
 from cgsweep.system.digests import digest_arrays, digest_json
 
 
@@ -64,33 +65,71 @@ def _hash_each(contents: Iterable[bytes]) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class ImageFiles(Inputs):
-    """Images in files, which are decoded as 8-bit RGB when they are needed.
-
-    Args:
-        root: The folder at which the paths start.
-        paths: Each row's file, relative to `root`.
-        file_digests: Each file's SHA-256, as uint8 rows × 32. Leave it out: cgsweep fills it in.
-    """
+class EncodedImages(Inputs):
+    """Images in a file format, which are decoded as 8-bit RGB when they are needed."""
 
     modality = "image"
-    _row_fields = ("paths", "file_digests")
     root: Path
     paths: Sequence[str]
     file_digests: np.ndarray | None = None
+    _: KW_ONLY
+    mapping: PixelMapping | None = None
+    summaries: Sequence[str] | None = None
+    blank: np.ndarray | None = None
 
-    def read(self, row: int) -> Image.Image:
-        return open_image(self.root / self.paths[row])
+    def content(self, row: int) -> bytes:
+        """Return the bytes of the image file at a row index."""
+        raise NotImplementedError
 
     @cached_property
     def digest(self) -> str:
         assert self.file_digests is not None
-        return digest_arrays(self.file_digests)
+        files = digest_arrays(self.file_digests)
+        return files if self.mapping is None else digest_json([files, self.mapping.model_dump()])
 
     @cached_property
     def content_keys(self) -> np.ndarray:
         assert self.file_digests is not None
         return np.frombuffer(self.file_digests[:, :8].tobytes(), "<u8")
+
+
+@dataclass(frozen=True, eq=False)
+class ImageFiles(EncodedImages):
+    """Images in files, which are decoded as 8-bit RGB when they are needed.
+
+    Give `root` and `paths`. cgsweep fills in the rest.
+
+    Args:
+        root: The folder at which the paths start.
+        paths: Each row's file, relative to `root`.
+        file_digests: Each file's SHA-256, as uint8 rows × 32.
+        mapping: How values become pixels. It is None for ordinary 8-bit pictures.
+        summaries: The range of each image's values, until the mapping has been fitted to them.
+        blank: Whether each image comes out in one colour.
+    """
+
+    _row_fields = ("paths", "file_digests", "summaries", "blank")
+
+    def read(self, row: int) -> Image.Image:
+        return open_image(self.root / self.paths[row], self.mapping)
+
+    def content(self, row: int) -> bytes:
+        """Return the bytes of the image file at a row index."""
+        return (self.root / self.paths[row]).read_bytes()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ImageBytes(EncodedImages):
+    """Image files that a table holds. `root` is the table, and `paths` only name the rows."""
+
+    _row_fields = ("paths", "contents", "file_digests", "summaries", "blank")
+    contents: Sequence[bytes]
+
+    def read(self, row: int) -> Image.Image:
+        return open_image(self.contents[row], self.mapping)
+
+    def content(self, row: int) -> bytes:
+        return self.contents[row]
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,8 +180,10 @@ class Vectors(Inputs):
 
     Args:
         vectors: A float32 array of rows × width.
+        columns: The names of the table's columns, if each feature came from one of its own.
     """
 
     modality = "vector"
     _row_fields = ("vectors",)
     vectors: np.ndarray
+    columns: tuple[str, ...] = ()

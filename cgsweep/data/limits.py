@@ -10,6 +10,8 @@ MAX_CELL_LIST_BYTES = 2**26
 MAX_EMBEDDING_NUMBERS = 2**31
 MAX_IMAGE_BYTES = 2**29
 MAX_IMAGE_PIXELS = 120_000_000
+MAX_IMAGE_NUMBERS = 2**29
+MAX_BANDS = 512
 
 
 def check_rows(count: int, where: object) -> None:

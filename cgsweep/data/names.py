@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,13 @@ def lookalikes(names: Iterable[str]) -> list[list[str]]:
     for name in names:
         groups[re.sub(r"^\+?0*(?=\d)", "", loose(name))].append(name)
     return [group for group in groups.values() if len(group) > 1]
+
+
+def split_commas(value: Any) -> Any:
+    """Return the parts of an option such as `a, b`. A list stays, and a number becomes one."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return [value] if isinstance(value, int | float) else value
 
 
 def encode(names: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:

@@ -108,8 +108,8 @@ def test_names_that_differ_only_in_case_are_pointed_out(photos):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        (["cat/0.png", "dog/0.png"], "add a level for the domain"),
-        (["train/cat/0.png", "test/dog/0.png"], "are splits"),
+        (["0.png", "1.png"], "a folder for each class"),
+        (["train/cat/0.png", "test/dog/0.png"], "'dog', which no training row has"),
         (["art/cat/0.png", "photo/cat/0.png"], "only the class 'cat'"),
         (["art/cat/0.png", "art/dog/0.png"], "No row is left for validation"),
         ([], "no images laid out as DOMAIN/CLASS"),
@@ -146,6 +146,6 @@ def test_an_unknown_data_set_is_explained(tmp_path, dataset, message):
         load_dataset(replace(request_for(tmp_path / "d"), dataset=dataset))
 
 
-def test_a_folder_takes_no_options(photos):
-    with pytest.raises(InputError, match="takes no data options"):
+def test_a_folder_takes_no_options_of_tables(photos):
+    with pytest.raises(InputError, match="Unknown data option 'label'"):
         load(photos, label="species")

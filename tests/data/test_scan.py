@@ -13,7 +13,7 @@ def reads(monkeypatch):
     """The names of the files that have been read."""
     seen = []
     read = scan._read
-    monkeypatch.setattr(scan, "_read", lambda path, stamp: seen.append(path) or read(path, stamp))
+    monkeypatch.setattr(scan, "_read", lambda path, *rest: seen.append(path) or read(path, *rest))
     return seen
 
 

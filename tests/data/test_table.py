@@ -76,17 +76,17 @@ def test_stray_quotes_in_a_tsv_swallow_no_rows(tmp_path):
     [
         ("t.csv", "", "is empty"),
         ("t.csv", HEADER, "has no rows"),
-        ("t.csv", "text,label\na,b\n", "no column 'domain'.*--data domain=COLUMN"),
+        ("t.csv", "text,label,domian\na,b,c\n", "no column 'domain'.*--data domain=domian"),
         ("t.csv", "text,labels,domain\na,b,c\n", "Did you mean 'labels'"),
         ("t.csv", "body,label,domain\na,b,c\n", "no column path, text or embedding"),
         ("t.csv", "path,text,label,domain\na,b,c,d\n", "--data path=path or --data text=text"),
         ("t.csv", "text,label,label,domain\na,b,c,d\n", "two columns named 'label'"),
-        ("t.csv", HEADER + '"a\nb",c,d\ne,,f\n', "line 4: 'label' is empty"),
+        ("t.csv", HEADER + '"a\nb",c,d\n,e,f\n', "line 4: 'text' is empty"),
         ("t.csv", HEADER + "a,#N/A,c\n", "line 2: 'label' is the spreadsheet error"),
         ("t.csv", HEADER + "well, yes,a,b\n", "line 2.*Put quotes around"),
         ("t.csv", HEADER + "a,b,c\nTotal: 1\n", "line 3.*remove the line"),
         ("t.csv", HEADER + 'a,b,c\n"d,e,f\ng,h,i\n', "line 3: a quoted value"),
-        ("t.csv", "text,label,domain,split\na,b,c,0\n", "line 2: 'split' is '0'"),
+        ("t.csv", "text,label,domain,split\na,b,c,x\n", "line 2: 'split' is 'x'"),
         ("t.csv", "text,label,domain,split\na,b,c,test\n", "No row .* train"),
         ("t.csv", "PK\3\4\0\0sheet", "NUL byte"),
         ("t.xlsx", "PK", "save it as CSV"),
@@ -95,7 +95,7 @@ def test_stray_quotes_in_a_tsv_swallow_no_rows(tmp_path):
         ("t.jsonl", '{"text": "a"}\n{"text": \n', "line 2.*not valid JSON"),
         ("t.jsonl", '{"label": 1, "label": 2}', "a key appears twice"),
         ("t.jsonl", '{"text": "a", "label": [1], "domain": 2}', "must be one text or number"),
-        ("t.jsonl", '{"text": "a", "label": NaN, "domain": 2}', "'label' is empty"),
+        ("t.jsonl", '{"text": "a", "label": NaN, "domain": 2}', "No row .* has a 'label'"),
         pytest.param("t.jsonl", "[" * 100_000, "not valid JSON", id="deep"),
     ],
 )
@@ -119,7 +119,7 @@ def test_a_typo_in_a_label_is_pointed_out(tmp_path, typo, message):
     [
         (["0", "1", "01"], "'01' and '1'"),
         (["0", "1", "1.0"], "'1' and '1.0'"),
-        (["0", "1", "-1"], "include '-1'"),
+        (["0", "1", "-1"], "'-1' counts as a value"),
     ],
 )
 def test_a_number_that_makes_an_extra_class_is_pointed_out(tmp_path, classes, message):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cgsweep.core.errors import InputError
 from cgsweep.data.limits import MAX_TABLE_BYTES, check_rows
 from cgsweep.data.names import clean, loose
-from cgsweep.data.readers.columns import Columns, matching_columns
+from cgsweep.data.readers.columns import Columns, Wanted
 
 _DELIMITERS = ",\t;|"
 _LINES_SEARCHED_FOR_HEADER = 50
@@ -30,11 +30,14 @@ def lines_of(text: str) -> Iterator[str]:
     return (line[0] for line in _LINE.finditer(text))
 
 
-def read_delimited(text: str, path: Path, wanted: Collection[str]) -> Columns:
+def read_delimited(text: str, path: Path, wanted: Wanted) -> Columns:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TABLE_BYTES))
-    header = _find_header(text, path, wanted)
-    names = matching_columns(header.names, wanted, path)
-    indices = {name: header.names.index(name) for name in names}
+    header = _find_header(text, path, wanted.names)
+    # pandas writes its index as a column without a name.
+    names = [name or f"column {at}" for at, name in enumerate(header.names, 1)]
+    needed = wanted.needed(names, path)
+    last_needed = max(map(names.index, needed), default=-1)
+    indices = {name: names.index(name) for name in (*needed, *wanted.spares(names, set(needed)))}
     values: dict[str, list[str]] = {name: [] for name in indices}
     positions = array("l")
     width = len(header.names)
@@ -45,13 +48,14 @@ def read_delimited(text: str, path: Path, wanted: Collection[str]) -> Columns:
             if len(fields) == 1 and fields[0].startswith("#"):
                 continue
             # A row may lack last fields that are not needed.
-            if not max(indices.values(), default=-1) < len(fields) < width:
+            if not last_needed < len(fields) < width:
                 raise InputError(f"{path}, line {line}: {_explain_ragged(fields, header)}")
+            fields += [""] * (width - len(fields))
         for name, index in indices.items():
             values[name].append(fields[index])
         positions.append(line)
         check_rows(len(positions), path)
-    return Columns(path, [name for name in header.names if name], values, positions)
+    return Columns(path, names, values, positions)
 
 
 def _find_header(text: str, path: Path, wanted: Collection[str]) -> _Header:

@@ -1,8 +1,10 @@
-"""Reads precomputed embeddings from a column of lists or an array file, never from a pickle."""
+"""Reads precomputed embeddings from columns or an array file, never from a pickle."""
 
 import json
 import math
 import zipfile
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,11 +23,13 @@ from cgsweep.data.readers.columns import BadValue, Columns
 ARRAY_SUFFIXES = (".npy", ".npz")
 _ARRAY_NAME = "embeddings.npy"
 _NUMERIC_KINDS = "fiub"
+_LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
 def from_column(columns: Columns, column: str) -> Vectors:
     values = columns.values[column]
-    if isinstance(values, pa.ChunkedArray) and (matrix := _from_arrow(values)) is not None:
+    is_arrow_list = isinstance(getattr(values, "type", None), _LIST_TYPES)
+    if is_arrow_list and (matrix := _from_arrow(values)) is not None:
         _check_size(matrix.shape, columns.path)
         return _finite_vectors(matrix, columns)
     vectors = columns.read(column, _as_vector)
@@ -36,6 +40,19 @@ def from_column(columns: Columns, column: str) -> Vectors:
                 f"has {len(vectors[0])}. Make all embeddings with one model."
             )
     return _finite_vectors(np.stack(vectors), columns)
+
+
+def from_feature_columns(columns: Columns, names: Sequence[str]) -> Vectors:
+    """Read embeddings whose features each have a column of their own."""
+    _check_size((len(columns), len(names)), columns.path)
+    matrix = np.empty((len(names), len(columns)), np.float32)
+    for feature, name in zip(matrix, names, strict=True):
+        values = columns.values[name]
+        kind = getattr(values, "type", pa.null())
+        is_numeric = pa.types.is_floating(kind) or pa.types.is_integer(kind)
+        with np.errstate(over="ignore"):
+            feature[:] = values.to_numpy() if is_numeric else columns.read(name, _as_number)
+    return replace(_finite_vectors(matrix.T, columns), columns=tuple(names))
 
 
 def from_file(path: Path, columns: Columns) -> Vectors:
@@ -93,6 +110,13 @@ def _as_vector(value: Any) -> np.ndarray:
     except (ValueError, RecursionError):
         pass
     raise BadValue(f"is {repr(value)[:60]}. It must be a list of numbers, such as [0.1, -2.5].")
+
+
+def _as_number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise BadValue(f"is {repr(value)[:60]}. It must be a number, such as -2.5.") from None
 
 
 def _check_size(shape: tuple[int, ...], path: Path) -> None:

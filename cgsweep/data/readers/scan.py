@@ -1,4 +1,4 @@
-"""Reads each image file once, and remembers its digest and whether it decodes.
+"""Reads each image file once, and remembers its digest, its values and whether it decodes.
 
 The records of one root's files lie in an index: a Parquet file that is replaced whole, without a
 lock. An index that is lost, damaged or cannot be written only costs the time to read them again.
@@ -6,24 +6,25 @@ lock. An index that is lost, damaged or cannot be written only costs the time to
 
 import hashlib
 import os
-import stat
 import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cgsweep.data import ImageFiles, Request
-from cgsweep.data.images import UnreadableImage, open_image
-from cgsweep.data.limits import MAX_IMAGE_BYTES
+from cgsweep.data.images import UnreadableImage, file_problem, is_heic, open_image
+from cgsweep.data.inputs import EncodedImages, ImageBytes
+from cgsweep.data.mapping import summarise
 from cgsweep.system.atomic import replacing
 from cgsweep.system.progress import Progress
 
-_INDEX_VERSION = 1
 _THREADS = min(16, 2 * (os.cpu_count() or 1))
 _BATCH_SIZE = 32
 _SAVE_EVERY_SECONDS = 60
@@ -34,25 +35,60 @@ class _FileRecord(NamedTuple):
     """The file's size and times. It is empty if the file must be checked again next time."""
     digest: bytes = bytes(32)
     reason: str = ""
+    summary: str = ""
 
 
 _Records = dict[str, _FileRecord]
+Images = TypeVar("Images", bound=EncodedImages)
+
+
+def scan_images(images: Images, request: Request) -> tuple[Images, dict[int, str]]:
+    """Return the images with digests and summaries, and the reason for each unreadable row."""
+    # Revision 1 has no summaries. Options for the mapping need one of ordinary pictures too.
+    detail = 1 if request.revision == 1 else 2 if images.mapping is None else 3
+    name = hashlib.sha256(os.fsencode(images.root.resolve())).hexdigest()[:32]
+    index = request.index_folder / f"{name}.v{detail}.parquet"
+    records = _load_index(index)
+
+    def examine(content: bytes) -> str:
+        if request.revision != 1:
+            return summarise(content, always=images.mapping is not None)
+        if is_heic(content):
+            raise UnreadableImage("it is not an image in a known format")
+        open_image(content, draft=True)
+        return ""
+
+    if isinstance(images, ImageBytes):
+        keys: Sequence[str] = [hashlib.sha256(content).hexdigest() for content in images.contents]
+        contents = dict(zip(keys, images.contents, strict=True))
+        stale = {key: b"" for key in contents if key not in records}
+        source: Callable[[str], Path | bytes] = contents.__getitem__
+    else:
+        keys, source = images.paths, images.root.joinpath
+        stale = _find_stale(images, records, request.progress)
+    if stale:
+        _read_all(
+            list(stale),
+            lambda key: _read(source(key), stale[key], examine),
+            records,
+            index,
+            request.progress,
+        )
+    found = [records[key] for key in keys]
+    digests = np.frombuffer(b"".join(record.digest for record in found), np.uint8)
+    unreadable = {row: record.reason for row, record in enumerate(found) if record.reason}
+    summaries = None if request.revision == 1 else [record.summary for record in found]
+    return replace(images, file_digests=digests.reshape(-1, 32), summaries=summaries), unreadable
 
 
 def scan_files(files: ImageFiles, request: Request) -> tuple[np.ndarray, dict[int, str]]:
     """Return each file's SHA-256 as uint8 rows × 32, and the reason for each unreadable row."""
-    name = hashlib.sha256(os.fsencode(files.root.resolve())).hexdigest()[:32]
-    index = request.index_folder / f"{name}.v{_INDEX_VERSION}.parquet"
-    records = _load_index(index)
-    if stale := _find_stale(files, records, request.progress):
-        _read_all(files.root, stale, records, index, request.progress)
-    found = [records[path] for path in files.paths]
-    digests = np.frombuffer(b"".join(record.digest for record in found), np.uint8)
-    unreadable = {row: record.reason for row, record in enumerate(found) if record.reason}
-    return digests.reshape(-1, 32), unreadable
+    scanned, unreadable = scan_images(files, request)
+    assert scanned.file_digests is not None
+    return scanned.file_digests, unreadable
 
 
-def _find_stale(files: ImageFiles, records: _Records, progress: Progress) -> dict[str, bytes]:
+def _find_stale(files: EncodedImages, records: _Records, progress: Progress) -> dict[str, bytes]:
     """Return the current stamps of the files that are new or have changed."""
     stale = {}
     last_change = 0
@@ -67,7 +103,7 @@ def _find_stale(files: ImageFiles, records: _Records, progress: Progress) -> dic
             continue
         # A copy can restore the modification time, but not the change time.
         stamp = b"%x %x %x" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        if reason := _status_reason(status):
+        if reason := file_problem(status):
             records[path] = _FileRecord(reason=reason)
         elif path not in records or records[path].stamp != stamp:
             stale[path] = stamp
@@ -79,14 +115,6 @@ def _find_stale(files: ImageFiles, records: _Records, progress: Progress) -> dic
     return stale
 
 
-def _status_reason(status: os.stat_result) -> str:
-    if not stat.S_ISREG(status.st_mode):
-        return "it is not a file"
-    if status.st_size > MAX_IMAGE_BYTES:
-        return f"it is larger than {MAX_IMAGE_BYTES:,} bytes, the limit"
-    return "" if status.st_size else "the file is empty"
-
-
 def _access_reason(error: OSError | ValueError) -> str:
     if isinstance(error, FileNotFoundError):
         return "the file does not exist"
@@ -94,12 +122,15 @@ def _access_reason(error: OSError | ValueError) -> str:
 
 
 def _read_all(
-    root: Path, stale: dict[str, bytes], records: _Records, index: Path, progress: Progress
+    paths: list[str],
+    read_one: Callable[[str], _FileRecord],
+    records: _Records,
+    index: Path,
+    progress: Progress,
 ) -> None:
     def read(batch: list[str]) -> _Records:
-        return {path: _read(root / path, stale[path]) for path in batch}
+        return {path: read_one(path) for path in batch}
 
-    paths = list(stale)
     batches = (paths[at : at + _BATCH_SIZE] for at in range(0, len(paths), _BATCH_SIZE))
     done, saved = 0, time.monotonic()
     pool = ThreadPoolExecutor(_THREADS)
@@ -116,23 +147,23 @@ def _read_all(
         _save_index(records, index)
 
 
-def _read(path: Path, stamp: bytes) -> _FileRecord:
+def _read(source: Path | bytes, stamp: bytes, examine: Callable[[bytes], str]) -> _FileRecord:
     try:
-        content = path.read_bytes()
-        open_image(content, draft=True)
+        content = source.read_bytes() if isinstance(source, Path) else source
+        summary = examine(content)
     except UnreadableImage as error:
         return _FileRecord(stamp, reason=error.reason)
     except OSError as error:
         return _FileRecord(reason=_access_reason(error))
-    return _FileRecord(stamp, hashlib.sha256(content).digest())
+    return _FileRecord(stamp, hashlib.sha256(content).digest(), summary=summary)
 
 
 def _load_index(index: Path) -> _Records:
     with suppress(OSError, ValueError, pa.ArrowException), index.open("rb") as file:
         return {
-            os.fsdecode(path): _FileRecord(stamp, digest, reason)
+            os.fsdecode(path): _FileRecord(*record)
             for batch in pq.ParquetFile(file, page_checksum_verification=True).iter_batches()
-            for path, stamp, digest, reason in zip(*batch.to_pydict().values(), strict=True)
+            for path, *record in zip(*batch.to_pydict().values(), strict=True)
         }
     return {}
 
