@@ -142,6 +142,8 @@ def _with_weights(source: str, weights: Weights) -> Any:
     )
     missing = [key for key in loading["missing_keys"] if "pooler" not in key]
     weights.check(missing, loading["unexpected_keys"], loading["mismatched_keys"])
+    if loading["missing_keys"]:
+        weights.notes.append(f"{weights.path.name} has no pooler, so the model's is not used.")
     return whole, loading
 
 

@@ -1,7 +1,6 @@
 """Reads the user's own weights (--weights), and matches their names to an encoder's."""
 
 import argparse
-import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -160,8 +159,9 @@ def _load(path: Path) -> Any:
 
 def _after_shared_modules(name: str, prefix: str) -> str:
     """Return `fc.weight` for the name `module.fc.weight` beside the prefix `module.backbone.`."""
-    shared = os.path.commonprefix([name, prefix])
-    return name[shared.rfind(".") + 1 :]
+    for module in prefix.split("."):
+        name = name.removeprefix(f"{module}.")
+    return name
 
 
 def _is_state_dict(entry: Any) -> bool:

@@ -1,6 +1,7 @@
 """Entries on disk. An entry exists once its manifest does, and the manifest is written last."""
 
 import json
+import re
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from cgsweep.system.atomic import flush, write_atomically
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+GROUP_SIZE = 32
 _DAMAGED = (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError)
 
 
@@ -75,6 +77,24 @@ class Cache:
 
     def entries(self) -> Iterator[CacheEntry]:
         return filter(None, map(self.find, self.keys()))
+
+    def read_file(self, key: str, name: str) -> bytes:
+        """Return one file of an entry without fetching the others. It is empty if it has gone."""
+        with suppress(*_DAMAGED):
+            return self._read(self._entry_file(key, name))
+        return b""
+
+    def group(self, name: str) -> Iterator[CacheEntry]:
+        """Yield the entries that were added to a group and still exist, the newest first."""
+        return filter(None, map(self.find, self._group_keys(name)))
+
+    def add_to_group(self, name: str, key: str) -> None:
+        """List an entry in a group, so that it is found without reading every manifest.
+
+        A group is only a hint: it keeps its newest keys, and of two added at once one may be lost.
+        """
+        keys = dict.fromkeys([key, *self._group_keys(name)])
+        self._write(f"groups/{name}", "\n".join(list(keys)[:GROUP_SIZE]))
 
     def unfinished(self) -> dict[str, int]:
         """Return the size in bytes of the checkpoints under each key."""
@@ -145,8 +165,22 @@ class Cache:
             return False
         return True
 
+    def _group_keys(self, name: str) -> list[str]:
+        with suppress(*_DAMAGED):
+            return re.findall(r"\w+", self._read(f"groups/{name}").decode())
+        return []
+
+    def _read(self, name: str) -> bytes:
+        return (self.root / name).read_bytes()
+
+    def _write(self, name: str, text: str) -> None:
+        write_atomically(self.root / name, text)
+
     def _read_manifest(self, key: str) -> bytes:
-        return (self._folder(key) / MANIFEST).read_bytes()
+        return self._read(f"entries/{key}/{MANIFEST}")
+
+    def _entry_file(self, key: str, name: str) -> str:
+        return f"entries/{key}/{name}"
 
     def _sizes(self, key: str, manifest: dict[str, Any]) -> dict[str, int]:
         return {name: (self._folder(key) / name).stat().st_size for name in manifest["files"]}

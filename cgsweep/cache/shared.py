@@ -122,8 +122,14 @@ class SharedCache(Cache):
                 return False
         return True
 
-    def _read_manifest(self, key: str) -> bytes:
-        return self.storage.read(f"entries/{key}/{MANIFEST}") or b""
+    def _read(self, name: str) -> bytes:
+        return self.storage.read(name) or b""
+
+    def _write(self, name: str, text: str) -> None:
+        self.storage.write(name, text.encode())
+
+    def _entry_file(self, key: str, name: str) -> str:
+        return f"entries/{key}/{json.loads(self._read_manifest(key))['upload']}/{name}"
 
     def _sizes(self, key: str, manifest: dict[str, Any]) -> dict[str, int]:
         if not manifest["files"]:

@@ -2,6 +2,8 @@
 
 import shutil
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,9 @@ from torch import Tensor
 from cgsweep.backbones.architecture import Backbone, Crop
 from cgsweep.backbones.encoder import Encoder, family_module, save_tensors
 from cgsweep.backbones.resolve import refetch
+from cgsweep.cache.cache import Cache
 from cgsweep.data.inputs import Inputs
+from cgsweep.stages.row_cache import RowCache
 from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.training.reading import Reader, decode
 from cgsweep.training.validation import FeatureStream
@@ -23,6 +27,8 @@ MAX_DECODED_BYTES = 32 * 2**30
 _DECODE_ROWS = 256
 _FEATURE_ROWS = 8192
 PART_ROWS = 16_384
+_FEATURES = "features.npy"
+_PIXELS = "pixels.npy"
 _PART = "features.f32"
 _PROMPTS = "prompts.safetensors"
 
@@ -53,11 +59,15 @@ class Decoded(Stage):
         count, size = len(self.inputs), self.crop.size
         if count * 3 * size * size > min(MAX_DECODED_BYTES, shutil.disk_usage(folder).free / 2):
             return {"stored": False}
-        with _open_array_file(folder / "pixels.npy", "|u1", (count, 3, size, size)) as file:
+        earlier = RowCache(context.cache, self.inputs, _PIXELS, [self.version, self.crop])
+        with _open_array_file(folder / _PIXELS, "|u1", (count, 3, size, size)) as file:
             for start in range(0, count, _DECODE_ROWS):
-                rows = range(start, min(start + _DECODE_ROWS, count))
-                file.write(decode(self.inputs, rows, self.crop, context.threads).tobytes())
-                context.progress("Decoding images", rows.stop, count)
+                block = np.empty((min(_DECODE_ROWS, count - start), 3, size, size), np.uint8)
+                if len(new := earlier.copy_into(block, start)):
+                    block[new] = decode(self.inputs, start + new, self.crop, context.threads)
+                file.write(block.tobytes())
+                context.progress("Decoding images", start + len(block), count)
+        earlier.offer(self.key, folder)
         return {"stored": True}
 
     def load(self, context: BuildContext) -> np.ndarray | None:
@@ -65,7 +75,7 @@ class Decoded(Stage):
         entry = context.cache.find(self.key)
         if entry is None or not entry.result["stored"]:
             return None
-        return np.load(entry.folder / "pixels.npy", mmap_mode="r")
+        return np.load(entry.folder / _PIXELS, mmap_mode="r")
 
 
 class Features(Stage):
@@ -93,6 +103,12 @@ class Features(Stage):
         several = len(self.inputs) > PART_ROWS and self.inputs.modality != "vector"
         return list(self._parts()) if several else []
 
+    def parts_to_build(self, cache: Cache) -> list[Stage]:
+        """Return no parts if the new rows are few, since each part loads the encoder again."""
+        if not (parts := self.parts()) or cache.find(self.key):
+            return []
+        return parts if self._row_cache(cache, self.inputs).count_new() > PART_ROWS else []
+
     def _parts(self) -> Iterator["FeaturePart"]:
         for start in range(0, len(self.inputs), PART_ROWS):
             stop = min(start + PART_ROWS, len(self.inputs))
@@ -100,24 +116,30 @@ class Features(Stage):
 
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         count, width, done = len(self.inputs), self.pretrained.backbone.width, 0
-        with _open_array_file(folder / "features.npy", "<f4", (count, width)) as file:
+        with _open_array_file(folder / _FEATURES, "<f4", (count, width)) as file:
             for features in self.extract(context):
                 file.write(features.tobytes())
                 done += features.size // width
                 context.progress("Extracting features", done, count)
+        if self.encoder_stage is self.pretrained:
+            self._row_cache(context.cache, self.inputs).offer(self.key, folder)
         return {}
 
     def extract(self, context: BuildContext) -> Iterator[np.ndarray]:
-        reader = self.reader(context, self.pretrained.load(context))
+        """Yield the features of all rows, in order."""
+        extractor = _Extractor(self, context, self._row_cache(context.cache, self.inputs))
         # Part by part either way, so that the batches, and so the bits, are the same.
         for part in self._parts():
             if built := context.cache.find(part.key):
                 yield np.fromfile(built.folder / _PART, "<f4")
             else:
-                yield from (batch.cpu().numpy() for batch in reader.features(np.arange(*part.rows)))
+                yield extractor.features(*part.rows)
+
+    def _row_cache(self, cache: Cache, inputs: Inputs) -> RowCache:
+        return RowCache(cache, inputs, _FEATURES, [self.version, self.pretrained])
 
     def stream(self, context: BuildContext) -> FeatureStream:
-        features = np.load(context.get(self).folder / "features.npy", mmap_mode="r")
+        features = np.load(context.get(self).folder / _FEATURES, mmap_mode="r")
 
         def stream(rows: np.ndarray) -> Iterator[Tensor]:
             for start in range(0, len(rows), _FEATURE_ROWS):
@@ -136,12 +158,36 @@ class FeaturePart(Stage):
 
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         whole = Features(inputs=self.inputs, pretrained=self.pretrained)
-        reader = whole.reader(context, self.pretrained.load(context))
-        with (folder / _PART).open("wb") as file:
-            for features in reader.features(np.arange(*self.rows)):
-                file.write(features.cpu().numpy().tobytes())
-                context.progress("Extracting features", 0, 0)
+        earlier = whole._row_cache(context.cache, self.inputs.take(np.arange(*self.rows)))
+        extractor = _Extractor(whole, context, earlier, first_row=self.rows[0])
+        (folder / _PART).write_bytes(extractor.features(*self.rows).tobytes())
         return {}
+
+
+@dataclass
+class _Extractor:
+    """Copies the features of rows that earlier entries hold, and runs the encoder on the others."""
+
+    stage: Features
+    context: BuildContext
+    earlier: RowCache
+    first_row: int = 0
+    """The row at which the inputs of `earlier` start."""
+
+    @cached_property
+    def reader(self) -> Reader:
+        return self.stage.reader(self.context, self.stage.pretrained.load(self.context))
+
+    def features(self, start: int, stop: int) -> np.ndarray:
+        block = np.empty((stop - start, self.stage.pretrained.backbone.width), "<f4")
+        new, done = self.earlier.copy_into(block, start - self.first_row), 0
+        for batch in self.reader.features(start + new) if len(new) else ():
+            places = new[done : done + len(batch)]
+            block[places] = batch.cpu().numpy()
+            done += len(batch)
+            reached = start + int(places[-1]) + 1
+            self.context.progress("Extracting features", reached, len(self.stage.inputs))
+        return block
 
 
 class PromptEmbeddings(Stage):
