@@ -1,6 +1,7 @@
 """Commands that list, check and download data sets."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,17 +18,19 @@ if TYPE_CHECKING:
 
 app = Typer(help="List, check and download data sets.", no_args_is_help=True)
 
+_PICTURE_HELP = "Draw the matrix, and some images as the model sees them: PNG, SVG or PDF."
 _MAX_LISTED = 20
 _MAX_ROWS, _MAX_COLUMNS = 400, 16
 
 
 @app.command("list")
-@with_spec_options("data_root")
+@with_spec_options("data_root", "plugin")
 def list_sets(options: dict[str, Any], as_json: Json = False) -> None:
     """Show the named data sets, and which of them are on this machine."""
     from cgsweep.data.release import describe_sources
 
-    entries = describe_sources(_data_root(options))
+    with _plugins(options):
+        entries = describe_sources(_data_root(options))
     columns = ("name", "status", "description")
     rows = ([entry[key] for key in columns] for entry in entries)
     output.result(entries, as_json, output.table(columns, rows))
@@ -49,13 +52,11 @@ def download(
 
 
 @app.command()
-@with_spec_options("data_root", "holdout", "data", "skip_unreadable")
+@with_spec_options("data_root", "holdout", "holdout_draw", "data", "skip_unreadable", "plugin")
 def check(
-    dataset: Annotated[str, Argument(help="A name, a DOMAIN/CLASS/* folder, or a table.")],
+    dataset: Annotated[str, Argument(help="A name, a folder of images, or a table.")],
     options: dict[str, Any],
-    picture: Annotated[
-        Path | None, Option(metavar="FILE", help="Draw the matrix as PNG, SVG or PDF.")
-    ] = None,
+    picture: Annotated[Path | None, Option(metavar="FILE", help=_PICTURE_HELP)] = None,
     as_json: Json = False,
 ) -> None:
     """Show a data set's cells and splits, and what is wrong with it."""
@@ -68,7 +69,7 @@ def check(
         from cgsweep.data.checks.picture import check_picture_name, draw_matrix
 
         check_picture_name(picture)
-    with show_progress() as progress:
+    with _plugins(options), show_progress() as progress:
         request = Request(
             dataset,
             _data_root(options),
@@ -77,10 +78,11 @@ def check(
             options=options.get("data", {}),
             zero_shot=Loader(settings, progress).zero_shot,
             progress=progress,
+            draw=options.get("holdout_draw", 0),
         )
         findings = check_dataset(request)
     if as_json:
-        output.print_json(findings.to_json())
+        output.print_json(findings.to_json() | _image_findings(findings))
     else:
         _show_summary(findings)
         _show_matrix(findings)
@@ -89,7 +91,27 @@ def check(
         output.notes("A launch stops at unreadable files, unless it is given --skip-unreadable.")
     if picture is not None:
         draw_matrix(findings, absolute(picture))
-        output.say(f"Drew the matrix in {picture}", stderr=True)
+        sheet = " and a contact sheet" if findings.dataset.inputs.modality == "image" else ""
+        output.say(f"Drew the matrix{sheet} in {picture}", stderr=True)
+
+
+def _plugins(options: dict[str, Any]) -> AbstractContextManager[None]:
+    from cgsweep.system.plugin_files import read_plugins
+    from cgsweep.system.plugins import using_plugins
+
+    return using_plugins(read_plugins(options.get("plugin", ())))
+
+
+def _image_findings(findings: "Findings") -> dict[str, Any]:
+    """Return the paths of the images that come out blank, and the mapping to pixels."""
+    from cgsweep.data.inputs import EncodedImages
+    from cgsweep.data.names import printable
+
+    images = findings.dataset.inputs
+    if not isinstance(images, EncodedImages) or images.blank is None:
+        return {"blank": [], "pixel_mapping": None}
+    blank = [printable(images.paths[row]) for row in images.blank.nonzero()[0]]
+    return {"blank": blank, "pixel_mapping": images.mapping}
 
 
 def _data_root(options: dict[str, Any]) -> Path:
@@ -144,6 +166,7 @@ def _show_findings(findings: "Findings") -> None:
     _show_list("Unseen cells outside the affine hull", map(spell, names(findings.unreachable)))
     _show_list("Fewest cells to collect to reach them all", map(spell, names(findings.to_collect)))
     _show_list("Unreadable files", (f"{path}: {reason}" for path, reason in findings.unreadable))
+    _show_list("Images that come out blank", _image_findings(findings)["blank"])
     _show_list("Ignored paths", findings.ignored)
     _show_list(
         "Copies in more than one of train, val and test",

@@ -16,6 +16,7 @@ from cgsweep.core.records import Prediction
 from cgsweep.core.settings import absolute
 from cgsweep.data.images import open_image
 from cgsweep.data.names import printable
+from cgsweep.data.rasters import PixelMapping, Raster
 from cgsweep.models.description import Description
 from cgsweep.training.heads import Head
 
@@ -26,18 +27,21 @@ class Classifier:
     """A trained model that predicts classes. `load_model` and `Workspace.model` return one.
 
     It takes the kind of input that it was trained on: images (paths, file contents, PIL images or
-    uint8 arrays), texts, pairs of texts, or vectors.
+    arrays), texts, pairs of texts, or vectors. An image's values become pixels as in training.
 
     Attributes:
         classes: The class names, in the order of the probabilities.
         modality: The kind of input: `image`, `text`, `text_pair` or `vector`.
+        input_columns: The data option that named the training table's input, with its columns.
     """
 
     def __init__(self, folder: Path | str, device: str = "cpu"):
         folder = absolute(folder)
         description = Description.read(folder)
         self.classes: tuple[str, ...] = description.classes
+        self.input_columns: dict[str, tuple[str, ...]] = description.input_columns
         self._pairs = description.text_pairs
+        self._mapping = description.pixel_mapping
         self._device = _device(device)
         try:
             encoder, head = Encoder.load(folder), Head.load(folder)
@@ -99,6 +103,11 @@ class Classifier:
             fix = "one of its columns" if is_table else "a list of inputs"
             raise InputError(f"Cannot predict from a {type(inputs).__name__}. Pass {fix}.")
         if self.modality == "image" and isinstance(inputs, np.ndarray):
+            if inputs.ndim == 3 and inputs.shape[2] > 4 and self._mapping is not None:
+                raise InputError(
+                    f"An array of {inputs.shape} may be one image of many bands, or several grey "
+                    "ones. Pass a list of images, each height × width × bands."
+                )
             is_one = inputs.ndim == 2 or (inputs.ndim == 3 and inputs.shape[2] <= 4)
             return [inputs] if is_one else list(inputs)
         listed = list(inputs)
@@ -108,7 +117,8 @@ class Classifier:
     def _forward(self, batch: list[Any]) -> np.ndarray:
         if self.modality == "image":
             # Images are opened one at a time, so a batch of large photographs takes little memory.
-            collated = torch.cat([self._encoder.collate([_image(each)]) for each in batch])
+            images = (_image(each, self._mapping) for each in batch)
+            collated = torch.cat([self._encoder.collate([image]) for image in images])
         else:
             collated = self._encoder.collate([self._read(each) for each in batch])
         with torch.no_grad():
@@ -152,15 +162,22 @@ def _device(name: str) -> torch.device:
         raise InputError(f"This machine has no device {name!r}. Use cpu, or cuda.") from None
 
 
-def _image(given: Any) -> Image.Image:
+def _image(given: Any, mapping: PixelMapping | None) -> Image.Image:
     if isinstance(given, str | os.PathLike):
-        return open_image(absolute(os.fspath(given)))
+        return open_image(absolute(os.fspath(given)), mapping)
+    if isinstance(given, np.ndarray) and mapping is not None:
+        if given.ndim not in (2, 3) or given.dtype.kind not in "iuf" or not given.size:
+            raise InputError(
+                f"An image array is height × width × bands of numbers, not {given.shape} of "
+                f"{given.dtype}."
+            )
+        return open_image(Raster(np.atleast_3d(given)), mapping)
     if isinstance(given, np.ndarray) and given.dtype == np.uint8 and given.size:
         if given.ndim != 2 and given.shape[2:] not in ((1,), (3,), (4,)):
             raise InputError(f"An image array is height × width × channels, not {given.shape}.")
         return open_image(Image.fromarray(given[..., 0] if given.shape[2:] == (1,) else given))
     if isinstance(given, bytes | bytearray | Image.Image):
-        return open_image(bytes(given) if isinstance(given, bytearray) else given)
+        return open_image(bytes(given) if isinstance(given, bytearray) else given, mapping)
     raise InputError(
         "This model reads images: paths, bytes, PIL images or uint8 arrays, not "
         f"{type(given).__name__}."

@@ -4,12 +4,15 @@ import json
 from pathlib import Path
 from typing import Self
 
+from pydantic import Field
+
 from cgsweep.core.errors import InputError
 from cgsweep.core.frozen import Frozen
-from cgsweep.core.records import Model
+from cgsweep.core.records import ExpectedAccuracy, Model
 from cgsweep.core.space import Params
+from cgsweep.data.rasters import PixelMapping
 
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION = "model.json"
 
 
@@ -30,6 +33,18 @@ class Description(Frozen):
     model: Model
     """The selected model, with validation scores only."""
     versions: dict[str, str]
+    pixel_mapping: PixelMapping | None = None
+    """How the training images' values became pixels. Without one, Pillow alone reads an image."""
+    input_columns: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """The data option that named the training table's input, with its columns."""
+    notes: tuple[str, ...] = ()
+    """What to know wherever the model's scores are shown."""
+    estimate: ExpectedAccuracy | None = None
+    """The accuracy to expect over all cells."""
+    temperature: float = 1.0
+    """The temperature that the head applies to its logits."""
+    refit: bool = False
+    """Whether the model was trained on all labelled rows, and so has no scores of its own."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -1,4 +1,4 @@
-"""Draws the class × domain matrix: each cell's rows, and what they are used for."""
+"""Draws the class × domain matrix of a data set, and under it a contact sheet of its images."""
 
 import math
 import warnings
@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
 from cgsweep.core.errors import InputError
+from cgsweep.data.checks.contact_sheet import ContactSheet, contact_sheet
 from cgsweep.data.checks.findings import CellMatrix, Findings, Use
 from cgsweep.data.names import printable
 
@@ -24,6 +25,7 @@ _UNREACHABLE: dict[str, Any] = {"fill": False, "edgecolor": "#b00020", "linewidt
 # Matplotlib's own font has no Chinese, Japanese or Korean.
 _FALLBACK_FONTS = ("Noto Sans CJK SC", "WenQuanYi Zen Hei", "Arial Unicode MS", "Microsoft YaHei")
 _PANEL_ROWS = 90
+_SHEET_PIXELS_AN_INCH = 160
 _MOST_LABELLED_ROWS, _MOST_LABELLED_COLUMNS, _MOST_NUMBERED_CELLS = 1080, 40, 4000
 
 
@@ -40,9 +42,11 @@ def draw_matrix(findings: Findings, file: Path) -> None:
     with rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Glyph .* missing|Matplotlib currently does not")
         figure = _figure(findings.matrix(), printable(findings.dataset.name)[-40:])
+        if findings.dataset.inputs.modality == "image":
+            _draw_contact_sheet(figure, contact_sheet(findings.dataset))
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
-            dpi = 130 if figure.get_figheight() > 5 else 240
+            dpi = 130 if figure.get_figheight() > 5 else 200
             figure.savefig(file, dpi=dpi, bbox_inches="tight")
         except OSError as error:
             raise InputError(f"Cannot write {file}: {error.strerror}. Check the path.") from None
@@ -91,6 +95,22 @@ def _draw_panel(axes: Axes, matrix: CellMatrix, colours: np.ndarray, rows: slice
         for (y, x), count in np.ndenumerate(matrix.counts[rows]):
             text = f"{count:,}" if count < 100_000 else f"{count // 1000}k"
             axes.text(x + 0.5, y + 0.55, text, ha="center", va="center", size=7, in_layout=False)
+
+
+def _draw_contact_sheet(figure: Figure, sheet: ContactSheet) -> None:
+    height, width = sheet.pixels.shape[:2]
+    across, down = np.array([width, height]) / _SHEET_PIXELS_AN_INCH / figure.get_size_inches()
+    # The axes lie below the figure's edge, and saving grows the picture to hold them.
+    top = -0.6 / figure.get_figheight()
+    axes = figure.add_axes((0.7 / figure.get_figwidth(), top - down, across, down))
+    rows, columns = len(sheet.classes), len(sheet.domains)
+    axes.imshow(sheet.pixels, extent=(0, columns, rows, 0), aspect="auto")
+    axes.xaxis.tick_top()
+    axes.set_yticks(np.arange(rows) + 0.5, _shorten(sheet.classes))
+    axes.set_xticks(np.arange(columns) + 0.5, _shorten(sheet.domains))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    axes.set_title(sheet.title, loc="left", size=9)
 
 
 def _shorten(names: Sequence[str]) -> list[str]:

@@ -3,6 +3,7 @@
 from cgsweep.core.records import Metrics, Selection
 from cgsweep.models.description import Description
 from cgsweep.models.export import write_model
+from cgsweep.models.tables import input_columns
 from cgsweep.stages.model import ModelStage
 from cgsweep.store.models import ModelStore
 from cgsweep.sweep.run import SweepRun
@@ -12,7 +13,7 @@ def export_model(run: SweepRun, selection: Selection, model: ModelStage, test: M
     """Export the model, training it again if the cache has lost it. `test` goes on its card."""
     run.build_or_fail([model.encoder_stage, model], "Building the model")
     run.show("Saving the model")
-    objective = run.plan.objective
+    objective = run.task.objective
     score, recorded = run.result(model)["metrics"][objective], selection.model.metrics[objective]
     if score != recorded:
         run.note(
@@ -28,9 +29,11 @@ def export_model(run: SweepRun, selection: Selection, model: ModelStage, test: M
         domains=run.task.domains,
         text_pairs=isinstance(run.task.inputs.read(0), tuple),
         params=run.trials[selection.trial].params,
-        objective=objective,
+        objective=run.plan.objective,
         model=selection.model,
         versions=run.plan.versions,
+        pixel_mapping=getattr(run.task.inputs, "mapping", None),
+        input_columns=input_columns(run.spec.data, run.task.inputs),
     )
     models = ModelStore(run.store, run.id)
     encoder, head = run.entry(model.encoder_stage).folder, run.entry(model).folder
