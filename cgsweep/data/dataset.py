@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from itertools import product
+from typing import Literal
 
 import numpy as np
 
@@ -165,6 +166,9 @@ class Dataset:
     unscored_domains: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     groups: np.ndarray | None = None
+    positions: np.ndarray | None = None
+    missing_domains: Literal["none", "some", "all"] = "none"
+    """How many rows came without a domain label."""
 
     @cached_property
     def grid(self) -> Grid:

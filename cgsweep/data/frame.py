@@ -2,10 +2,13 @@
 
 import io
 
+import numpy as np
 import pandas as pd
 
 from cgsweep.core.errors import InputError, unknown
 from cgsweep.data import Dataset, ImageFiles, Inputs, Split
+from cgsweep.data.inputs import EncodedImages
+from cgsweep.data.names import printable
 
 SPLITS = {split.name.lower(): (split,) for split in Split if split is not Split.UNUSED} | {
     "val": (Split.ID_VAL, Split.OOD_VAL),
@@ -14,6 +17,7 @@ SPLITS = {split.name.lower(): (split,) for split in Split if split is not Split.
 
 
 def rows_frame(dataset: Dataset, split: str) -> pd.DataFrame:
+    """Return the split's inputs, `label`, `domain` and `id`, and `group` if there are groups."""
     if split not in SPLITS:
         raise InputError(unknown("split", split, SPLITS))
     rows, inputs, domains = dataset.rows(*SPLITS[split]), dataset.inputs, dataset.domains
@@ -28,12 +32,22 @@ def rows_frame(dataset: Dataset, split: str) -> pd.DataFrame:
         columns = {"text": [inputs.read(row) for row in rows]}
     columns["label"] = [dataset.classes[code] for code in dataset.labels[rows]]
     columns["domain"] = [domains[code] for code in dataset.domain_codes[rows]]
+    columns["id"] = row_ids(dataset, rows)
+    if dataset.groups is not None:
+        columns["group"] = dataset.groups[rows].tolist()
     return pd.DataFrame(columns)
 
 
+def row_ids(dataset: Dataset, rows: np.ndarray) -> list[object]:
+    """Return each row's id: an image's path, or else the row's place in its table, from 0."""
+    if isinstance(dataset.inputs, ImageFiles):
+        return [printable(dataset.inputs.paths[row]) for row in rows]
+    return list((rows if dataset.positions is None else dataset.positions[rows]).tolist())
+
+
 def _image_bytes(inputs: Inputs, row: int) -> bytes:
-    if isinstance(inputs, ImageFiles):
-        return (inputs.root / inputs.paths[row]).read_bytes()
+    if isinstance(inputs, EncodedImages):
+        return inputs.content(row)
     png = io.BytesIO()
     inputs.read(row).save(png, "PNG")
     return png.getvalue()

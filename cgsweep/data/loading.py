@@ -8,10 +8,19 @@ import numpy as np
 from cgsweep.core.errors import InputError, unknown
 from cgsweep.data import SOURCES, DataSource, ImageFiles, Request, Rows
 from cgsweep.data.checks.findings import Findings
+from cgsweep.data.checks.groups import group_warnings
 from cgsweep.data.dataset import Attribute, Dataset, Grid, Split, spell
+from cgsweep.data.inputs import EncodedImages
+from cgsweep.data.mapping import fit_mapping
+from cgsweep.data.missing_domains import (
+    as_one_domain,
+    cluster_domains,
+    fill_domains,
+    has_no_domains,
+)
 from cgsweep.data.names import printable, some
 from cgsweep.data.readers.folder import FolderSource
-from cgsweep.data.readers.scan import scan_files
+from cgsweep.data.readers.scan import scan_images
 from cgsweep.data.readers.table import TableSource
 from cgsweep.data.source import select_rows
 from cgsweep.data.splits.holdout import held_out_cells
@@ -73,8 +82,8 @@ def find_source(request: Request) -> DataSource:
         source = TableSource
     elif path.suffix or os.sep in request.dataset:
         raise InputError(
-            f"There is no folder or table at {printable(str(path))}. Check the path: a folder is "
-            "laid out as DOMAIN/CLASS/*, and a table has columns path or text, label and domain."
+            f"There is no folder or table at {printable(str(path))}. Check the path: it names "
+            "a folder such as DOMAIN/CLASS/*, or a table with columns path or text, and label."
         )
     else:
         raise InputError(
@@ -99,14 +108,20 @@ def _load(request: Request) -> Findings:
         )
     if isinstance(rows.inputs, ImageFiles):
         request.admit(rows.inputs.root, rows.inputs.paths)
+    if rows.positions is None:
+        rows = replace(rows, positions=np.arange(len(rows.labels)))
     if rows.splits is not None:
         rows = select_rows(rows, rows.splits != Split.UNUSED)
     _check_classes(rows, request)
+    if no_domains := has_no_domains(rows):
+        rows = as_one_domain(rows, request)
     grid = Grid(rows.classes, rows.attributes)
-    if isinstance(rows.inputs, ImageFiles) and not rows.holdout_applied:
+    if isinstance(rows.inputs, EncodedImages) and not rows.holdout_applied and grid.size:
         # A mistyped holdout is refused now, and not after every image has been read.
         held_out_cells(request, grid, None, lambda: np.zeros(grid.size))
     rows, unreadable = _scan_images(rows, request)
+    has_gaps = bool((rows.attribute_codes < 0).any())
+    rows = fill_domains(rows, request)
 
     grid = Grid(rows.classes, rows.attributes)  # Skipped images may take a class with them.
     cells = grid.locate(rows.labels, rows.attribute_codes)
@@ -114,9 +129,10 @@ def _load(request: Request) -> Findings:
     as_published = source.follows_paper or request.revision == 1
     held_out = choose_holdout(rows, request, grid, cells, notes)
     splits = assign_splits(rows, grid, cells, held_out, notes, exact=as_published)
+    inputs, image_notes = fit_mapping(rows.inputs, splits == Split.TRAIN)
     dataset = Dataset(
         name=request.dataset,
-        inputs=rows.inputs,
+        inputs=inputs,
         classes=rows.classes,
         attributes=rows.attributes,
         labels=rows.labels.astype(np.int64),
@@ -125,11 +141,17 @@ def _load(request: Request) -> Findings:
         defaults=rows.defaults,
         unscored_domains=rows.unscored_domains,
         groups=None if rows.groups is None else np.unique(rows.groups, return_inverse=True)[1],
+        positions=rows.positions,
+        missing_domains="all" if no_domains else "some" if has_gaps else "none",
     )
+    if no_domains:
+        dataset = cluster_domains(dataset, request, notes)
     objective = default_objective(dataset, held_out, notes, as_published=as_published)
+    notes += [*image_notes, *group_warnings(dataset, rows.possible_groups)]
     defaults = replace(rows.defaults, objective=objective)
-    dataset = replace(dataset, defaults=defaults, notes=tuple(notes))
-    return Findings(dataset, unreadable, rows.ignored)
+    return Findings(
+        replace(dataset, defaults=defaults, notes=tuple(notes)), unreadable, rows.ignored
+    )
 
 
 def _check_classes(rows: Rows, request: Request) -> None:
@@ -138,18 +160,18 @@ def _check_classes(rows: Rows, request: Request) -> None:
     if len(rows.classes) < 2:
         raise InputError(
             f"{request.dataset} has only the class {some(map(repr, rows.classes))}, and a "
-            "classifier needs two. Check that the labels are where cgsweep looks for them: a "
-            "folder's second level, or a table's label column."
+            "classifier needs two. Say where the classes are with --data layout= for a folder, "
+            "or --data label= for a table."
         )
 
 
 def _scan_images(rows: Rows, request: Request) -> tuple[Rows, list[tuple[str, str]]]:
     """Add the digests of image files, and refuse or drop the unreadable ones."""
     files = rows.inputs
-    if not isinstance(files, ImageFiles) or files.file_digests is not None:
+    if not isinstance(files, EncodedImages) or files.file_digests is not None:
         return rows, []
-    digests, reasons = scan_files(files, request)
-    rows = replace(rows, inputs=replace(files, file_digests=digests))
+    files, reasons = scan_images(files, request)
+    rows = replace(rows, inputs=files)
     if not reasons:
         return rows, []
     bad = [(printable(files.paths[row]), reason) for row, reason in reasons.items()]
@@ -175,6 +197,7 @@ def _drop_unused_names(rows: Rows) -> Rows:
     rows = replace(rows, classes=tuple(rows.classes[code] for code in used), labels=labels)
     attributes, codes = [], rows.attribute_codes.copy()
     for column, attribute in enumerate(rows.attributes):
-        used, codes[:, column] = np.unique(codes[:, column], return_inverse=True)
+        known = codes[:, column] >= 0
+        used, codes[known, column] = np.unique(codes[known, column], return_inverse=True)
         attributes.append(Attribute(attribute.name, tuple(attribute.values[code] for code in used)))
     return replace(rows, attributes=tuple(attributes), attribute_codes=codes)

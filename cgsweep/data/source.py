@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from cgsweep.core.frozen import Frozen
-from cgsweep.data.dataset import Attribute, Defaults, Split
+from cgsweep.data.dataset import Attribute, Dataset, Defaults, Split
 from cgsweep.data.inputs import Inputs
 from cgsweep.system.plugins import Registry
 from cgsweep.system.progress import Progress, silent
@@ -38,6 +38,8 @@ class Request:
         draw: Which draw of the held-out cells to take, where cgsweep chooses them.
         revision: The revision of the rules for reading and splitting.
         keep_sparse_grid: Whether to hold nothing out by default if some cells have no rows.
+        fill_domains: Takes the rows and each one's domain, or -1, and returns every row's.
+        cluster_domains: Takes split rows that have no domains, and returns a cluster for each.
     """
 
     dataset: str
@@ -52,6 +54,8 @@ class Request:
     draw: int = 0
     revision: int = DATA_REVISION
     keep_sparse_grid: bool = False
+    fill_domains: Callable[[Dataset, np.ndarray], np.ndarray] | None = None
+    cluster_domains: Callable[[Dataset], np.ndarray] | None = None
 
     def path(self, given: str | Path) -> Path:
         """Resolve a path that the user wrote. Use it for every option that names a file.
@@ -89,7 +93,8 @@ class Rows:
         classes: The names of the classes.
         attributes: What should not matter to the model. A domain has one value of each.
         labels: Each row's index into `classes`.
-        attribute_codes: Rows × attributes. Each is an index into that attribute's `values`.
+        attribute_codes: Rows × attributes. Each is an index into that attribute's `values`,
+            or -1 for a missing label.
         splits: Each row's `Split`, or None to have the splits drawn.
         ood_by_cell: If True, a validation or test row is OOD exactly when training lacks its
             cell. If False, ID and OOD stay as `splits` gives them.
@@ -106,6 +111,7 @@ class Rows:
             side of every split and fold. It decides the side, so keep it the same as data grows.
         possible_groups: Such integers by the name of each unused column that might be an id.
         draw_applied: Whether the source's own held-out cells follow `Request.draw`.
+        positions: Each row's place in its table, from 0. Give it if rows were left out.
     """
 
     inputs: Inputs
@@ -125,6 +131,7 @@ class Rows:
     groups: np.ndarray | None = None
     possible_groups: Mapping[str, np.ndarray] = field(default_factory=dict)
     draw_applied: bool = False
+    positions: np.ndarray | None = None
 
 
 def select_rows(rows: Rows, mask: np.ndarray) -> Rows:
@@ -138,6 +145,7 @@ def select_rows(rows: Rows, mask: np.ndarray) -> Rows:
         attribute_codes=rows.attribute_codes[mask],
         splits=None if rows.splits is None else rows.splits[mask],
         groups=None if rows.groups is None else rows.groups[mask],
+        positions=None if rows.positions is None else rows.positions[mask],
         possible_groups={name: codes[mask] for name, codes in rows.possible_groups.items()},
     )
 

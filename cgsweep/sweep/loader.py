@@ -22,10 +22,13 @@ from cgsweep.system.progress import Progress, silent
 
 if TYPE_CHECKING:
     from cgsweep.backbones.architecture import Backbone
+    from cgsweep.stages.features import Features
+    from cgsweep.stages.stage import BuildContext
 
 _DEFAULT_BACKBONES = {"image": "clip", "text": "bert", "vector": "none"}
 _ZERO_SHOT_MODEL = "clip"
 """Zero-shot holdouts and domains come from this one model, so that backbones share a split."""
+_METHODS_WITHOUT_DOMAINS = frozenset({"zero-shot", "lp", "ft", "lp-ft", "erm", "jtt", "mixup"})
 
 
 class Loader:
@@ -37,7 +40,7 @@ class Loader:
     def __init__(self, settings: Settings, progress: Progress = silent):
         self.settings = settings
         self.progress = progress
-        self._dataset: tuple[str, Dataset] | None = None
+        self._dataset: tuple[str, str, Dataset] | None = None
         self._backbones: dict[str, Backbone] = {}
         self._clusters: dict[tuple[Path, ...], list[Node]] = {}
 
@@ -83,24 +86,38 @@ class Loader:
 
         `each` gives one scenario a cell, and `each-domain` one a domain.
         """
-        request = self.request(spec, self.data_root(spec), self.base)
+        request = self._with_labellers(self.request(spec, self.data_root(spec), self.base), spec)
         if spec.holdout == ("each",):
             return {cell: (cell,) for cell in each_holdout(request)}
         if spec.holdout == ("each-domain",):
             return {name: (holdout,) for name, holdout in each_domain_holdout(request).items()}
         if not spec.holdout and "auto" in methods:
             return {"": ("default",)}
+        specs = [spec.but(method=method) for method in methods]
+        if len(set(map(_needs_domains, specs))) > 1 and spec.holdout in ((), ("none",)):
+            # All methods must be scored on the same clusters.
+            dataset = self.dataset(max(specs, key=_needs_domains), self.data_root(spec), self.base)
+            if dataset.missing_domains == "all":
+                return {"": ("default",)}
         return {"": spec.holdout}
 
     def dataset(
-        self, spec: SweepSpec, data_root: Path, base: Path, revision: int = DATA_REVISION
+        self, spec: SweepSpec, data_root: Path, base: Path, plan: Plan | None = None
     ) -> Dataset:
+        """Load a spec's data. With a plan, load it by that sweep's rules and with its backbone."""
+        revision = plan.data_revision if plan else DATA_REVISION
         wanted = [spec.dataset, spec.holdout, spec.holdout_draw, spec.data, spec.skip_unreadable]
         key = digest_json([wanted, str(data_root), str(base), revision, _keeps_sparse_grid(spec)])
-        if self._dataset is None or self._dataset[0] != key:
-            request = replace(self.request(spec, data_root, base), revision=revision)
-            self._dataset = key, load_dataset(request)
-        return self._dataset[1]
+        # These matter only where a model labels the domains.
+        model = [spec.backbone, spec.weights, spec.image_size, spec.recipe, _needs_domains(spec)]
+        if self._dataset is not None and self._dataset[0] == key:
+            _, last_model, dataset = self._dataset
+            if last_model == digest_json(model) or dataset.missing_domains == "none":
+                return dataset
+        request = replace(self.request(spec, data_root, base), revision=revision)
+        dataset = load_dataset(self._with_labellers(request, spec, plan))
+        self._dataset = key, digest_json(model), dataset
+        return dataset
 
     def same_dataset(self, spec: SweepSpec, plan: Plan) -> Dataset:
         """Load the data that the sweep began on, from its old place or moved with the workspace."""
@@ -112,7 +129,7 @@ class Loader:
         reasons = []
         for data_root, base in places:
             try:
-                dataset = self.dataset(spec, data_root, base, plan.data_revision)
+                dataset = self.dataset(spec, data_root, base, plan)
             except InputError as error:
                 reasons.append(str(error))
                 continue
@@ -144,13 +161,9 @@ class Loader:
         return self._backbones[key]
 
     def zero_shot(self, inputs: Inputs, prompts: Sequence[Sequence[str]]) -> np.ndarray:
-        import torch
-
         from cgsweep.backbones.resolve import full_name, resolve
-        from cgsweep.cache.shared import open_cache
         from cgsweep.stages.domains import nearest_prompts
         from cgsweep.stages.features import Features, Pretrained, PromptEmbeddings
-        from cgsweep.stages.stage import BuildContext
 
         try:
             backbone, _ = resolve(full_name(_ZERO_SHOT_MODEL, Path.cwd()), None, inputs.read(0))
@@ -158,14 +171,60 @@ class Loader:
             raise InputError(
                 f"This split is made with zero-shot CLIP, whatever the backbone. {error}"
             ) from error
-        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.settings.make_home()
         return nearest_prompts(
-            BuildContext(open_cache(self.settings), device, torch.get_num_threads(), self.progress),
+            self._context(),
             Features(inputs=inputs, pretrained=Pretrained(backbone=backbone)),
             PromptEmbeddings(backbone=backbone, prompts=tuple(map(tuple, prompts))),
             np.arange(len(inputs)),
         )
+
+    def _with_labellers(
+        self, request: Request, spec: SweepSpec, plan: Plan | None = None
+    ) -> Request:
+        """Let the request infer missing domains from the features of the sweep's backbone."""
+
+        def features(dataset: Dataset) -> "Features":
+            from cgsweep.backbones.architecture import Backbone
+            from cgsweep.stages.features import Features, Pretrained
+
+            chosen = (
+                Backbone.model_validate(plan.backbone) if plan else self.backbone(spec, dataset)
+            )
+            return Features(inputs=dataset.inputs, pretrained=Pretrained(backbone=chosen))
+
+        def fill(dataset: Dataset, known: np.ndarray) -> np.ndarray:
+            from cgsweep.stages.inferred_domains import FilledDomains
+
+            return FilledDomains.of(features(dataset), known).load(self._context())
+
+        def cluster(dataset: Dataset) -> np.ndarray:
+            from cgsweep.stages.inferred_domains import ClusteredDomains
+
+            return ClusteredDomains.of(features(dataset), dataset).load(self._context())
+
+        wanted = _needs_domains(spec)
+        return replace(request, fill_domains=fill, cluster_domains=cluster if wanted else None)
+
+    def _context(self) -> "BuildContext":
+        import torch
+
+        from cgsweep.cache.shared import open_cache
+        from cgsweep.stages.stage import BuildContext
+
+        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.settings.make_home()
+        cache = open_cache(self.settings)
+        return BuildContext(cache, device, torch.get_num_threads(), self.progress)
+
+
+def _needs_domains(spec: SweepSpec) -> bool:
+    """Return whether the sweep uses domains. The holdout `default` treats all methods alike."""
+    return (
+        spec.method not in _METHODS_WITHOUT_DOMAINS
+        or "sampling" in {*spec.set, *spec.space}
+        or bool(spec.folds)
+        or spec.holdout == ("default",)
+    )
 
 
 def _keeps_sparse_grid(spec: SweepSpec) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import TEST, VALIDATION, Cells, Dataset, Grid, Split, spell
+from cgsweep.data.mapping import fit_mapping
 from cgsweep.data.names import some
 from cgsweep.data.prompts import prompts_for
 from cgsweep.data.source import Request, Rows
@@ -28,7 +29,7 @@ def choose_holdout(
     def accuracy() -> np.ndarray:
         assert request.zero_shot is not None
         prompts = prompts_for(rows.classes, rows.defaults.prompts, rows.defaults.prompt_names)
-        right = request.zero_shot(rows.inputs, prompts) == rows.labels
+        right = request.zero_shot(fit_mapping(rows.inputs, trainable)[0], prompts) == rows.labels
         return np.asarray(grid.count(cells[trainable & right]) / counts.clip(1))
 
     can_score = request.zero_shot is not None and rows.inputs.modality == "image"
