@@ -25,6 +25,7 @@ from cgsweep.extend import (
 from cgsweep.methods._base import Count, OrNone, Weight
 from cgsweep.stages.domains import DomainLabels, PartialDomains, PredictedDomains
 from cgsweep.training.loss import mean_cross_entropy
+from cgsweep.training.solvers.joint import OrthogonalHeadsLoss
 
 
 class AlignmentLoss(Loss):
@@ -60,6 +61,10 @@ class AlignmentLoss(Loss):
         return 2 * self.lambda_ortho * head.attribute_rows().T @ head.attribute_rows()
 
 
+class JointAlignmentLoss(AlignmentLoss, OrthogonalHeadsLoss):
+    """The same loss with both heads, marked so that L-BFGS follows the penalty's valley."""
+
+
 class CFA(FinetuneMethod):
     """Compositional Feature Alignment: orthogonal class and domain heads, then a fine-tune."""
 
@@ -92,6 +97,8 @@ class CFA(FinetuneMethod):
         loss = AlignmentLoss(lambda_ortho=self.lambda_ortho, balanced=True)
         if self.stage1 == "joint":
             start, loss = None, loss.but(lambda_domain=self.lambda_domain)
+            if self.lp_optimizer == "lbfgs":
+                loss = JointAlignmentLoss(**loss.fields())
         else:
             domain_loss = AlignmentLoss(classes=False, lambda_domain=1.0, balanced=True)
             start = self.probe(task, seed, domain_loss, last=False, rank=rank, domains=domains)
