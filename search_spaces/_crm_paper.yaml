@@ -1,4 +1,5 @@
 # The recipe of CRM's authors: raw features, heads that start at zero, and the best checkpoint.
+# They start CRM's own head random, which the table in cgsweep/report/papers/ sets.
 sections:
   - for: {recipe: paper}
     space:

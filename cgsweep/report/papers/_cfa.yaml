@@ -30,6 +30,9 @@ datasets:
       - >-
         iWildCam's six domains are model-labelled, by CLIP with our own prompts. The paper's labels
         are not published, so its ID and OOD rows differ from ours.
+      - >-
+        On iWildCam our Reweight balances those six domains. The authors' code balances cameras,
+        as ours does with --data protocol=wilds.
   fmow:
     measures: [id_test/accuracy, ood_test/worst_domain_accuracy]
     departures:

@@ -19,8 +19,8 @@ columns:
     spec: {dataset: officehome, backbone: clip}
     departures:
       - >-
-        Three of CFA's OfficeHome figures with CLIP are left out as uncertain. The paper's Table 5
-        gives 94.0 ID and 54.3 OOD (WiSE 56.9), and its Table 4 gives 93.7 and 53.2 (WiSE 56.4).
+        CFA's OfficeHome figures with CLIP are those of the chosen setting in the paper's Tables 5,
+        6 and 8. Its Table 4 gives 93.7 ID and 53.2 OOD (WiSE 56.4) for the same method.
     published:
       Zero-shot: [89.2, 50.3]
       Linear probe: [90.9, 41.0]
@@ -32,7 +32,8 @@ columns:
       Reweight-E (WiSE): [93.6, 53.1]
       Reweight-Y×E: [93.7, 52.2]
       Reweight-Y×E (WiSE): [93.4, 53.4]
-      CFA (WiSE): [93.1, null]
+      CFA: [94.0, 54.3]
+      CFA (WiSE): [93.1, 56.9]
   DomainNet, CLIP:
     spec: {dataset: domainnet, backbone: clip}
     published:

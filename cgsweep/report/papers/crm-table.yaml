@@ -16,7 +16,14 @@ departures:
     given.
   - >-
     The winner is repeated on three fresh seeds, where the authors' three include that of the
-    search. The first of the five settings has our default learning rate.
+    search.
+  - >-
+    The five settings are our own draws from the authors' ranges, and the first has our default
+    learning rate. For images their draws are 1.3e-4, 6.8e-5, 7.4e-5, 1.3e-4 and 8.6e-4.
+  - CRM's head starts random, as in the authors' code, but with rows of unit length.
+  - >-
+    GroupDRO has weights for the seen groups only. The authors' code also keeps one for a dropped
+    group, which scales the loss down until that weight has decayed.
   - >-
     CRM is validated with the extrapolated bias that it is tested with, computed in evaluation mode.
     The authors' code validates with the learned bias.
@@ -25,7 +32,8 @@ rows:
   GroupDRO: {method: group-dro}
   LC: {method: lc}
   sLA: {method: sla}
-  CRM: {method: crm}
+  # The authors start only the baselines' heads at zero.
+  CRM: {method: crm, space: {head_init: random}}
 columns:
   Waterbirds, each group dropped:
     spec: {dataset: waterbirds, backbone: resnet50, holdout: each}
