@@ -1,1 +1,1 @@
-include: [_default, _crm_paper]
+include: [_default, _ridge, _crm_paper]

@@ -1,1 +1,1 @@
-include: [_default, _baselines, _crm_paper]
+include: [_default, _ridge, _baselines, _crm_paper]

@@ -1,4 +1,4 @@
-include: [_default, _baselines, _crm_paper]
+include: [_default, _ridge, _baselines, _crm_paper]
 sections:
   # A small batch misses seen groups, and then takes them for unseen ones.
   - for: {recipe: default}

@@ -1,1 +1,1 @@
-include: [_default, _cfa_paper]
+include: [_default, _ridge, _cfa_paper]

@@ -14,6 +14,9 @@ METRICS = (
     "macro_f1",
     *GRID_METRICS,
 )
+ALL_CELLS = "val/all_cells_accuracy"
+SEEN_CELLS = "val/balanced_accuracy"
+"""The objective where validation has no row in an unseen cell."""
 _UNDEFINED = (
     "id_val/all_cells_accuracy",
     "ood_val/all_cells_accuracy",

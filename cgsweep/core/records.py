@@ -59,6 +59,8 @@ class Plan(Frozen):
     """The further backbones that `auto` chooses among."""
     folds: tuple[tuple[tuple[str, str], ...], ...] = ()
     """The (domain, class) cells that each validation fold hides from training."""
+    plugins: dict[str, str] = Field(default_factory=dict)
+    """The source of each plug-in file at launch, by its path. The sweep runs this copy."""
 
 
 class Estimate(Frozen):
@@ -265,6 +267,18 @@ class ExpectedAccuracy(Frozen):
     """The interval's upper end."""
 
 
+class Assessment(Frozen):
+    """What validation says about a selected model. See `Best` for the first three fields."""
+
+    method: str
+    reason: str | None = None
+    estimate: ExpectedAccuracy | None = None
+    temperature: float = 1.0
+    """Divides the model's log-probabilities."""
+    near_copies: str | None = None
+    """A warning that near-copies cross the splits, which would inflate its scores."""
+
+
 class Best(Frozen):
     """The result of a sweep: the winning setting, its scores and its model."""
 
@@ -302,6 +316,10 @@ class Best(Frozen):
     """What to expect over all cells, from validation alone. Null if validation cannot tell."""
     refit_uri: str | None = None
     """With `refit`, the address of the model trained on all rows. It has no test score."""
+    refit_path: str | None = None
+    """With `refit`, that model's folder in the workspace."""
+    notes: tuple[str, ...] = ()
+    """The sweep's warnings and remarks, such as that its domains are model-labelled."""
 
 
 class Member(Frozen):

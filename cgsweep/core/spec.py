@@ -77,7 +77,7 @@ class SweepSpec(Frozen):
     data: Values = Field(default_factory=dict)
     """Options of the data set."""
     holdout: Words = ()
-    """DOMAIN:CLASS cells, a fraction, zero-shot:FRACTION, a CSV of cells, or none."""
+    """DOMAIN:CLASS, DOMAIN:*, a fraction, zero-shot:FRACTION, a CSV of cells, default or none."""
     holdout_draw: int = Field(0, ge=0, le=10_000)
     """Which draw of the held-out cells to take, where cgsweep chooses them."""
     skip_unreadable: bool = False

@@ -12,9 +12,9 @@ from cgsweep.backbones.encoder import Encoder
 from cgsweep.backbones.resolve import refetch
 from cgsweep.core.records import Estimate, Preview
 from cgsweep.core.spec import SweepSpec
-from cgsweep.methods._base import METHODS
 from cgsweep.stages.features import MAX_DECODED_BYTES
-from cgsweep.stages.model import FinetunedFeatures, FreshHead
+from cgsweep.stages.model import FinetunedFeatures, FreshHead, ModelStage
+from cgsweep.stages.stage import Stage
 from cgsweep.stages.task import Task
 from cgsweep.stages.train import Finetune, Probe
 from cgsweep.sweep.execution.resources import this_machine
@@ -45,11 +45,12 @@ def _estimate(spec: SweepSpec, checked: CheckedSpec) -> Estimate:
     (here,) = this_machine()
     threads = max(1, int(min(checked.resources.cpus, here.cpus)))
     on_gpu = bool(checked.resources.gpus and here.gpus)
-    method, task, space = METHODS.load(spec.method), checked.task, checked.plan.space
-    rng = random.Random(0)
-    plans = [method.parse(space.draw(rng)).plan(task, 0) for _ in range(_SETTINGS)]
-    stages = [list(plan.lineage()) for plan in plans]
-    tunes = any(isinstance(stage, Finetune) for each in stages for stage in each)
+    planner, task, rng = checked.planner, checked.task, random.Random(0)
+    settings = [checked.plan.space.draw(rng) for _ in range(_SETTINGS)]
+    # A search trial trains once for each fold.
+    searches = [_stages(planner.validated(params, 0)) for params in settings]
+    wholes = [_stages([planner.model(params, 0)]) for params in settings]
+    tunes = any(isinstance(stage, Finetune) for each in wholes for stage in each)
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
@@ -57,19 +58,28 @@ def _estimate(spec: SweepSpec, checked: CheckedSpec) -> Estimate:
     finally:
         torch.set_num_threads(before)
 
-    trial = statistics.fmean(sum(map(speeds.seconds, each)) for each in stages)
+    trial, whole = (
+        statistics.fmean(sum(map(speeds.seconds, each)) for each in stages)
+        for stages in (searches, wholes)
+    )
+    repeats = spec.seeds + bool(planner.folds) + spec.refit
     rows, backbone = len(task.inputs), task.backbone
     # The pretrained weights and the exported model; a running fine-tune also saves two moments.
-    copies = 2 + (min(spec.keep, spec.trials) + 4) * tunes
+    folds = max(1, len(planner.folds[: planner.finetune_folds]))
+    copies = 2 + (min(spec.keep, spec.trials) * folds + 4) * tunes
     crop = backbone.architecture.crop
     pixels = rows * 3 * crop.size**2 if crop and tunes else 0
     return Estimate(
-        seconds=rows * speeds.reading + (spec.trials + spec.seeds) * trial,
+        seconds=rows * speeds.reading + spec.trials * trial + repeats * whole,
         trial_seconds=trial,
         bytes=4 * (rows * backbone.width + copies * backbone.parameters)
         + (pixels if pixels <= MAX_DECODED_BYTES else 0),
         device="a GPU" if on_gpu else f"{threads} CPU core{'s' * (threads > 1)}",
     )
+
+
+def _stages(models: list[ModelStage]) -> list[Stage]:
+    return [stage for model in models for stage in model.lineage()]
 
 
 class _Speeds:

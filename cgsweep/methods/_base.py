@@ -19,6 +19,7 @@ from cgsweep.training.callbacks import Callback
 from cgsweep.training.heads import HeadShape
 from cgsweep.training.loss import Loss
 from cgsweep.training.schedule import Decay, OptimizerName, ProbeOptimizer, Schedule
+from cgsweep.training.solvers.ridge import MAX_ITERATIONS
 from cgsweep.training.trainables import Augmentation, BatchNormMode, FinetuneOptions
 
 MAX_STEPS = 10**8
@@ -89,6 +90,8 @@ class HeadMethod(Method):
     """How the probe's learning rate falls."""
     lp_weight_decay: Weight = 0.0
     """The probe's weight decay."""
+    lp_l2: Annotated[Positive | None, OrNone] = None
+    """Solve for a free head with this L2 penalty. The probe's other settings then do not apply."""
 
     def fresh_head(self, task: Task, seed: int, loss: Loss) -> FreshHead:
         """Return an untrained head on the pretrained encoder, in the shape that `loss` needs."""
@@ -143,6 +146,9 @@ class HeadMethod(Method):
         Raises:
             InputError: The rank is too high, or L-BFGS is chosen and cannot minimise this loss.
         """
+        if self.lp_l2 is not None:
+            plain = self.sampling == "shuffle" and not any((start, rank, weights, callbacks))
+            return self._ridge_probe(task, loss, plain)
         best = last and self.checkpoint == "best"
         tenth = max(1, self.lp_iterations // 10) if best else None
         most = min(task.labels.classes, task.backbone.width)
@@ -179,6 +185,24 @@ class HeadMethod(Method):
             callbacks=tuple(callbacks),
             subspace=None if rank is None else task.zero_shot("projection_rank"),
             rank=rank,
+        )
+
+    def _ridge_probe(self, task: Task, loss: Loss, plain: bool) -> Probe:
+        if not (plain and loss.row_wise and vars(type(loss)).get("packable")) or loss.varying:
+            raise InputError(
+                "lp_l2 needs a plain cross-entropy over all rows, which this method or its "
+                "`sampling` does not give. Leave it out, or use lp_weight_decay."
+            )
+        # The optimum depends on neither the seed nor the logit scale, so nor does the key.
+        zero = self.but(head="free", head_init="zero", logit_scale=10).fresh_head(task, 0, loss)
+        return Probe(
+            features=task.features,
+            labels=task.labels,
+            start=zero,
+            loss=loss,
+            schedule=Schedule(steps=MAX_ITERATIONS, batch_size=1, lr=1, optimizer="lbfgs"),
+            seed=0,
+            l2=self.lp_l2,
         )
 
 

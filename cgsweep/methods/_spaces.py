@@ -9,11 +9,14 @@ from cgsweep.core.errors import InputError, unknown
 from cgsweep.core.files import read_yaml
 from cgsweep.core.space import Choices, Dimension, Fixed, Params, Range, Space, parse_dimension
 from cgsweep.core.spec import SweepSpec
-from cgsweep.methods._base import Method
+from cgsweep.methods._base import HeadMethod, Method
+from cgsweep.stages.model import ModelStage
 from cgsweep.stages.task import Task
 
 SMALL_ROWS = 10_000
 _SAMPLES = 12
+_TRAINED_PROBE = {*HeadMethod.model_fields, "projection_rank"} - {"lp_l2", "normalize_features"}
+"""The parameters of a probe that is trained step by step."""
 
 
 def spaces_folder() -> Path:
@@ -58,23 +61,32 @@ def resolve_space(
     method: type[Method], spec: SweepSpec, task: Task, dataset: str
 ) -> tuple[Space, list[str]]:
     """Return the space without parameters that have no effect, and notes for the user."""
+    given = user_dimensions(method, spec)
     facts: dict[str, set[Any]] = {
         "recipe": {spec.recipe},
         "dataset": {dataset},
-        "backbone": set(task.backbone.tags),
+        "backbone": {tag for each in task.backbones for tag in each.tags},
         "frozen": {task.frozen},
         "size": {"small" if len(task.labels.train) < SMALL_ROWS else "large"},
+        "probe": {"custom" if given.keys() & _TRAINED_PROBE else "default"},
     }
     default = default_space(spec.method, method, facts)
-    given = user_dimensions(method, spec)
     dimensions = dict(default.dimensions)
+    if task.other_backbones:
+        dimensions["backbone"] = Choices(choices=tuple(each.name for each in task.backbones))
     for name, dimension in given.items():
         inherited = dimensions[name].when if name in dimensions else {}
         dimensions[name] = dimension.but(when=dimension.when or inherited)
     space = _settle_conditions(method, dimensions)
 
     def key(params: Params) -> str:
-        return method.parse(params, "parameter").plan(task, spec.seed).key
+        model = method.parse(params, "parameter").plan(task, spec.seed)
+        if not isinstance(model, ModelStage):
+            raise InputError(
+                f"{method.__name__}.plan must return a stage, as in "
+                "`return self.train(task, seed, loss)`."
+            )
+        return model.key
 
     samples = _checked_samples(space, key)
     kept, notes = {}, []

@@ -114,6 +114,16 @@ class EnergyLoss(Loss):
         return weights / weights.sum()
 
 
+def check_group_count(task: Task, method: str) -> None:
+    """Refuse a grid that is too large for a head with a bias for each group."""
+    groups = task.labels.classes * task.labels.domains
+    if groups > MAX_GROUPS:
+        raise InputError(
+            f"{method} keeps a bias for each of the {groups:,} combinations of class and "
+            f"attributes, and the limit is {MAX_GROUPS:,}. Merge values, or drop an attribute."
+        )
+
+
 def _from_json(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) and value.startswith("{") else value
 
@@ -133,12 +143,7 @@ class CRM(FinetuneMethod):
     """Fine-tune from probed energies."""
 
     def plan(self, task: Task, seed: int) -> ModelStage:
-        groups = task.labels.classes * task.labels.domains
-        if groups > MAX_GROUPS:
-            raise InputError(
-                f"CRM keeps a bias for each of the {groups:,} combinations of class and "
-                f"attributes, and the limit is {MAX_GROUPS:,}. Merge values, or drop an attribute."
-            )
+        check_group_count(task, "CRM")
         loss = EnergyLoss(sampling=self.sampling, bias=self.bias, prior=self._prior(task))
         return self.train(task, seed, loss)
 

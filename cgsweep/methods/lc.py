@@ -4,16 +4,18 @@ from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from cgsweep.extend import Batch, FinetuneMethod, Head, Loss, ModelStage, Task, TrainingSet
 from cgsweep.training.batches import Sampling
+from cgsweep.training.loss import mean_cross_entropy
 
 FLOOR = 1e-4
 
 
 class AdjustedLoss(Loss):
     """CE(f(x) + log(p̂ + 1e-4), y), where p̂ is p̂(k, a) or p̂(k | a). Prediction uses f(x) alone."""
+
+    packable = True
 
     conditional: bool
     counts: Literal["batch", "train"]
@@ -35,7 +37,8 @@ class AdjustedLoss(Loss):
             counts_KE = data.memory["drawn"]
         counts_NK = counts_KE.T[batch.domains]
         total = counts_NK.sum(1, keepdim=True) if self.conditional else counts_KE.sum()
-        return cross_entropy(head.class_logits(z) + (counts_NK / total + FLOOR).log(), batch.labels)
+        logits = head.class_logits(z) + (counts_NK / total + FLOOR).log()
+        return mean_cross_entropy(logits, batch.labels)
 
 
 def _count(data: TrainingSet, groups: Tensor, weights: Tensor | None) -> Tensor:
@@ -53,7 +56,6 @@ class LogitCorrection(FinetuneMethod):
     """Count the groups in each batch, or in the whole training set, which suits many groups."""
 
     def plan(self, task: Task, seed: int) -> ModelStage:
-        loss = AdjustedLoss(
-            conditional=self.conditional, counts=self.prior_counts, sampling=self.sampling
-        )
+        counts = "train" if self.lp_l2 else self.prior_counts  # That solver's batch is all rows.
+        loss = AdjustedLoss(conditional=self.conditional, counts=counts, sampling=self.sampling)
         return self.train(task, seed, loss)

@@ -14,20 +14,22 @@ _KINDS = {
     "wise": "a WiSE-FT blend of trial {trials}, at α = {alpha}",
     "soup": "the average of the weights of trials {trials}",
 }
+_REFIT = """This model has no scores. That setting was trained again on every labelled row, the
+validation and test rows included, so no data is left to measure it on."""
 
 
 def model_card(description: Description, test: Metrics) -> str:
     """Return the card as Markdown. `test` holds the model's test scores, if it has any."""
     model, text = description.model, markdown_text
-    scores = model.metrics | test
-    splits = [name for name in VALIDATION_SPLITS + TEST_SPLITS if f"{name}/accuracy" in scores]
-    rows = [
-        [text(metric), *(percent(scores.get(f"{split}/{metric}")) for split in splits)]
-        for metric in METRICS
-    ]
     trials = ", ".join(map(str, model.trials))
     kind = _KINDS[model.kind].format(trials=trials, alpha=model.wise_alpha)
     settings = [[text(name), text(show_value(value))] for name, value in description.params.items()]
+    pixels = description.pixel_mapping
+    mapping = [f"Pixels: {pixels.describe()}"] if pixels else []
+    facts = "".join(f"- {text(line)}\n" for line in (*mapping, *description.notes))
+    calibration = "are as training left them"
+    if description.temperature != 1:
+        calibration = f"have a temperature of {description.temperature:.2f}, fitted on validation"
     return f"""# {text(description.sweep)}
 
 A classifier trained with {text(description.method)} on {text(description.dataset)}, from
@@ -35,7 +37,7 @@ A classifier trained with {text(description.method)} on {text(description.datase
 
 - Classes: {text(join_names(description.classes, _MAX_NAMES))}
 - Domains: {text(join_names(description.domains, _MAX_NAMES))}
-
+{facts}
 ## Use
 
 ```
@@ -52,15 +54,13 @@ The folder holds the weights, the preprocessing and the class names. It needs no
 
 ## Scores
 
-The scores are in percent, for this one model. OOD rows come from combinations of class and domain
-that training never saw. The model was selected on validation, so those scores are optimistic.
-
-{tabulate(rows, ["metric", *map(text, splits)], "pipe", disable_numparse=True)}
+{_REFIT if description.refit else _scores(description, test)}
 
 ## Limits
 
-The model assigns one of its classes to any input, and its probabilities are not calibrated. It has
-not been tested on other domains than those above. The licences of the backbone and the data apply.
+The model assigns one of its classes to any input, and its probabilities
+{calibration}. It has not been tested on other domains than those above. The
+licences of the backbone and the data apply.
 
 ## Setting
 
@@ -68,3 +68,24 @@ not been tested on other domains than those above. The licences of the backbone 
 
 Made with {", ".join(f"{text(name)} {text(v)}" for name, v in description.versions.items())}.
 """
+
+
+def _scores(description: Description, test: Metrics) -> str:
+    scores, expected = description.model.metrics | test, ""
+    splits = [name for name in VALIDATION_SPLITS + TEST_SPLITS if f"{name}/accuracy" in scores]
+    rows = [
+        [markdown_text(metric), *(percent(scores.get(f"{split}/{metric}")) for split in splits)]
+        for metric in METRICS
+        if any(f"{split}/{metric}" in scores for split in splits)
+    ]
+    if estimate := description.estimate:
+        expected = (
+            f"\n\nOn new data, expect an accuracy of {percent(estimate.value)} over all cells, "
+            f"with a 90% interval of {percent(estimate.low)} to {percent(estimate.high)}."
+        )
+    table = tabulate(rows, ["metric", *map(markdown_text, splits)], "pipe", disable_numparse=True)
+    return f"""\
+The scores are in percent, for this one model. OOD rows come from combinations of class and domain
+that training never saw. The model was selected on validation, so those scores are optimistic.
+
+{table}{expected}"""

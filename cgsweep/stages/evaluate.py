@@ -1,11 +1,14 @@
 """What is kept of a model after its weights are deleted: scores, predictions, sample features."""
 
+import statistics
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from cgsweep.core.records import Metrics
 from cgsweep.stages.features import Features
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.stage import BuildContext, Stage
@@ -23,6 +26,32 @@ class Scores(Stage):
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         entry = context.get(self.model)
         return entry.result | {"seconds": entry.seconds}
+
+
+class FoldScores(Stage):
+    """The mean of one setting's scores over folds. Its curve is the first fold's.
+
+    A fine-tune may cover only the first folds of its head's. It is then given the head's mean over
+    all folds, plus its own gain over the head, so that the two can be ranked together.
+    """
+
+    folds: tuple[Scores, ...]
+    head_folds: tuple[Scores, ...] = ()
+
+    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
+        results = [context.get(fold).result for fold in self.folds]
+        metrics = mean_scores([result["metrics"] for result in results])
+        if heads := [context.get(fold).result["metrics"] for fold in self.head_folds]:
+            whole, part = mean_scores(heads), mean_scores(heads[: len(results)])
+            metrics = {k: min(max(v + metrics[k] - part[k], 0), 1) for k, v in whole.items()}
+        seconds = sum(result["seconds"] for result in results)
+        return results[0] | {"metrics": metrics, "seconds": seconds}
+
+
+def mean_scores(folds: Sequence[Metrics]) -> Metrics:
+    """Return the mean of each score that all folds have."""
+    shared = (name for name in folds[0] if all(name in fold for fold in folds))
+    return {name: statistics.fmean(fold[name] for fold in folds) for name in shared}
 
 
 class Predictions(Stage):

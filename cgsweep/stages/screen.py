@@ -1,4 +1,4 @@
-"""A round of screening: many probes, trained in packs, each published under its own key."""
+"""Many probes, trained in packs, each published under its own key."""
 
 import time
 from collections import defaultdict
@@ -13,6 +13,7 @@ from cgsweep.stages.model import FreshHead, ModelStage
 from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.stages.train import Probe
 from cgsweep.training.solvers.packed import pack_key, train_pack
+from cgsweep.training.solvers.ridge import solve_ridge
 from cgsweep.training.validation import DivergedError
 
 # The most logits in one step of a pack. Beyond it, stacking only costs memory.
@@ -54,7 +55,8 @@ def _chain(stage: ModelStage) -> list[Probe]:
 def _packs(probes: Sequence[Probe]) -> list[list[Probe]]:
     groups: dict[Hashable, list[Probe]] = defaultdict(list)
     for probe in probes:
-        key, origin = pack_key(probe.loss, probe.schedule), _chain(probe)[0].start
+        key = probe.loss if probe.l2 else pack_key(probe.loss, probe.schedule)
+        origin = _chain(probe)[0].start
         alone = key is None or probe.subspace or probe.callbacks
         if alone or not isinstance(origin, FreshHead):
             groups[probe.key].append(probe)
@@ -84,7 +86,10 @@ def _train(context: BuildContext, pack: Sequence[Probe]) -> dict[str, str]:
         z = torch.cat([heads[0].embed(each) for each in stream(first.labels.train.rows)])
         losses, schedules = [each.loss for each in pack], [each.schedule for each in pack]
         data = first.validator(context).data
-        last = train_pack(heads, losses, schedules, z, data, first.seed, context.progress)
+        if penalties := [each.l2 for each in pack if each.l2]:
+            last = solve_ridge(heads, penalties, first.loss, z, data, context.progress)
+        else:
+            last = train_pack(heads, losses, schedules, z, data, first.seed, context.progress)
         builds = [partial(each.save_solved, heads[n], last[n]) for n, each in enumerate(pack)]
         share = (time.monotonic() - started) / len(pack)
     errors = {}

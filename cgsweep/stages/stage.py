@@ -57,6 +57,10 @@ class Stage(Keyed):
         """Return pieces that several workers can build at once. `build` uses those that exist."""
         return []
 
+    def parts_to_build(self, cache: Cache) -> list["Stage"]:
+        """Return the parts that are worth jobs of their own, given what the cache holds."""
+        return self.parts()
+
     def lineage(self) -> Iterator["Stage"]:
         """Yield every ancestor once, each before its children, and then this stage."""
         ancestors = {each.key: each for parent in self.parents() for each in parent.lineage()}

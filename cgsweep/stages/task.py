@@ -36,6 +36,13 @@ class Task:
     """The zero-shot prompts of each class."""
     domain_prompts: Prompts = ()
     """The zero-shot prompts of each domain."""
+    other_backbones: tuple[Backbone, ...] = ()
+    """The further encoders that `auto` may choose."""
+
+    @property
+    def backbones(self) -> tuple[Backbone, ...]:
+        """All the encoders that the sweep was given."""
+        return self.backbone, *self.other_backbones
 
     @cached_property
     def features(self) -> Features:

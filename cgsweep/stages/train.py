@@ -24,6 +24,7 @@ from cgsweep.training.labels import Labels
 from cgsweep.training.loss import Loss
 from cgsweep.training.schedule import Schedule
 from cgsweep.training.solvers.lbfgs import minimize
+from cgsweep.training.solvers.ridge import solve_ridge
 from cgsweep.training.trainables import FinetuneOptions, TrainableHead, TrainableNetwork
 from cgsweep.training.trainer import Trainer
 from cgsweep.training.validation import Validator
@@ -86,6 +87,8 @@ class Probe(TrainingStage):
     subspace: PromptEmbeddings | None = None
     rank: int | None = None
     """Train within the top `rank` right singular vectors of the zero-shot head `subspace`."""
+    l2: Annotated[float | None, OmitFromKey(None)] = None
+    """Solve for the head with this L2 penalty, instead of following the schedule."""
 
     def parents(self) -> list[Stage]:
         return self._parents_with(self.features, self.subspace)
@@ -96,6 +99,11 @@ class Probe(TrainingStage):
         one_batch = validator.data.is_one_batch(schedule.batch_size, schedule.sampling)
         features, rows = self.stream(context), self.labels.train.rows
         model = TrainableHead(head, self.loss, features, rows, one_batch, self._projector(context))
+        if self.l2 is not None:
+            (last,) = solve_ridge(
+                [head], [self.l2], self.loss, model.z, validator.data, context.progress
+            )
+            return self.save_solved(head, last, context, folder)
         if schedule.optimizer == "lbfgs":
             terms = minimize(
                 head, self.loss, model.z, validator.data, schedule.steps, context.progress
@@ -107,12 +115,14 @@ class Probe(TrainingStage):
     def save_solved(
         self, head: Head, last_loss: Metrics, context: BuildContext, folder: Path
     ) -> dict[str, Any]:
-        """Build the entry from a head that L-BFGS or a pack trained. Its curve has two points."""
+        """Build the entry from a head that a solver or a pack trained."""
         validator, features = self.validator(context), self.stream(context)
-        first = Point(step=0, fraction=0, metrics=validator(self.start.head(context), features))
         metrics = validator(head, features)
-        last = Point(step=self.schedule.steps, fraction=1, metrics=last_loss | metrics)
-        return _save(folder, head, metrics, [first, last])
+        curve = [Point(step=self.schedule.steps, fraction=1, metrics=last_loss | metrics)]
+        if self.l2 is None:  # Otherwise the start is all zeros, and has no bearing on the result.
+            start = validator(self.start.head(context), features)
+            curve.insert(0, Point(step=0, fraction=0, metrics=start))
+        return _save(folder, head, metrics, curve)
 
     def _projector(self, context: BuildContext) -> Tensor | None:
         if self.subspace is None:

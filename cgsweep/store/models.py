@@ -18,7 +18,7 @@ class ModelStore:
         self._storage = Storage(settings.storage) if settings.storage else None
         self._local, self._prefix = settings.models(sweep_id, uid), f"models/{sweep_id}-{uid}"
 
-    def folder(self, selection: int) -> Path:
+    def folder(self, selection: int | str) -> Path:
         """Return a model's local folder, downloading it if need be. It is missing if lost."""
         folder, prefix = self.local_path(selection), f"{self._prefix}/{selection}"
         if self._storage and not folder.exists():
@@ -33,10 +33,10 @@ class ModelStore:
         """Return the best model's local folder, or raise ConflictError if none is selected."""
         return self.folder(self._store.best_selection(self._id).number)
 
-    def local_path(self, selection: int) -> Path:
+    def local_path(self, selection: int | str) -> Path:
         return self._local / str(selection)
 
-    def upload(self, selection: int) -> None:
+    def upload(self, selection: int | str) -> None:
         """Upload a selection's model to the shared storage, if there is one."""
         if self._storage:
             folder, prefix = self.local_path(selection), f"{self._prefix}/{selection}"

@@ -256,6 +256,11 @@ def _is_known(connection: Connection, name: str, spec: SweepSpec, plan: Plan | N
         raise _taken(found.id, f"by a sweep that differs in {', '.join(differing)}")
     if plan is not None and plan.fingerprint != found.plan["fingerprint"]:
         raise _taken(name, "by a sweep on other data")
+    if plan is not None and plan.backbone["weights"] != found.plan["backbone"]["weights"]:
+        raise _taken(name, "by a sweep with other weights")
+    sources = sorted(found.plan.get("plugins", {}).values())
+    if plan is not None and sorted(plan.plugins.values()) != sources:
+        raise _taken(name, "by a sweep with another version of the plug-in")
     return True
 
 

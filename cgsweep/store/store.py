@@ -14,6 +14,7 @@ from cgsweep.core.errors import ConflictError
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import (
     ACTIVE,
+    Assessment,
     Best,
     Comparison,
     Metrics,
@@ -132,6 +133,10 @@ class Store:
         rows = self._rows(tables.attachments, sweep_id, tables.attachments.c.name == name)
         return unpack(rows[0].arrays) if rows else None
 
+    def assessment(self, sweep_id: str, selection: int) -> Assessment | None:
+        stored = self.attachment(sweep_id, assessment_name(selection))
+        return Assessment.model_validate_json(stored["json"].item()) if stored else None
+
     def tested_selection(self, sweep_id: str) -> Selection | None:
         """Return the latest selection whose model has been exported and tested."""
         # A selection's last step is the evaluation of its own model.
@@ -154,26 +159,34 @@ class Store:
     def best(self, sweep_id: str) -> Best:
         selection, identity = self.best_selection(sweep_id), self.identity(sweep_id)
         trials, evaluations = self.trials(sweep_id), self.test_evaluations(sweep_id)
-        objective, winner = self.sweep(sweep_id).objective, trials[selection.trial]
+        sweep, winner = self.sweep(sweep_id), trials[selection.trial]
         test_scores = {e.trial: e.metrics for e in evaluations if e.selection == selection.number}
         model_scores = test_scores.pop(None)
         repeats = [trial for trial in trials if trial.confirms == winner.number]
         validation_scores = [trial.metrics for trial in repeats if trial.number in test_scores]
-        settings = self.settings
+        assessment = self.assessment(sweep_id, selection.number) or Assessment(method=sweep.method)
+        settings, registered = self.settings, f"models:/{identity.model_name or sweep_id}"
+        models = settings.models(sweep_id, identity.uid)
         return Best(
             id=sweep_id,
             trial=winner.number,
             params=winner.params,
-            objective=Objective(name=objective, value=winner.metrics[objective]),
+            objective=Objective(name=sweep.objective, value=winner.metrics[sweep.objective]),
             validation=_spreads(validation_scores or [selection.model.metrics]),
             test=_spreads(test_scores.values() or [model_scores]),
             failed_seeds=sum(trial.state == "failed" for trial in repeats),
             model=selection.model.but(metrics=selection.model.metrics | model_scores),
             blends=selection.blends,
             test_looks=selections_tested(evaluations),
-            model_uri=f"models:/{identity.model_name or sweep_id}@best",
+            model_uri=f"{registered}@best",
             tracking_uri=without_passwords(settings.tracking_uri) if settings.mirrored else None,
-            model_path=str(settings.models(sweep_id, identity.uid) / str(selection.number)),
+            model_path=str(models / str(selection.number)),
+            method=assessment.method,
+            reason=assessment.reason,
+            estimate=assessment.estimate,
+            notes=sweep.notes,
+            refit_uri=f"{registered}@refit" if sweep.spec.refit else None,
+            refit_path=str(models / refit_name(selection.number)) if sweep.spec.refit else None,
         )
 
     def comparison(self, comparison_id: str) -> Comparison | None:
@@ -233,6 +246,16 @@ class Store:
         with self.database.read() as connection:
             sweep_row(connection, sweep_id)
             return connection.execute(query).all()
+
+
+def assessment_name(selection: int) -> str:
+    """Return the name of the attachment that holds a selection's `Assessment`."""
+    return f"assessment-{selection}"
+
+
+def refit_name(selection: int) -> str:
+    """Return the name in the model store of a selection's model that was trained on all rows."""
+    return f"{selection}-refit"
 
 
 def to_record(kind: type[Record], row: Row[Any], **changes: Any) -> Record:

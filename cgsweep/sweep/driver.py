@@ -7,8 +7,10 @@ from pathlib import Path
 
 from cgsweep.core.errors import CgsweepError, describe
 from cgsweep.core.records import Activity, State
+from cgsweep.data.dataset import Dataset, Split
+from cgsweep.stages.calibrate import calibrated
 from cgsweep.store.models import ModelStore
-from cgsweep.store.store import Store
+from cgsweep.store.store import Store, refit_name
 from cgsweep.store.writer import LeaseLostError
 from cgsweep.sweep.execution.inline import InlineExecutor
 from cgsweep.sweep.execution.lease import Lease, SweepStopped
@@ -18,30 +20,41 @@ from cgsweep.sweep.execution.worker import Executor, describe_outage
 from cgsweep.sweep.loader import Loader
 from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.search_phase import search
+from cgsweep.sweep.selection.assessment import assess
 from cgsweep.sweep.selection.choice import select_model
 from cgsweep.sweep.selection.evaluation import FinalEvaluation
-from cgsweep.sweep.selection.export import export_model
+from cgsweep.sweep.selection.export import export_model, export_refit
 from cgsweep.sweep.trials import note_cache_savings
+from cgsweep.system.plugin_files import changed_files
+from cgsweep.system.plugins import using_plugins
 from cgsweep.training.labels import Examples
 
 DATABASE_PATIENCE_SECONDS = 600
 
 
-def run_phases(run: SweepRun, test_labels: Examples) -> None:
+def run_phases(run: SweepRun, dataset: Dataset) -> None:
     """Run a sweep from wherever it stands. Each phase skips the work that is recorded already."""
     search(run)
-    selection, model = select_model(run)
+    selection, selected = select_model(run)
+    assessment = assess(run, selection, selected)
+    if assessment.near_copies:
+        run.note(assessment.near_copies)
+    model = calibrated(selected.model, assessment.temperature)
 
     # Test labels are used only from here on, after the selection is recorded.
+    test_labels = Examples.of(dataset, Split.ID_TEST, Split.OOD_TEST)
     evaluation = FinalEvaluation(run, selection, model, test_labels)
-    if not evaluation.model_is_recorded():
+    models, recorded = ModelStore(run.store, run.id), evaluation.model_is_recorded()
+    if not recorded:
         evaluation.repeat_winner_on_fresh_seeds()
         evaluation.predict_test_rows()
-        export_model(run, selection, model, evaluation.model_scores())
+    if not (recorded and models.folder(selection.number).exists()):
+        export_model(run, selection, assessment, model, evaluation.model_scores())
+    if run.spec.refit and not models.folder(refit_name(selection.number)).exists():
+        export_refit(run, selection, assessment, dataset)
+    if not recorded:
         # This comes last, because it tells readers that the model is ready.
         evaluation.record_model_scores()
-    elif not ModelStore(run.store, run.id).folder(selection.number).exists():  # It was lost.
-        export_model(run, selection, model, evaluation.model_scores())
     note_cache_savings(run)
 
 
@@ -69,7 +82,12 @@ class Driver:
         reason = None
         with closing(run.mlflow):
             try:
-                with self._sweep_cleanup:
+                with using_plugins(run.plan.plugins), self._sweep_cleanup:
+                    for path in changed_files(run.plan.plugins):
+                        run.note(
+                            f"{path} has changed, and the sweep ran the copy that it stored at "
+                            "launch. Launch a new sweep to use the edit."
+                        )
                     run_phases(run, run.load(self._loader))
             except LeaseLostError:
                 raise
@@ -116,12 +134,13 @@ class Driver:
                 return resources.limit or slots + 1
             return max(1, slots)
 
+        task, folds = run.task, [fold.labels for fold in run.planner.folds]
         executor = RayExecutor(
             run.cache,
             resources,
             run.raise_if_stopped,
             slots=lambda: slots_at(int(time.monotonic())),
-            shared=(run.task.inputs, run.task.labels, run.task.test_rows),
+            shared=(task.inputs, task.labels, task.test_rows, *folds),
             scratch=self._ray_scratch,
         )
         return self._sweep_cleanup.enter_context(closing(executor))

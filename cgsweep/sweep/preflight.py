@@ -5,21 +5,27 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 
+from cgsweep.backbones.architecture import Backbone
 from cgsweep.core.errors import InputError, unknown
+from cgsweep.core.metrics import SEEN_CELLS
 from cgsweep.core.records import Plan
 from cgsweep.core.space import Params
 from cgsweep.core.spec import SweepSpec
 from cgsweep.core.version import __version__
 from cgsweep.data.dataset import Dataset, Split
 from cgsweep.data.source import DATA_REVISION
-from cgsweep.methods._base import METHODS
+from cgsweep.methods._base import METHODS, FinetuneMethod
 from cgsweep.methods._spaces import resolve_space, user_dimensions
+from cgsweep.methods.auto import Auto
 from cgsweep.stages.task import Task
 from cgsweep.sweep.environment import sqlite_warning
 from cgsweep.sweep.execution.resources import TrialResources, this_machine, trial_resources
 from cgsweep.sweep.loader import Loader
-from cgsweep.sweep.search.sampler import Sampler
-from cgsweep.sweep.tasks import make_task
+from cgsweep.sweep.planner import Planner
+from cgsweep.sweep.search.auto import without_plain_probe
+from cgsweep.sweep.selection.folds import fold_labels
+from cgsweep.sweep.selection.objective import choose_validation
+from cgsweep.sweep.tasks import make_planner, make_sampler, make_task
 from cgsweep.training.labels import Examples
 
 _LIBRARIES = ("torch", "timm", "open_clip_torch", "transformers", "ray", "optuna", "mlflow")
@@ -30,8 +36,12 @@ _LARGE_BACKBONE = 20_000_000
 class CheckedSpec:
     plan: Plan
     first_trial: Params
-    task: Task
+    planner: Planner
     resources: TrialResources
+
+    @property
+    def task(self) -> Task:
+        return self.planner.task
 
 
 def preflight(spec: SweepSpec, loader: Loader) -> CheckedSpec:
@@ -39,18 +49,26 @@ def preflight(spec: SweepSpec, loader: Loader) -> CheckedSpec:
     settings = loader.settings
     method = METHODS.load(spec.method)
     user_dimensions(method, spec)
+    if spec.other_backbones and method is not Auto:
+        raise InputError("Only auto chooses among backbones. Give --backbone once, or launch auto.")
     remote = settings.ray_address is not None and spec.executor == "ray"
     if not remote:
         resources = trial_resources(spec, this_machine(), spec.frozen)
 
     data_root, base = loader.data_root(spec), loader.base
     dataset = loader.dataset(spec, data_root, base)
-    objective = _objective(spec, dataset)
+    frozen = spec.frozen or dataset.inputs.modality == "vector"
+    finetunes = issubclass(method, FinetuneMethod) and method is not Auto and not frozen
+    validation = choose_validation(spec, dataset, finetunes)
+    objective = validation.objective
     if names := spec.class_names.keys() - {*dataset.classes, *dataset.domains}:
         raise InputError(f"In class_names: {unknown('class', min(names), dataset.classes)}")
-    task = make_task(spec, dataset, loader.backbone(spec, dataset), objective)
+    backbone, *others = _backbones(spec, dataset, loader)
+    task = make_task(spec, dataset, backbone, objective, others)
     space, space_notes = resolve_space(method, spec, task, spec.dataset)
-    first = Sampler(space, spec.sampler, spec.seed, objective).propose([])
+    if method is Auto and task.labels.unseen_share and objective == SEEN_CELLS:
+        space = without_plain_probe(space)
+    first = make_sampler(spec, space, objective, task).propose([])
     assert first is not None
 
     if remote:
@@ -58,14 +76,17 @@ def preflight(spec: SweepSpec, loader: Loader) -> CheckedSpec:
             spec, loader.cluster(dataset), task.frozen, settings.autoscaling
         )
 
-    notes = [*dataset.notes, *space_notes, *filter(None, [sqlite_warning(settings)])]
+    notes = [*dataset.notes, *validation.notes, *backbone.notes, *space_notes]
+    notes += filter(None, [sqlite_warning(settings)])
     if not resources.gpus and task.backbone.parameters > _LARGE_BACKBONE:
         tunes = method.parse(first).plan(task, spec.seed).is_finetuned
+        tunes |= "train_encoder" in space.searched
         notes.append(
             f"{task.backbone.name} has {task.backbone.parameters / 1e6:.0f} million parameters "
             "and will run on CPUs, which is slow."
             + (" With --frozen it reads each input only once." if tunes else "")
         )
+    folds = fold_labels(dataset, validation.folds, task.labels.unseen_share)
     plan = Plan(
         objective=objective,
         space=space,
@@ -76,7 +97,9 @@ def preflight(spec: SweepSpec, loader: Loader) -> CheckedSpec:
             "inputs": dataset.inputs.digest,
             "labels": task.labels.digest,
             "test_labels": Examples.of(dataset, Split.ID_TEST, Split.OOD_TEST).digest,
+            **{f"fold_{place}": each.digest for place, each in enumerate(folds, 1)},
             "weights": task.backbone.weights,
+            **{f"weights_{place}": each.weights for place, each in enumerate(others, 2)},
         },
         rows={s.name.lower(): len(dataset.rows(s)) for s in Split if s is not Split.UNUSED},
         classes=dataset.classes,
@@ -87,20 +110,17 @@ def preflight(spec: SweepSpec, loader: Loader) -> CheckedSpec:
         versions=_versions(),
         notes=tuple(notes),
         data_revision=DATA_REVISION,
+        other_backbones=tuple(each.model_dump(mode="json") for each in others),
+        folds=validation.folds,
     )
-    return CheckedSpec(plan, first, task, resources)
+    return CheckedSpec(plan, first, make_planner(spec, dataset, plan), resources)
 
 
-def _objective(spec: SweepSpec, dataset: Dataset) -> str:
-    objective = spec.select or dataset.defaults.objective
-    assert objective is not None
-    split, _, metric = objective.partition("/")
-    if split != "val" and not len(dataset.rows(Split[split.upper()])):
-        raise InputError(
-            f"The objective {objective} cannot be scored: {split} has no rows. Use "
-            f"--select val/{metric}, or hold cells out with --holdout."
-        )
-    return objective
+def _backbones(spec: SweepSpec, dataset: Dataset, loader: Loader) -> list[Backbone]:
+    # The user's weights belong to the first backbone.
+    specs = [spec, *(spec.but(backbone=name, weights=None) for name in spec.other_backbones)]
+    found = [loader.backbone(each, dataset) for each in specs]
+    return list({each.name: each for each in found}.values())
 
 
 def _versions() -> dict[str, str]:

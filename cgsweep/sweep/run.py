@@ -9,9 +9,7 @@ from cgsweep.cache.cache import CacheEntry
 from cgsweep.cache.shared import open_cache
 from cgsweep.core.records import Activity, Phase, Trial
 from cgsweep.core.space import Params
-from cgsweep.data.dataset import Split
-from cgsweep.methods._base import METHODS
-from cgsweep.stages.model import ModelStage
+from cgsweep.data.dataset import Dataset
 from cgsweep.stages.stage import Stage
 from cgsweep.store.store import Store
 from cgsweep.store.writer import SweepLog, SweepWriter
@@ -19,8 +17,7 @@ from cgsweep.sweep.execution.lease import Lease, SweepStopped
 from cgsweep.sweep.execution.worker import Executor, Job, JobResult, JobUpdate, Work
 from cgsweep.sweep.loader import Loader
 from cgsweep.sweep.mlflow_sync import MlflowSync
-from cgsweep.sweep.tasks import planned_task
-from cgsweep.training.labels import Examples
+from cgsweep.sweep.tasks import make_planner
 
 _SHOW_SECONDS = 1.0
 
@@ -40,8 +37,8 @@ class SweepRun:
         self._activity: Activity | None = None
         self._waiting, self._shown_at = False, 0.0
 
-    def load(self, loader: Loader) -> Examples:
-        """Load the sweep and its data. Return the test labels, which this object never keeps."""
+    def load(self, loader: Loader) -> Dataset:
+        """Load the sweep, and return its data. This object never keeps the test labels."""
         sweep = self.store.sweep(self.id)
         self.spec = spec = sweep.spec.but(trials=sweep.trials_total)  # A resume may add trials.
         self.log.info(
@@ -51,14 +48,12 @@ class SweepRun:
         self.writer.set_activity(Activity(what="Reading the data"))
         loader.progress = lambda *_: self.raise_if_stopped()
         dataset = loader.same_dataset(spec, self.plan)
-        self.method, self.task = METHODS.load(spec.method), planned_task(spec, dataset, self.plan)
+        self.planner = make_planner(spec, dataset, self.plan)
+        self.task = self.planner.task
         self.trials, self.cache = self.store.trials(self.id), open_cache(self.store.settings)
-        return Examples.of(dataset, Split.ID_TEST, Split.OOD_TEST)
+        return dataset
 
     # Trials
-
-    def model(self, params: Params, seed: int) -> ModelStage:
-        return self.method.parse(params, "parameter").plan(self.task, seed)
 
     def score(self, trial: Trial) -> float:
         return trial.metrics[self.plan.objective]
@@ -86,7 +81,8 @@ class SweepRun:
 
     def end_trial(self, trial: Trial) -> Trial:
         trial = trial.but(finished_at=datetime.now(UTC))
-        self.writer.end_trial(trial, self.score(trial) if trial.state == "complete" else None)
+        competes = trial.state == "complete" and trial.phase == "search"
+        self.writer.end_trial(trial, self.score(trial) if competes else None)
         self.trials[trial.number] = trial
         self.in_flight.discard(trial.number)
         return trial
@@ -168,7 +164,7 @@ class SweepRun:
         """Build what all trials need before `stage`, a large stage in parts on all workers."""
         what, shared = "Preparing the inputs", [each for each in stage.lineage() if each.shared]
         for place, each in enumerate(shared):
-            parts = each.parts() if self.spec.executor == "ray" else []
+            parts = each.parts_to_build(self.cache) if self.spec.executor == "ray" else []
             if parts and not self.cache.find(each.key):
                 self.build_or_fail(shared[:place], what)
                 self._build_parts(parts, what)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cgsweep.core.records import Point, Trial, TrialState
 from cgsweep.core.space import show_value
-from cgsweep.stages.evaluate import Scores
+from cgsweep.stages.evaluate import FoldScores, Scores, mean_scores
 from cgsweep.stages.features import Pretrained
 from cgsweep.stages.stage import Stage
 from cgsweep.stages.train import starting_probe
@@ -22,14 +22,15 @@ class TrialRunner:
     trial: Trial
     on_end: Callable[[SweepRun, Trial], None]
     resumed: bool = False
-    """True if an earlier driver began the trial. A cache hit then does not count as `cached`."""
+    """True if a pack or an earlier driver began the trial. A cache hit is then not `cached`."""
     extra_stages: Sequence[Stage] = ()
     """Stages to build after the model, while its weights are on the worker."""
     pruner: Pruner | None = None
 
     def __post_init__(self) -> None:
-        self._model = self.run.model(self.trial.params, self.trial.seed)
-        self._scores = Scores(model=self._model)
+        self._models = self.run.planner.trained(self.trial)
+        self._model = self._models[0]  # Its curve is the trial's, and decides pruning.
+        self._scores = _scores(self.run, self.trial)
         self._last_validation: Point | None = None
 
     def start(self) -> None:
@@ -80,8 +81,6 @@ class TrialRunner:
             result = run.result(self._scores)
             progress, metrics = 1.0, result["metrics"]
             run.writer.add_points(self.trial.number, [Point(**p) for p in result.get("curve", ())])
-        probe = starting_probe(self._model)
-        probe_entry = run.cache.find(probe.key) if probe else None
         trial = self.trial.but(
             state=state,
             metrics={} if job.error else metrics,
@@ -89,34 +88,51 @@ class TrialRunner:
             seconds=round(self.trial.seconds + job.seconds, 3),
             error=safe_text(job.error),
             cached=cached,
-            probe_score=probe_entry.result["metrics"][run.plan.objective] if probe_entry else None,
+            probe_score=self._probe_score(),
             model_key=self._model.key,
         )
         trial = run.end_trial(trial)
         run.log.info(self._describe(trial, job))
         self.on_end(run, trial)
 
+    def _probe_score(self) -> float | None:
+        probes = (starting_probe(model) for model in self._models)
+        entries = (self.run.cache.find(probe.key) for probe in probes if probe)
+        scores = [entry.result["metrics"] for entry in entries if entry]
+        return mean_scores(scores).get(self.run.plan.objective) if scores else None
+
     def _describe(self, trial: Trial, job: JobResult) -> str:
         plan = self.run.plan
         searched = (name for name in plan.space.searched if name in trial.params)
         setting = " ".join(f"{name}={show_value(trial.params[name])}" for name in searched)
-        result = trial.error or f"{plan.objective} {self.run.score(trial):.4f}"
+        metric = plan.objective if plan.objective in trial.metrics else self.run.task.objective
+        result = trial.error or f"{metric} {trial.metrics[metric]:.4f}"
         cost = "from the cache" if trial.cached else f"in {trial.seconds:.1f} s"
         where = f" on {job.node}" if job.node not in (None, "127.0.0.1") else ""
         name = f"Trial {trial.number} ({trial.phase}, seed {trial.seed})"
         return f"{name} {trial.state} {cost}{where}: {result} [{setting}]"
 
 
+def _scores(run: SweepRun, trial: Trial) -> Scores | FoldScores:
+    if trial.phase == "confirm":
+        return Scores(model=run.planner.model(trial.params, trial.seed))
+    return run.planner.scores(trial.params, trial.seed)
+
+
+def _lineage(run: SweepRun, trial: Trial) -> list[Stage]:
+    return [stage for model in run.planner.trained(trial) for stage in model.lineage()]
+
+
 def drop_weights(run: SweepRun, trial: Trial) -> None:
     """Delete a trial's large cache entries, unless the best or the running trials need them."""
     if trial.cached:  # Its weights are another sweep's to keep or drop.
         return
-    large = [stage for stage in run.model(trial.params, trial.seed).lineage() if stage.large]
+    large = [stage for stage in _lineage(run, trial) if stage.large]
     if not large:
         return
     running = [t for t in run.trials if t.state == "running" and t.phase != "screen"]
     kept = [*run.ranked()[: run.spec.keep], *running]
-    needed = {stage.key for t in kept for stage in run.model(t.params, t.seed).lineage()}
+    needed = {stage.key for t in kept for stage in _lineage(run, t)}
     for stage in large:
         if stage.key in needed:
             continue
@@ -131,8 +147,7 @@ def note_cache_savings(run: SweepRun) -> None:
     """Tell the user how long earlier sweeps took to build the stages that this one reused."""
     # The launch copies the pretrained weights before the sweep exists, so they do not count.
     began, seconds = run.store.sweep(run.id).created_at, {}
-    for trial in run.trials:
-        model = run.model(trial.params, trial.seed)
+    for trial, model in ((t, model) for t in run.trials for model in run.planner.trained(t)):
         screened = starting_probe(model) if trial.phase == "screen" else None
         for stage in (screened or model).lineage():
             if stage.key not in seconds and not isinstance(stage, Pretrained):

@@ -1,7 +1,8 @@
-"""Registers a sweep's selected models in MLflow, with the alias `best` on the latest."""
+"""Registers a sweep's selected models in MLflow, with the aliases on the latest."""
 
 import shutil
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,9 +21,9 @@ from cgsweep.core.records import Metrics, Selection
 from cgsweep.models.description import Description
 from cgsweep.store.models import ModelStore
 from cgsweep.store.queue import Queue
-from cgsweep.store.store import Store
+from cgsweep.store.store import Store, refit_name
 
-ALIAS = "best"
+ALIASES = ("best", "refit")
 _OWNER_TAG = "cgsweep.workspace_uid"
 _SELECTION_TAG = "cgsweep.selection"
 _REQUIREMENTS = (
@@ -35,6 +36,7 @@ _REQUIREMENTS = (
     "safetensors",
     "torch",
 )
+_IMAGE_REQUIREMENTS = ("imagecodecs", "pi-heif", "tifffile")
 _FAMILY_REQUIREMENTS = {
     "timm": ("timm", "torchvision"),
     "open_clip": ("open_clip_torch", "timm", "torchvision"),
@@ -56,12 +58,16 @@ class ModelRegistry:
         versions = {each.tags.get(_SELECTION_TAG): each.version for each in found}
         evaluations = store.test_evaluations(self._id)
         scores = {each.selection: each.metrics for each in evaluations if each.trial is None}
-        uid, models, latest = store.identity(self._id).uid, ModelStore(store, self._id), None
-        for selection in store.selections(self._id):
-            key = f"{uid}/{selection.number}"
-            wanted = key not in versions and selection.number in scores
-            if wanted and (folder := models.folder(selection.number)).is_dir():
-                logged = self._log_model(folder, run_id, selection, scores[selection.number])
+        uid, models = store.identity(self._id).uid, ModelStore(store, self._id)
+        latest = {}
+        for selection, alias in product(store.selections(self._id), ALIASES):
+            number = selection.number
+            stored = refit_name(number) if alias == "refit" else number
+            key = f"{uid}/{stored}"
+            wanted = key not in versions and number in scores
+            if wanted and (folder := models.folder(stored)).is_dir():
+                metrics = {} if alias == "refit" else selection.model.metrics | scores[number]
+                logged = self._log_model(folder, run_id, selection, metrics)
                 versions[key] = client.create_model_version(
                     name,
                     logged.artifact_location,
@@ -70,9 +76,10 @@ class ModelRegistry:
                     description=(folder / "README.md").read_text(encoding="utf-8")[:4900],
                     model_id=logged.model_id,
                 ).version
-            latest = versions.get(key, latest)
-        if latest is not None:
-            client.set_registered_model_alias(name, ALIAS, latest)
+            if key in versions:
+                latest[alias] = versions[key]
+        for alias, newest in latest.items():
+            client.set_registered_model_alias(name, alias, newest)
 
     def unregister(self) -> None:
         """Delete the registered model, unless another workspace owns that name."""
@@ -102,7 +109,7 @@ class ModelRegistry:
                 return None
             raise
 
-    def _log_model(self, folder: Path, run_id: str, selection: Selection, test: Metrics) -> Any:
+    def _log_model(self, folder: Path, run_id: str, selection: Selection, scores: Metrics) -> Any:
         client, description = self._client, Description.read(folder)
         params = {name: str(value) for name, value in description.params.items()}
         name = self._id.replace(".", "-")  # A logged model's name may hold no dot.
@@ -117,7 +124,7 @@ class ModelRegistry:
         at = round(selection.created_at.timestamp() * 1000)
         metrics = [
             Metric(f"model/{name}", value, at, selection.number, model_id=logged.model_id)
-            for name, value in (selection.model.metrics | test).items()
+            for name, value in scores.items()
         ]
         client.log_batch(run_id, metrics)
         return logged
@@ -128,6 +135,7 @@ def _save_pyfunc(folder: Path, description: Description, scratch: Path, model: M
     package, copy = Path(__file__).parents[1], scratch / "library"
     shutil.copytree(package, copy / "cgsweep", ignore=shutil.ignore_patterns("__pycache__"))
     needed = (*_REQUIREMENTS, *_FAMILY_REQUIREMENTS[architecture.family])
+    needed += _IMAGE_REQUIREMENTS if architecture.modality == "image" else ()
     mlflow.pyfunc.save_model(
         str(scratch / "model"),
         python_model=str(Path(__file__).with_name("pyfunc_model.py")),

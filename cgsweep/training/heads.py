@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import torch
 from safetensors.torch import load_file
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
 from cgsweep.backbones.encoder import save_tensors
+from cgsweep.cache.keys import OmitFromKey
 from cgsweep.core.frozen import Frozen
 
 SHAPE = "head.json"
@@ -35,6 +36,8 @@ class HeadShape(Frozen):
     """Whether features are scaled to unit length."""
     unit_rows: bool = True
     """Whether weight rows are scaled to unit length, in which case there is no bias."""
+    temperature: Annotated[float, OmitFromKey(1.0)] = 1.0
+    """Divides the log-probabilities of the classes. It is fitted after training."""
 
 
 class Head(nn.Module):
@@ -101,12 +104,12 @@ class Head(nn.Module):
         """Return the log-probability of each class, from an encoder's raw features."""
         z_ND = self.embed(features_ND)
         if self.shape.kind == "linear":
-            return self.class_logits(z_ND).log_softmax(1)
+            return (self.class_logits(z_ND) / self.shape.temperature).log_softmax(1)
         # Sum the attributes out first: the likeliest group need not be of the likeliest class.
         logits_NK = [
             (self.negative_energies(z) + self.group_offset).logsumexp(2) for z in self.slices(z_ND)
         ]
-        return torch.cat(logits_NK).log_softmax(1)
+        return (torch.cat(logits_NK) / self.shape.temperature).log_softmax(1)
 
     @torch.no_grad()
     def normalize_rows(self) -> None:
@@ -116,7 +119,8 @@ class Head(nn.Module):
 
     def save(self, folder: Path) -> None:
         """Write the shape and the weights into a folder."""
-        (folder / SHAPE).write_text(self.shape.model_dump_json(indent=2))
+        unused = {"temperature"} if self.shape.temperature == 1 else None
+        (folder / SHAPE).write_text(self.shape.model_dump_json(indent=2, exclude=unused))
         save_tensors(self.state_dict(), folder / WEIGHTS)
 
     @classmethod

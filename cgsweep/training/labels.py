@@ -127,6 +127,10 @@ class Labels:
         share = [] if self.fixed_unseen_share is None else [self.fixed_unseen_share]
         return digest_json([sizes, self.train.digest, self.validation.digest, *share])
 
+    def can_score(self, objective: str) -> bool:
+        """Return whether the validation rows give this SPLIT/METRIC a value."""
+        return objective in self.score(self.validation.labels)
+
     def score(self, predicted: np.ndarray) -> Metrics:
         """Return the validation scores, given the predicted class of each validation row."""
         return self.validation.score("val", predicted, self)

@@ -1,17 +1,19 @@
 """The search policy: from the trials so far to the next action."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from cgsweep.core.records import Phase, Trial
 from cgsweep.core.space import Params
 from cgsweep.core.spec import SweepSpec
+from cgsweep.sweep.search.auto import AutoSampler
 from cgsweep.sweep.search.sampler import Sampler
 from cgsweep.sweep.search.screening import ROUND_SIZE, Screening, unfinished_round
 
 MAX_ALIKE_FAILURES = 4
 """A sweep fails early when this many trials have failed for one reason and none has a score."""
+PACK_SIZE = 10
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,13 @@ class RunScreening:
 
 
 @dataclass(frozen=True)
+class RunPack:
+    """Run search trials whose heads are cheaper to train together."""
+
+    trials: tuple[Trial, ...]
+
+
+@dataclass(frozen=True)
 class Wait:
     """Wait for the running trials to end."""
 
@@ -55,7 +64,7 @@ class Fail:
     reason: str
 
 
-Action = AddTrial | RunTrial | RunScreening | Wait | Finish | Fail
+Action = AddTrial | RunTrial | RunScreening | RunPack | Wait | Finish | Fail
 
 
 @dataclass
@@ -63,20 +72,24 @@ class SearchPolicy:
     """Decides from the recorded trials alone, so a resumed sweep decides as an unbroken one."""
 
     spec: SweepSpec
-    sampler: Sampler
+    sampler: Sampler | AutoSampler
     screening: Screening | None = None
     """Chooses the heads to fine-tune, if the method has a probed start."""
     known_failures: int = 0
     """The search trials that failed before a resume. Only a new failure ends the sweep again."""
+    packed: Callable[[Params], bool] = lambda params: False
+    """Tells whether a setting is run in a pack."""
 
     def next_action(self, trials: Sequence[Trial], in_flight: Collection[int] = ()) -> Action:
         """Return what a free worker should do. `in_flight` holds the submitted trials' numbers."""
         searched = [trial for trial in trials if trial.phase == "search"]
         if failure := self._early_failure(searched):
             return failure
-        for trial in searched:
-            if trial.state == "running" and trial.number not in in_flight:
-                return RunTrial(trial)
+        running = [trial for trial in searched if trial.state == "running"]
+        if waiting := tuple(trial for trial in running if trial.number not in in_flight):
+            if not self.packed(waiting[0].params):
+                return RunTrial(waiting[0])
+            return self._fill_pack(searched) or RunPack(waiting)
         if self.screening and (probes := unfinished_round(trials)):
             if len(probes) < ROUND_SIZE and (head := self.screening.next_head(trials)) is not None:
                 return AddTrial("screen", head)
@@ -89,6 +102,8 @@ class SearchPolicy:
             note = f"The budget of {self.spec.budget:g} s was spent after {len(searched)} trials."
             return self._end(trials, note)
 
+        if running and self.sampler.needs_results(searched):
+            return Wait()
         given = None
         if screening := self.screening:
             if screening.needs_round(trials) and (head := screening.next_head(trials)) is not None:
@@ -98,6 +113,14 @@ class SearchPolicy:
             return AddTrial("search", params)
         note = f"The space has only {len(searched)} settings, and all were tried."
         return self._end(trials) if len(searched) == 1 else self._end(trials, note)
+
+    def _fill_pack(self, searched: Sequence[Trial]) -> AddTrial | None:
+        # A pack ends at a fixed count, so that a resumed sweep forms the same ones.
+        full = len(searched) % PACK_SIZE == 0 or len(searched) >= self.spec.trials
+        if full or self.sampler.needs_results(searched):
+            return None
+        params = self.sampler.propose(searched)
+        return AddTrial("search", params) if params is not None and self.packed(params) else None
 
     def _early_failure(self, searched: Sequence[Trial]) -> Fail | None:
         if any(trial.state == "complete" for trial in searched):

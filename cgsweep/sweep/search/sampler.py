@@ -38,6 +38,10 @@ class Sampler:
         self._ended: set[int] = set()
         self._seen: set[str] = set()
 
+    def needs_results(self, trials: Sequence[Trial]) -> bool:
+        """Return False, since TPE can propose while trials are running."""
+        return False
+
     def propose(self, trials: Sequence[Trial], given: Params | None = None) -> Params | None:
         """Return a setting that none of the trials has, or None if there is none left.
 

@@ -40,7 +40,7 @@ class FinalEvaluation:
             if not (resumed := seed in repeats):
                 repeats[seed] = run.add_trial("confirm", winner.params, seed, winner.number)
             trial = repeats[seed]
-            extra = [self._predictions(run.model(trial.params, seed))]
+            extra = [self._predictions(run.planner.model(trial.params, seed))]
             if trial.state == "running":
                 TrialRunner(run, trial, self._after_trial, resumed, extra).start()
             elif trial.state == "complete" and trial.number not in self._recorded:
@@ -78,7 +78,9 @@ class FinalEvaluation:
 
     def _after_trial(self, run: SweepRun, trial: Trial) -> None:
         if trial.state == "complete":
-            self._record(trial.number, self._read_predictions(run.model(trial.params, trial.seed)))
+            self._record(
+                trial.number, self._read_predictions(run.planner.model(trial.params, trial.seed))
+            )
         drop_weights(run, trial)
         run.show_progress(trial.confirms)
 

@@ -1,18 +1,25 @@
-"""Writes the selected model into the model store."""
+"""Writes the selected model into the model store, and with `refit` its twin on all rows."""
 
-from cgsweep.core.records import Metrics, Selection
+from dataclasses import replace
+
+from cgsweep.core.records import Assessment, Metrics, Model, Selection
+from cgsweep.data.dataset import Dataset, Split
 from cgsweep.models.description import Description
 from cgsweep.models.export import write_model
 from cgsweep.models.tables import input_columns
+from cgsweep.stages.calibrate import calibrated
 from cgsweep.stages.model import ModelStage
 from cgsweep.store.models import ModelStore
+from cgsweep.store.store import refit_name
 from cgsweep.sweep.run import SweepRun
+from cgsweep.training.labels import Examples
 
 
-def export_model(run: SweepRun, selection: Selection, model: ModelStage, test: Metrics) -> None:
+def export_model(
+    run: SweepRun, selection: Selection, assessment: Assessment, model: ModelStage, test: Metrics
+) -> None:
     """Export the model, training it again if the cache has lost it. `test` goes on its card."""
     run.build_or_fail([model.encoder_stage, model], "Building the model")
-    run.show("Saving the model")
     objective = run.task.objective
     score, recorded = run.result(model)["metrics"][objective], selection.model.metrics[objective]
     if score != recorded:
@@ -20,11 +27,33 @@ def export_model(run: SweepRun, selection: Selection, model: ModelStage, test: M
             f"The model had to be trained again, and its {objective} is now {score:.4f}. The "
             f"recorded scores, {recorded:.4f} among them, are the first model's."
         )
-    description = Description(
+    _write(run, selection.number, model, _describe(run, selection, assessment, model), test)
+
+
+def export_refit(
+    run: SweepRun, selection: Selection, assessment: Assessment, dataset: Dataset
+) -> None:
+    """Train the winning setting on every labelled row, and export it with no scores."""
+    winner, alpha = run.trials[selection.trial], selection.model.wise_alpha
+    labels = replace(run.task.labels, train=Examples.of(dataset, *Split))
+    planner = replace(run.planner, task=replace(run.task, labels=labels))
+    params = winner.params if alpha is None else winner.params | {"wise_alpha": alpha}
+    model = calibrated(planner.model(params, winner.seed), assessment.temperature)
+    run.build_or_fail([model.encoder_stage, model], "Training the winner on all rows")
+    kind = Model(kind="wise" if alpha else "trial", metrics={}, trials=[winner.number])
+    description = _describe(run, selection, assessment, model)
+    description = description.but(refit=True, estimate=None, model=kind.but(wise_alpha=alpha))
+    _write(run, refit_name(selection.number), model, description, {})
+
+
+def _describe(
+    run: SweepRun, selection: Selection, assessment: Assessment, model: ModelStage
+) -> Description:
+    return Description(
         sweep=run.id,
-        method=run.spec.method,
+        method=assessment.method,
         dataset=run.spec.dataset,
-        backbone=run.task.backbone.name,
+        backbone=model.features.pretrained.backbone.name,
         classes=run.task.classes,
         domains=run.task.domains,
         text_pairs=isinstance(run.task.inputs.read(0), tuple),
@@ -34,8 +63,17 @@ def export_model(run: SweepRun, selection: Selection, model: ModelStage, test: M
         versions=run.plan.versions,
         pixel_mapping=getattr(run.task.inputs, "mapping", None),
         input_columns=input_columns(run.spec.data, run.task.inputs),
+        notes=(*run.plan.notes, *filter(None, [assessment.near_copies])),
+        estimate=assessment.estimate,
+        temperature=assessment.temperature,
     )
+
+
+def _write(
+    run: SweepRun, name: int | str, model: ModelStage, description: Description, test: Metrics
+) -> None:
+    run.show("Saving the model")
     models = ModelStore(run.store, run.id)
     encoder, head = run.entry(model.encoder_stage).folder, run.entry(model).folder
-    write_model(models.local_path(selection.number), description, test, encoder, head)
-    models.upload(selection.number)
+    write_model(models.local_path(name), description, test, encoder, head)
+    models.upload(name)

@@ -1,0 +1,65 @@
+"""The benchmark's problems: a real data set, an encoder, and a draw of the cells without data."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cgsweep.data.splits.hull import spanning
+
+MISSING_SHARE = 0.2
+TEST_SHARE = 0.3
+RESNET = {"backbone": "timm:resnet18.a1_in1k", "image_size": 112}
+DINOV2 = {"backbone": "hf:facebook/dinov2-small", "image_size": 112}
+DISTILBERT = {"backbone": "hf:distilbert/distilbert-base-uncased"}
+MINILM = {"backbone": "hf:sentence-transformers/all-MiniLM-L6-v2"}
+
+
+@dataclass(frozen=True)
+class Problem:
+    source: str
+    """`pacs`, or the name of a table without its suffix."""
+    options: dict[str, Any]
+    text: str | None = None
+
+    def spec(self, data: Path, scratch: Path, draw: int) -> dict[str, Any]:
+        """Write the table that a user with holes in the grid would have, and return its options.
+
+        Every row of a missing cell is a test row, so training and validation have none.
+        """
+        rows = self._rows(data)
+        cells, sizes = (
+            rows.groupby(["domain", "label"]).ngroup(),
+            rows[["domain", "label"]].nunique(),
+        )
+        rng = np.random.default_rng(draw)
+        order = rng.permutation(sizes.prod())
+        groups = np.stack(np.unravel_index(order, sizes), axis=1)
+        spare = order[~spanning(groups, tuple(sizes))]
+        missing = spare[::-1][: round(MISSING_SHARE * len(order))]
+        test = cells.isin(missing) | (rng.random(len(rows)) < TEST_SHARE)
+        path = scratch / f"{self.source}-{draw}.csv"
+        rows.assign(split=np.where(test, "test", "train")).to_csv(path, index=False)
+        own = {"text": self.text} if self.text else {"image_root": str(data / self.source)}
+        return {"dataset": str(path), "data": own, **self.options}
+
+    def _rows(self, data: Path) -> pd.DataFrame:
+        if self.text:
+            table = next(data.glob(f"{self.source}.csv*"))
+            rows = pd.read_csv(table, dtype=str, keep_default_na=False)
+            return rows[[*self.text.split(","), "label", "domain"]]
+        root = data / self.source
+        paths = sorted(path.relative_to(root) for path in root.glob("*/*/*"))
+        return pd.DataFrame([(x, *x.parts[:2]) for x in paths], columns=["path", "domain", "label"])
+
+
+PROBLEMS = {
+    "PACS, ResNet-18": Problem("pacs", RESNET),
+    "PACS, DINOv2": Problem("pacs", DINOV2),
+    "Reviews, DistilBERT": Problem("reviews", DISTILBERT, "title"),
+    "Reviews, MiniLM": Problem("reviews", MINILM, "title"),
+    "Pairs, DistilBERT": Problem("nli", DISTILBERT, "premise,hypothesis"),
+    "Pairs, MiniLM": Problem("nli", MINILM, "premise,hypothesis"),
+}

@@ -1,0 +1,90 @@
+"""What validation says about the selected model: why it won, what to expect, how sure it is."""
+
+import numpy as np
+
+from cgsweep.core.records import Assessment, ExpectedAccuracy, Selection, Trial
+from cgsweep.methods.auto import Auto
+from cgsweep.stages.calibrate import Temperature
+from cgsweep.stages.evaluate import PREDICTIONS, Predictions
+from cgsweep.stages.near_copies import NearCopyCheck
+from cgsweep.store.store import assessment_name, unpack
+from cgsweep.sweep.run import SweepRun
+from cgsweep.sweep.search.auto import is_finetune
+from cgsweep.sweep.selection.choice import Contender
+from cgsweep.sweep.selection.estimate import estimate_accuracy
+from cgsweep.training.labels import RowIndices
+
+MAX_RIVALS = 20
+"""The winner's luck is judged against this many of the best trials."""
+
+
+def assess(run: SweepRun, selection: Selection, selected: Contender) -> Assessment:
+    """Assess the selected model and record it, unless that was done before."""
+    if stored := run.store.assessment(run.id, selection.number):
+        return stored
+    winner = run.trials[selection.trial]
+    assessment = Assessment(method=run.spec.method)
+    if run.plan.data_revision == 1:  # A sweep that the first release began ends as it would have.
+        return assessment
+    if run.planner.method is Auto:
+        assessment = Assessment(method=_method(winner), reason=_reason(run, selection))
+    temperature = Temperature(models=tuple(selected.validated))
+    assessment = assessment.but(estimate=_estimate(run, selection, selected))
+    if not run.try_build([temperature], "Calibrating the model").error:
+        assessment = assessment.but(temperature=run.result(temperature)["temperature"])
+    check = NearCopyCheck.of(run.task)
+    # A fine-tune from an untrained head extracts no features, and they would cost too much here.
+    extracted = run.cache.find(check.features.key)
+    if extracted and not run.try_build([check], "Looking for near-copies").error:
+        assessment = assessment.but(near_copies=check.note(run.result(check)))
+    run.writer.attach(assessment_name(selection.number), {"json": assessment.model_dump_json()})
+    return assessment
+
+
+def _estimate(run: SweepRun, selection: Selection, selected: Contender) -> ExpectedAccuracy | None:
+    folds = [model.labels.validation for model in selected.validated]
+    contenders = [selected.validated]
+    for place, trial in enumerate(run.ranked()[:MAX_RIVALS]):
+        models = run.planner.trained(trial)
+        # A fine-tune outside the best few has lost its weights.
+        has_weights = place < run.spec.keep or not models[0].is_finetuned
+        is_selected = selection.model.kind == "trial" and trial.number == selection.trial
+        if has_weights and not is_selected and len(models) >= len(folds):
+            contenders.append(models[: len(folds)])
+    stages = [
+        Predictions(model=model, rows=RowIndices(fold.rows))
+        for models in contenders
+        for model, fold in zip(models, folds, strict=True)
+    ]
+    if run.try_build(stages, "Estimating the accuracy").error:
+        return None
+    files = (run.entry(stage).folder / PREDICTIONS for stage in stages)
+    predicted = np.concatenate([unpack(file.read_bytes())["predicted"] for file in files])
+    counts = run.task.labels.train_counts
+    return estimate_accuracy(counts, folds, predicted.reshape(len(contenders), -1))
+
+
+def _method(trial: Trial) -> str:
+    return Auto.parse(trial.params).chosen
+
+
+def _reason(run: SweepRun, selection: Selection) -> str:
+    """Return a sentence that sets the winner against the best trial of each other kind."""
+    winner, *others = run.ranked()
+    rivals = {
+        "the best other method": lambda t: t.params["method"] != winner.params["method"],
+        "the best other backbone": lambda t: t.params.get("backbone") != backbone,
+        f"the best {'frozen head' if is_finetune(winner) else 'fine-tune'}": (
+            lambda t: is_finetune(t) != is_finetune(winner)
+        ),
+    }
+    backbone, against = winner.params.get("backbone"), []
+    for words, differs in rivals.items():
+        if rival := next(filter(differs, others), None):
+            against.append(f"{run.score(rival):.1%} for {words} ({_method(rival)})")
+    what = f"{_method(winner)}, {'fine-tuned' if is_finetune(winner) else 'on frozen features'}"
+    return (
+        f"{what}{f' from {backbone}' if backbone else ''}, had the best {run.plan.objective} of "
+        f"{selection.searched} trials: {run.score(winner):.1%}"
+        f"{', against ' + ' and '.join(against) if against else ''}."
+    )
