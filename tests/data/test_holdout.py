@@ -77,6 +77,32 @@ def test_a_whole_domain_goes_to_test(tmp_path, given):
     assert "CRM's guarantee" in notes(dataset)
 
 
+def test_a_test_split_may_have_a_domain_of_its_own(tmp_path):
+    rows = reviews("ab", splits=("train", "train", "val")) + reviews("c", splits=("test",))
+    dataset = load(write_csv(tmp_path / "t.csv", rows))
+    assert cells_in(dataset, *OOD) == {f"c:{name}" for name in CLASSES}
+    assert dataset.defaults.objective == "id_val/balanced_accuracy"
+    assert "CRM's guarantee" in notes(dataset)
+
+
+@pytest.mark.parametrize("method", ["lp", "crm", "cfa", "lc", "group-dro", "reweight-e"])
+def test_methods_learn_with_a_domain_that_has_no_training_rows(workspace, method):
+    data = {"d": 3, "amplitude": 6, "rows_per_group": 20, "test_rows_per_group": 20}
+    spec = {"method": method, "dataset": "gaussians", "data": data, "holdout": "a0:*"}
+    spec |= {"executor": "inline", "trials": 1, "seeds": 0, "set": {"lp_iterations": 100}}
+    metrics = workspace.best(workspace.launch(spec).id).model.metrics
+    assert np.isfinite(list(metrics.values())).all()
+    assert metrics["ood_test/accuracy"] > 0.6
+
+
+def test_a_new_class_leaves_most_held_out_cells_as_they_are():
+    def chosen(classes):
+        grid = Grid(tuple(map(str, range(classes))), (Attribute("domain", tuple("abcd")),))
+        return choose_cells(grid, np.full(grid.size, 2), round(grid.size / 5), draw=0).keys()
+
+    assert np.mean([len(chosen(n) & chosen(n + 1)) / len(chosen(n)) for n in range(30, 50)]) > 0.9
+
+
 def test_one_value_of_several_attributes_stands_for_its_domains(tmp_path):
     rows = [
         row | {"light": light, "text": row["text"] + light}
