@@ -18,6 +18,7 @@ from cgsweep.data.loading import each_domain_holdout, each_holdout, load_dataset
 from cgsweep.data.source import DATA_REVISION, Request
 from cgsweep.sweep.execution.resources import Node
 from cgsweep.system.digests import digest_json
+from cgsweep.system.plugins import using_plugins
 from cgsweep.system.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -129,7 +130,8 @@ class Loader:
         reasons = []
         for data_root, base in places:
             try:
-                dataset = self.dataset(spec, data_root, base, plan)
+                with using_plugins(plan.plugins):
+                    dataset = self.dataset(spec, data_root, base, plan)
             except InputError as error:
                 reasons.append(str(error))
                 continue
