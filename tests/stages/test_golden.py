@@ -27,10 +27,13 @@ GOLDEN = Path(__file__).with_name("golden.json")
 PROBE = {"lp_iterations": 8, "lp_batch_size": 16}
 # Adam divides by the gradient's size, and a larger eps keeps it from amplifying rounding errors.
 TUNE = PROBE | {"steps": 5, "batch_size": 12, "lr": 3e-3, "eps": 1e-3}
+HEADS_ONLY = {"zero-shot", "lp", "additive-gaussian"}
 CASES = {
     "zero-shot": ("zero-shot", {"logit_scale": 5}),
     "lp": ("lp", PROBE),
-    **{name: (name, TUNE) for name in sorted(set(METHODS.names()) - {"zero-shot", "lp"})},
+    **{name: (name, TUNE) for name in sorted(set(METHODS.names()) - HEADS_ONLY)},
+    "additive-gaussian": ("additive-gaussian", {}),
+    "crm solved": ("auto", {"lp_l2": 0.1}),
     "cfa joint": ("cfa", TUNE | {"stage1": "joint", "domain_labels": 0.5, "lambda_finetune": 1}),
     "cfa predicted domains": ("cfa", TUNE | {"domain_labels": "zero_shot"}),
     "lp-ft projected": ("lp-ft", TUNE | {"projection_rank": 2}),
