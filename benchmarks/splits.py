@@ -20,7 +20,6 @@ from benchmarks.common import cpu_seconds, table
 from cgsweep import Workspace
 from cgsweep.data import Attribute, Cells, Grid, Vectors
 from cgsweep.data.checks.near_copies import find_near_copies, shorten
-from cgsweep.data.dataset import TEST, VALIDATION
 from cgsweep.data.splits.choosing import choose_cells
 from cgsweep.data.splits.drawing import splits_by_hash
 

@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from cgsweep.core.errors import InputError
 from cgsweep.core.records import ACTIVE, Best, Comparison, Preview, Sweep, Trial
 from cgsweep.core.settings import absolute
 from cgsweep.core.spec import MAX_TRIALS, SweepSpec
+from cgsweep.experiments.preference import preferred_sweep
 from cgsweep.system.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -115,7 +116,8 @@ class BaseWorkspace(ABC):
 
         Args:
             methods: The names of the methods.
-            options: The keys of a spec, without `method`. `name` names the comparison.
+            options: The keys of a spec, without `method`. `name` names the comparison, and
+                `repeats` runs it on that many different draws of the held-out cells.
 
         Returns:
             The comparison's status.
@@ -275,16 +277,34 @@ class BaseWorkspace(ABC):
             first: The number of the first trial to return.
         """
 
-    @abstractmethod
+    def preferred(self, id: str) -> str:
+        """Return the id of the sweep that `best`, `model` and `export` use.
+
+        For a comparison, it is the sweep whose model is best on validation. With repeats, it is
+        the first draw of the method that is best on average. Test scores play no part.
+
+        Args:
+            id: The id of a comparison, or of a sweep, which is returned as it is.
+
+        Raises:
+            ConflictError: A sweep has no model yet, or the sweeps differ in their data.
+        """
+        status = self.status(id)
+        if isinstance(status, Sweep):
+            return id
+        sweeps = {each: cast(Sweep, self.status(each)) for each in status.sweeps}
+        return preferred_sweep(status, sweeps, self._best)
+
     def best(self, id: str) -> Best:
         """Return a sweep's winning setting, its scores and the address of its model.
 
         Args:
-            id: The sweep's id.
+            id: The id of a sweep, or of a comparison for its `preferred` sweep.
 
         Raises:
             ConflictError: The sweep has not selected a model.
         """
+        return self._best(self.preferred(id))
 
     @abstractmethod
     def logs(self, id: str) -> str:
@@ -343,7 +363,7 @@ class BaseWorkspace(ABC):
         """Load a sweep's best model.
 
         Args:
-            id: The sweep's id.
+            id: The id of a sweep, or of a comparison for its `preferred` sweep.
             device: The torch device to predict on, such as `cuda`.
 
         Returns:
@@ -353,7 +373,7 @@ class BaseWorkspace(ABC):
             ConflictError: The sweep has not selected a model.
             InputError: The model's files are missing or damaged, or the device does not exist.
         """
-        with self._model_folder(id) as source:
+        with self._model_folder(self.preferred(id)) as source:
             from cgsweep.models.classifier import load_model
 
             return load_model(source, device)
@@ -362,7 +382,7 @@ class BaseWorkspace(ABC):
         """Copy a sweep's best model into a folder, which `load_model` can read on any machine.
 
         Args:
-            id: The sweep's id.
+            id: The id of a sweep, or of a comparison for its `preferred` sweep.
             folder: A new or empty folder.
 
         Returns:
@@ -376,7 +396,7 @@ class BaseWorkspace(ABC):
 
         folder = absolute(folder)
         check_destination(folder)
-        with self._model_folder(id) as source:
+        with self._model_folder(self.preferred(id)) as source:
             copy_model(source, folder)
         return folder
 
@@ -409,6 +429,10 @@ class BaseWorkspace(ABC):
     @abstractmethod
     def _stop(self, id: str, state: "Stop") -> Status:
         """Stop the work in the given state, and wait for its driver."""
+
+    @abstractmethod
+    def _best(self, id: str) -> Best:
+        """Return the result of one sweep."""
 
     @abstractmethod
     def _model_folder(self, id: str) -> AbstractContextManager[Path]:

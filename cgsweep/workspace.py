@@ -15,6 +15,8 @@ from cgsweep.store.models import ModelStore
 from cgsweep.store.queue import NewSweep, Queue, Stop
 from cgsweep.store.store import Store
 from cgsweep.sweep.mlflow_sync import open_mirror, sync_stopped_sweep
+from cgsweep.system.plugin_files import read_plugins
+from cgsweep.system.plugins import using_plugins
 from cgsweep.system.progress import Progress, silent
 from cgsweep.system.threads import repeating
 from cgsweep.tracking.relocation import repair_paths
@@ -65,11 +67,12 @@ class Workspace(BaseWorkspace):
         from cgsweep.sweep.launcher import prepare_sweep
 
         loader = self._loader(progress)
-        if isinstance(spec, SweepSpec):
-            sweeps, comparison = [prepare_sweep(spec, loader, self._queue)], None
-        else:
-            found = self._candidates(spec, loader)
-            sweeps, comparison = prepare_comparison(spec.table, found, loader, self._queue)
+        with _plugins_of(spec):
+            if isinstance(spec, SweepSpec):
+                sweeps, comparison = [prepare_sweep(spec, loader, self._queue)], None
+            else:
+                found = self._candidates(spec, loader)
+                sweeps, comparison = prepare_comparison(spec.table, found, loader, self._queue)
         token = self._queue.submit(sweeps, comparison, self._is_embedded(sweeps))
         id = comparison.id if comparison else sweeps[0].id
         return self._run(id, token, detach, watch, loader)
@@ -103,15 +106,18 @@ class Workspace(BaseWorkspace):
         return reproduce.candidates(spec.table, spec.options, loader)
 
     def _preview(self, spec: AnySpec, progress: Progress) -> Any:
-        from cgsweep.experiments import compare, reproduce
+        with _plugins_of(spec):
+            return self._dry_run(spec, self._loader(progress))
 
-        loader = self._loader(progress)
+    def _dry_run(self, spec: AnySpec, loader: "Loader") -> Any:
+        from cgsweep.experiments import reproduce
+
         if isinstance(spec, ComparisonSpec) and spec.table is not None:
             return reproduce.outline(spec.table, spec.options, loader)
         from cgsweep.diagnostics.dry_run import dry_run  # An outline does without this slow import.
 
         if isinstance(spec, ComparisonSpec):
-            found = compare.compared_sweeps(spec.methods, spec.options, loader)
+            found = self._candidates(spec, loader)
             return [
                 dry_run(each.spec, loader, timed=index < len(spec.methods))
                 for index, each in enumerate(found)
@@ -159,7 +165,7 @@ class Workspace(BaseWorkspace):
     def trials(self, id: str, first: int = 0) -> list[Trial]:
         return self._store.trials(id, first)
 
-    def best(self, id: str) -> Best:
+    def _best(self, id: str) -> Best:
         return self._store.best(id)
 
     def logs(self, id: str) -> str:
@@ -209,6 +215,14 @@ class Workspace(BaseWorkspace):
         deadline = time.monotonic() + _STOP_SECONDS
         while self._queue.stopping(ids) and time.monotonic() < deadline:
             time.sleep(self._poll_seconds / 3)
+
+
+def _plugins_of(spec: AnySpec) -> AbstractContextManager[None]:
+    """Import the spec's plug-in files, for the checks before a launch."""
+    if isinstance(spec, ComparisonSpec):
+        plugin = spec.options.get("plugin")
+        spec = SweepSpec.parse({"method": "any", "dataset": "any", "plugin": plugin})
+    return using_plugins(read_plugins(spec.plugin))
 
 
 def _importances(store: Store, sweep_id: str) -> dict[str, float]:

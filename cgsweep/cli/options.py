@@ -34,7 +34,8 @@ _OWN_FORMS = {
     "holdout": optional(
         list[str],
         "CELLS",
-        "DOMAIN:CLASS (repeatable), a fraction, zero-shot:FRACTION, a CSV of cells, or none.",
+        "DOMAIN:CLASS or 'DOMAIN:*' (repeatable), a fraction, zero-shot:FRACTION, a CSV of cells, "
+        "none or default. `compare` also takes each and each-domain.",
     ),
     "plugin": optional(list[str], "FILE", "A Python file with a method or data set (repeatable)."),
     "backbone": optional(

@@ -2,15 +2,19 @@
 
 import time
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from cgsweep import connect
 from cgsweep.cli import output, views
-from cgsweep.cli.options import Json, SweepId
+from cgsweep.cli.options import Json, SweepId, with_spec_options
+from cgsweep.core.errors import InputError
 from cgsweep.core.records import ACTIVE, Sweep
 from cgsweep.core.space import show_value
+from cgsweep.report.launch_command import trial_command
+from cgsweep.system.plugin_files import read_plugins
+from cgsweep.system.plugins import using_plugins
 
 app = Typer()
 
@@ -41,18 +45,34 @@ def status(id: SweepId, as_json: Json = False) -> None:
 def trials(
     id: SweepId,
     everything: Annotated[bool, Option("--all", help="Also show screened heads.")] = False,
+    command: Annotated[
+        int | None, Option(metavar="N", help="Print the command that trains trial N's setting.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Show a sweep's trials with their validation scores."""
+    """Show a sweep's trials with their validation scores, and their trade of ID for OOD."""
     workspace = connect()
     found, sweep = workspace.trials(id), workspace.status(id)
-    output.result(found, as_json, partial(views.show_trials, sweep, with_screened=everything))
+    assert isinstance(sweep, Sweep)  # Reading the trials of a comparison has already failed.
+    if command is None:
+        output.result(found, as_json, partial(views.show_trials, sweep, with_screened=everything))
+    elif command in range(len(found)):
+        text = trial_command(sweep, found[command])
+        output.result(text, as_json, text)
+    else:
+        raise InputError(f"{id} has no trial {command}. `cgsweep trials {id}` lists them.")
+    if command is None and not as_json:
+        output.notes(*sweep.notes)
 
 
 @app.command()
 def best(id: SweepId, as_json: Json = False) -> None:
-    """Show the winning setting, its test scores and how to load its model."""
-    output.result(connect().best(id), as_json, views.show_best)
+    """Show the winning setting, its test scores and how to load its model.
+
+    For a comparison, it is that of the method which validation prefers.
+    """
+    workspace = connect()
+    output.result(workspace.best(views.model_sweep(workspace, id)), as_json, views.show_best)
 
 
 @app.command()
@@ -77,19 +97,23 @@ def logs(
 
 
 @app.command()
+@with_spec_options("plugin")
 def methods(
     name: Annotated[str | None, Argument(help="Show this method's parameters.")] = None,
+    *,
+    options: dict[str, Any],
     as_json: Json = False,
 ) -> None:
     """Show the methods, or one method's parameters."""
     from cgsweep.methods._catalog import describe_method, describe_methods
 
+    with using_plugins(read_plugins(options.get("plugin", ()))):
+        found = describe_methods() if name is None else [describe_method(name)]
     if name is None:
-        found = describe_methods()
         rows = ([each.name, each.description] for each in found)
         output.result(found, as_json, output.table(["name", ""], rows))
         return
-    method = describe_method(name)
+    (method,) = found
     rows = (
         [each.name, each.searched or show_value(each.default), each.description]
         for each in sorted(method.parameters, key=lambda each: each.searched is None)

@@ -46,14 +46,20 @@ def compare(
     methods: Annotated[list[str], Argument(metavar="METHOD...")],
     *,
     options: dict[str, Any],
+    repeats: Annotated[
+        int | None, Option(metavar="N", help="Compare on N different draws of the held-out cells.")
+    ] = None,
     detach: Detach = False,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Run a sweep of each method, with equal budgets, and compare the results.
 
-    With --holdout each, every group is dropped in turn and the scores are averaged.
+    With --holdout each, every group is dropped in turn and the scores are averaged. With
+    --holdout each-domain, every domain is.
     """
+    if repeats is not None:
+        options["repeats"] = repeats
     workspace = connect()
     if dry_run:
         show = partial(views.show_previews, count=len(methods))

@@ -1,6 +1,6 @@
 """Prints sweeps, trials and results for people to read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from rich.table import Table
@@ -10,7 +10,9 @@ from cgsweep.cli import output
 from cgsweep.core.metrics import METRICS
 from cgsweep.core.records import ACTIVE, Best, Comparison, Preview, Spread, Sweep, Trial
 from cgsweep.core.space import Fixed, Params, show_value
-from cgsweep.system.formatting import BLEND_LABELS, duration, join_names, size
+from cgsweep.report.remarks import describe_folds
+from cgsweep.report.trade_off import trade_off
+from cgsweep.system.formatting import BLEND_LABELS, duration, join_names, plural, size
 
 if TYPE_CHECKING:
     from cgsweep.experiments.reproduce import Outline
@@ -33,13 +35,28 @@ def _varying_params(trials: Sequence[Trial]) -> list[str]:
     return [name for name in names if len({repr(t.params.get(name)) for t in trials}) > 1]
 
 
-def _param_cells(trial: Trial, names: Sequence[str]) -> list[str]:
-    return [show_value(trial.params[name]) if name in trial.params else "" for name in names]
+def _param_columns(trials: Sequence[Trial]) -> tuple[list[str], Callable[[Trial], list[str]]]:
+    """Return the headings of the parameters that vary, and a function for a trial's cells."""
+    names = _varying_params(trials)
+    if "method" not in names:
+        return names, lambda t: [show_value(t.params[x]) if x in t.params else "" for x in names]
+    # Each method has parameters of its own, so they share one column.
+    own = {
+        method: _varying_params([t for t in trials if t.params.get("method") == method])
+        for method in {str(t.params["method"]) for t in trials}
+    }
+
+    def cells(trial: Trial) -> list[str]:
+        method = str(trial.params["method"])
+        shown = {k: v for k, v in trial.params.items() if k in own[method] or k == "backbone"}
+        return [method, _setting(shown)]
+
+    return ["method", "setting"], cells
 
 
 def leaderboard(best: Sequence[Trial], among: Sequence[Trial], objective: str) -> Table:
-    names = _varying_params(among)
-    rows = ([t.number, _score(t.metrics[objective]), *_param_cells(t, names)] for t in best)
+    names, cells = _param_columns(among)
+    rows = ([t.number, _score(t.metrics[objective]), *cells(t)] for t in best)
     shown = output.table(["trial", objective, *names], rows)
     for column in shown.columns[:2]:
         column.no_wrap = True
@@ -53,8 +70,9 @@ def trial_line(trial: Trial, sweep: Sweep) -> str:
     if trial.error:
         return f"{name} failed: {trial.error}"
     cost = "from the cache" if trial.cached else f"in {duration(trial.seconds)}"
-    score = _score(trial.metrics[sweep.objective])
-    return f"{name} {trial.state} {cost}: {sweep.objective} {score}"
+    # After folds, a confirm trial trains on every cell, so it has no score on hidden ones.
+    metric = sweep.objective if sweep.objective in trial.metrics else "val/accuracy"
+    return f"{name} {trial.state} {cost}: {metric} {_score(trial.metrics.get(metric))}"
 
 
 def show_sweeps(sweeps: Sequence[Sweep]) -> None:
@@ -73,23 +91,31 @@ def show_sweeps(sweeps: Sequence[Sweep]) -> None:
     output.show(shown)
 
 
-def show_trials(sweep: Status, trials: Sequence[Trial], with_screened: bool) -> None:
-    assert isinstance(sweep, Sweep)  # Reading the trials of a comparison has already failed.
+def show_trials(sweep: Sweep, trials: Sequence[Trial], with_screened: bool) -> None:
     shown = [trial for trial in trials if with_screened or trial.phase != "screen"]
-    names = _varying_params(shown)
-    metrics = list(dict.fromkeys([sweep.objective, "id_val/accuracy"]))
+    names, cells = _param_columns(shown)
+    trade = trade_off(trials, sweep.objective)
+    sides = [trade.seen, trade.unseen] if trade.trials else ["id_val/accuracy"]
+    metrics = list(dict.fromkeys([sweep.objective, *sides]))
+    front = {trial.number for trial in trade.front} if len(trade.trials) > 1 else set()
     stopped = sweep.state != "running"
     rows = (
         [
-            *(trial.number, trial.phase),
+            *(f"{trial.number} *" if trial.number in front else trial.number, trial.phase),
             "unfinished" if stopped and trial.state == "running" else trial.state,
             *(_score(trial.metrics.get(name)) for name in metrics),
             "cached" if trial.cached else duration(trial.seconds),
-            *_param_cells(trial, names),
+            *cells(trial),
         ]
         for trial in shown
     )
     output.show(output.table(["trial", "phase", "state", *metrics, "time", *names], rows))
+    if front:
+        output.say(
+            "* The Pareto front: no other trial is better on both ID and OOD. To take trial N, run "
+            f"what this prints: cgsweep trials {sweep.id} --command N",
+            "dim",
+        )
     for trial in shown:
         if trial.error:
             output.say(trial_line(trial, sweep), "red")
@@ -132,17 +158,36 @@ def show_outcome(workspace: BaseWorkspace, status: Status) -> None:
         show_best(workspace.best(status.id))
 
 
+def model_sweep(workspace: BaseWorkspace, id: str) -> str:
+    """Return the id of the sweep whose model `id` means, and show which it is and its notes."""
+    sweep = workspace.status(workspace.preferred(id))
+    assert isinstance(sweep, Sweep)
+    if sweep.id != id:
+        text = f"In {id}, validation prefers {sweep.method} by {sweep.objective}. Using {sweep.id}."
+        output.say(text, stderr=True)
+    output.notes(*sweep.notes)
+    return sweep.id
+
+
 def show_best(best: Best) -> None:
     objective, model = best.objective, best.model
-    output.say(f"Best: trial {best.trial}, {objective.name} {_score(objective.value)}", "bold")
+    winner = f"trial {best.trial}" + (f" of {best.method}" if best.method else "")
+    output.say(f"Best: {winner}, {objective.name} {_score(objective.value)}", "bold")
     output.say(f"  {_setting(best.params)}")
+    if best.reason:
+        output.say(best.reason)
     if model.kind != "trial":
         trials = ", ".join(map(str, model.trials))
         how = f"α = {model.wise_alpha:g}" if model.wise_alpha is not None else f"trials {trials}"
-        reached = _score(model.metrics[objective.name])
+        reached = _score(best.blends[model.kind])
         output.say(f"The model uses {BLEND_LABELS[model.kind]} ({how}), and scores {reached}.")
     elif best.blends:
         output.say(f"Tried with no gain: {join_names(BLEND_LABELS[x] for x in best.blends)}.")
+    if expected := best.estimate:
+        output.say(
+            f"Expected accuracy over all cells, from validation: {_score(expected.value)} "
+            f"(90% interval {_score(expected.low)} to {_score(expected.high)})"
+        )
     if best.test:
         _show_test(best)
     output.say("\nLoad the model:", "bold")
@@ -151,6 +196,8 @@ def show_best(best: Best) -> None:
         code = f"import mlflow; mlflow.set_tracking_uri({best.tracking_uri!r}); "
         code += f"model = mlflow.pyfunc.load_model({best.model_uri!r})"
     output.say(f"  {code}")
+    if best.refit_uri:
+        output.say(f"Trained again on all rows, with no test score: {best.refit_uri}")
 
 
 def _show_test(best: Best) -> None:
@@ -162,8 +209,13 @@ def _show_test(best: Best) -> None:
     splits = [split for split in names if f"{split}/accuracy" in best.test]
     if len(splits) > 1:
         names["test"], splits = "both", [*splits, "test"]
+    else:  # The same rows, but the metrics over the grid are only under this name.
+        names["test"], splits = names[splits[0]], ["test"]
     rows = ([m, *(_spread(best.test.get(f"{split}/{m}")) for split in splits)] for m in METRICS)
-    output.show(output.table(["", *(names[split] for split in splits)], rows))
+    header = ["", *(names[split] for split in splits)]
+    output.show(output.table(header, (row for row in rows if any(row[1:]))))
+    if "ood_test/accuracy" not in best.test:
+        output.say("Every test row is in a cell that training saw, so these hold for those only.")
     if best.test_looks > 1:
         output.say(f"This sweep has scored {best.test_looks} selections on the test set.")
 
@@ -179,9 +231,14 @@ def show_preview(preview: Preview) -> None:
     output.say(f"{spec.method} on {spec.dataset}, selected by {plan.objective}", "bold")
     sizes = ", ".join(f"{split} {rows:,}" for split, rows in plan.rows.items() if rows)
     output.say(f"Data: {len(plan.classes):,} classes, {len(plan.domains):,} domains; {sizes}")
-    name = str(plan.backbone["name"]).removesuffix(":")
+    backbones = (plan.backbone, *plan.other_backbones)
+    name = " or ".join(str(each["name"]).removesuffix(":") for each in backbones)
     output.say(f"Backbone: {name}{', frozen' if plan.frozen else ''}")
     output.say(f"Trials: up to {spec.trials} by {spec.sampler}, then {spec.seeds} fresh seeds")
+    if plan.folds:
+        output.say(f"Validation: each trial trains in {plural(len(plan.folds), 'fold')}")
+        for sentence in describe_folds(plan.folds):
+            output.say(f"  {sentence}")
     if cost := preview.estimate:
         output.say(
             f"Cost: about {duration(cost.trial_seconds)} per trial on {cost.device}, "

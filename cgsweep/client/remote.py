@@ -120,7 +120,7 @@ class RemoteWorkspace(BaseWorkspace):
         found = self._service.get_all(f"{_sweep_route(id)}/trials", {"first": max(first, 0)})
         return [_parse(Trial, each) for each in found]
 
-    def best(self, id: str) -> Best:
+    def _best(self, id: str) -> Best:
         return _parse(Best, self._service.get(f"{_sweep_route(id)}/best"))
 
     def logs(self, id: str) -> str:

@@ -8,6 +8,7 @@ from cgsweep.core.errors import InputError
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import Candidate, Member
 from cgsweep.core.spec import SweepSpec, with_underscores
+from cgsweep.experiments.repeats import Repeats, different_draws
 from cgsweep.store.queue import NewComparison, NewSweep, Queue
 from cgsweep.sweep.launcher import generate_id, prepare_sweep, slug
 from cgsweep.sweep.loader import Loader
@@ -20,22 +21,40 @@ _MAX_ID_LENGTH = 80
 def compared_sweeps(
     methods: Sequence[str], options: Mapping[str, Any], loader: Loader
 ) -> list[Candidate]:
-    """Return one sweep a method, or with `holdout: each` one a method and droppable group."""
+    """Return one sweep for each method and scenario: a dropped group or domain, or a draw."""
     from cgsweep.methods._base import METHODS
 
     if not methods or len(set(methods)) < len(methods):
         raise InputError("Name each method to compare once, as in `compare cfa crm lp-ft`.")
-    common = SweepSpec.parse(with_underscores(options) | {"method": methods[0]})
+    given = with_underscores(options)
+    repeats = Repeats.parse({"repeats": given.pop("repeats", 1)}).repeats
+    common = SweepSpec.parse(given | {"method": methods[0]})
     classes = {method: METHODS.load(method) for method in methods}
     specs = {
         method: common.but(method=method, **own_parameters(common, cls, classes.values()))
         for method, cls in classes.items()
     }
     return [
-        Candidate(spec=spec.but(holdout=holdout), row=method, scenario=scenario)
-        for scenario, holdout in loader.scenarios(common).items()
+        Candidate(spec=spec.but(**changes), row=method, scenario=scenario)
+        for scenario, changes in _scenarios(common, methods, repeats, loader).items()
         for method, spec in specs.items()
     ]
+
+
+def _scenarios(
+    spec: SweepSpec, methods: Sequence[str], repeats: int, loader: Loader
+) -> dict[str, dict[str, Any]]:
+    """Return each scenario's name, and what it changes in the spec."""
+    holdouts = loader.scenarios(spec, methods)
+    if repeats == 1:
+        return {name: {"holdout": cells} for name, cells in holdouts.items()}
+    if "" not in holdouts:
+        raise InputError(
+            f"--holdout {spec.holdout[0]} already holds out each in turn, so --repeats has nothing "
+            "to draw. Leave one of them out."
+        )
+    draws = different_draws(spec.but(holdout=holdouts[""]), repeats, loader)
+    return {f"draw {draw}": {"holdout": holdouts[""], "holdout_draw": draw} for draw in draws}
 
 
 def own_parameters(

@@ -1,23 +1,35 @@
 """Computes a report's records from the results of its sweeps."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean, mode, stdev
 
 import numpy as np
 
+from cgsweep.core.metrics import GRID_METRICS
 from cgsweep.core.records import Spread, selections_tested
-from cgsweep.report.cautions import cautions, departures
+from cgsweep.report.cautions import cautions, departures, notes_of
+from cgsweep.report.pairs import (
+    comparable_methods,
+    compare_pairs,
+    covered_noise,
+    experiment_of,
+    id_losses,
+)
 from cgsweep.report.records import (
     HeldOutScores,
+    Noise,
+    Pair,
     Report,
     ReportColumn,
     ReportRow,
     SearchSummary,
+    SelectedModel,
+    Verdict,
     WeakestCell,
 )
 from cgsweep.report.results import MethodResults, ResultGroup, SweepResults
-from cgsweep.report.verdicts import compare_pairs, decide
+from cgsweep.report.verdicts import decide, scope, without_pairs
 from cgsweep.store.store import Store
 from cgsweep.system.formatting import join_names
 
@@ -46,22 +58,65 @@ def _column(group: ResultGroup, tested: Counter[str]) -> ReportColumn:
     scored = [set(row.scores) for row in rows if row.scores]
     available = set.intersection(*scored) if scored else set()
     metric = _deciding_metric(group, mode(row.objective for row in rows), available)
-    pairs, unit = compare_pairs(group, metric) if metric else ((), None)
-    verdict = decide(rows, pairs, metric)
-    standings = {name: "behind" for pair in pairs for name in (pair.first, pair.second)}
-    standings |= dict.fromkeys(verdict.leaders, "wins" if verdict.kind == "win" else "tied")
+    verdict, pairs, noise = _judge(group, rows, metric)
+    rows = [_with_standing(row, verdict, pairs) for row in rows]
+    if metric and group.scenario_kind:
+        by_scenario = (_by_scenario(method, metric) for method in group.methods)
+        rows = [row.but(by_scenario=own) for row, own in zip(rows, by_scenario, strict=True)]
     return ReportColumn(
         title=group.title,
         measures=_shown_metrics(group, rows, available, metric),
         judged=metric,
-        unit=unit,
+        unit=("cells" if {"cells", "draws"} & set(noise) else "rows") if pairs else None,
         scenarios=len(group.methods[0].scenarios),
-        rows=tuple(row.but(standing=standings.get(row.name)) for row in rows),
+        rows=tuple(rows),
         pairs=pairs,
         verdict=verdict,
         held_out=_held_out_scores(group, metric) if metric else (),
         test_looks=max(tested[sweep.plan.digests["test_labels"]] for sweep in group.sweeps),
+        scenario_kind=group.scenario_kind,
+        noise=noise,
+        notes=tuple(notes_of(group)),
     )
+
+
+def _judge(
+    group: ResultGroup, rows: Sequence[ReportRow], metric: str | None
+) -> tuple[Verdict, tuple[Pair, ...], tuple[Noise, ...]]:
+    compared = [method.name for method in comparable_methods(group)]
+    if metric is None or len(compared) < 2:
+        verdict = without_pairs(rows, metric)
+        limits = scope(group, metric, ()) if metric and verdict.kind == "single" else []
+        return verdict.but(detail=" ".join([verdict.detail, *limits])), (), ()
+    experiment = experiment_of(group, metric)
+    pairs = compare_pairs(experiment)
+    noise = covered_noise(experiment, redrawn=group.scenario_kind == "draw")
+    losses = list(id_losses(group, pairs[0].first)) if group.has_ood_test else []
+    verdict = decide(pairs, metric, losses)
+    sentences = [verdict.detail, *scope(group, metric, noise)]
+    if skipped := [row.name for row in rows if row.name not in compared]:
+        sentences.append(f"Methods with too few runs are not compared: {join_names(skipped)}.")
+    return verdict.but(detail=" ".join(sentences)), pairs, noise
+
+
+def _with_standing(row: ReportRow, verdict: Verdict, pairs: Sequence[Pair]) -> ReportRow:
+    if row.name in verdict.leaders[:1]:
+        return row.but(
+            standing="wins" if verdict.kind == "win" else "tied", outcome=verdict.outcome
+        )
+    # The leader's pairs come first.
+    outcome = next((pair.outcome for pair in pairs if pair.second == row.name), None)
+    if outcome == "better":
+        return row.but(standing="behind", outcome="worse")
+    return row.but(standing="tied" if outcome else None, outcome=outcome)
+
+
+def _by_scenario(method: MethodResults, metric: str) -> dict[str, Spread]:
+    scores = {
+        scenario: [run[metric] for run in each.metrics.values() if metric in run]
+        for scenario, each in method.scenarios.items()
+    }
+    return {scenario: _spread(own) for scenario, own in scores.items() if own}
 
 
 def _row(method: MethodResults, group: ResultGroup) -> ReportRow:
@@ -72,24 +127,45 @@ def _row(method: MethodResults, group: ResultGroup) -> ReportRow:
         sweeps=tuple(each.id for each in sweeps),
         state=next(unfinished, "finished"),
         objective=sweeps[0].plan.objective,
-        scores={
-            name: Spread(mean=fmean(each), sd=stdev(each) if len(each) > 1 else None, n=len(each))
-            for name, each in by_seed.items()
-        },
+        scores={name: _spread(each) for name, each in by_seed.items()},
         by_seed=by_seed,
         published=group.paper_column.scores(method.row) if group.paper_column else {},
-        effort=_search_summary(sweeps) if by_seed else None,
+        effort=_search_summary(sweeps, by_seed) if by_seed else None,
         weakest=_weakest_cell(sweeps) if by_seed else None,
+        models=tuple(_selected_models(method)),
     )
 
 
-def _search_summary(sweeps: Sequence[SweepResults]) -> SearchSummary:
+def _spread(scores: Sequence[float]) -> Spread:
+    return Spread(mean=fmean(scores), sd=stdev(scores) if len(scores) > 1 else None, n=len(scores))
+
+
+def _selected_models(method: MethodResults) -> Iterator[SelectedModel]:
+    for scenario, each in method.scenarios.items():
+        if each.selection:
+            best = each.store.best(each.id)
+            yield SelectedModel(
+                sweep=each.id,
+                scenario=scenario,
+                method=best.method or each.sweep.method,
+                reason=best.reason,
+                estimate=best.estimate,
+                refit_uri=best.refit_uri,
+                folds=each.plan.folds,
+            )
+
+
+def _search_summary(
+    sweeps: Sequence[SweepResults], by_seed: dict[str, tuple[float, ...]]
+) -> SearchSummary:
     selections = [each.selection for each in sweeps if each.selection]
     search_scores = [each.winner.metrics[each.plan.objective] for each in sweeps]
-    fresh_score = None
-    if all(None not in each.metrics for each in sweeps):
+    fresh_seeds, fresh_score = all(None not in each.metrics for each in sweeps), None
+    # Fresh seeds train on all cells, so they have no score to compare with that of the folds.
+    if fresh_seeds and not any(each.plan.folds for each in sweeps):
         by_sweep = ([run[x.plan.objective] for run in x.metrics.values()] for x in sweeps)
         fresh_score = fmean(map(fmean, by_sweep))
+    on_test = by_seed.get(sweeps[0].plan.objective.replace("val/", "test/"))
     blend_gains = defaultdict(list)
     for selection, search_score in zip(selections, search_scores, strict=True):
         for kind, score in selection.blends.items():
@@ -103,6 +179,8 @@ def _search_summary(sweeps: Sequence[SweepResults]) -> SearchSummary:
         blends={kind: fmean(gains) for kind, gains in blend_gains.items()},
         models=tuple(dict.fromkeys(selection.model.kind for selection in selections)),
         test_looks=max(each.selections_tested for each in sweeps),
+        fresh_seeds=fresh_seeds,
+        test_score=fmean(on_test) if on_test else None,
     )
 
 
@@ -123,7 +201,12 @@ def _deciding_metric(group: ResultGroup, objective: str, available: set[str]) ->
     preferred = [group.paper_column.measures[-1]] if group.paper_column else []
     if split == "ood_val":
         preferred.append(f"ood_test/{metric}")
-    return next((name for name in (*preferred, f"test/{metric}") if name in available), None)
+    if group.has_unseen_domain and group.sweeps[0].sweep.spec.select is None:
+        preferred.append("ood_test/accuracy")
+    preferred.append(f"test/{metric}")
+    if metric in GRID_METRICS:  # These need test rows in cells that may have none.
+        preferred.append("test/balanced_accuracy")
+    return next((name for name in preferred if name in available), None)
 
 
 def _shown_metrics(
@@ -143,14 +226,13 @@ def _shown_metrics(
 def _held_out_scores(group: ResultGroup, metric: str) -> tuple[HeldOutScores, ...]:
     scores: dict[str, dict[str, float]] = defaultdict(dict)
     for method in group.methods:
-        for scenario, each in method.scenarios.items():
-            if len(method.scenarios) > 1:
-                if values := [run[metric] for run in each.metrics.values() if metric in run]:
-                    scores[scenario][method.name] = fmean(values)
-            elif each.metrics:
-                for domain, label in np.argwhere(each.cells.held_out & (each.cells.rows > 0)):
-                    cell = f"{each.plan.domains[domain]}:{each.plan.classes[label]}"
-                    scores[cell][method.name] = float(each.cells.accuracy[domain, label])
+        if group.scenario_kind:
+            for scenario, spread in _by_scenario(method, metric).items():
+                scores[scenario][method.name] = spread.mean
+        elif (each := method.sweeps[0]).metrics:
+            for domain, label in np.argwhere(each.cells.held_out & (each.cells.rows > 0)):
+                cell = f"{each.plan.domains[domain]}:{each.plan.classes[label]}"
+                scores[cell][method.name] = float(each.cells.accuracy[domain, label])
     hardest_first = sorted(scores, key=lambda name: fmean(scores[name].values()))
     return tuple(HeldOutScores(name=name, scores=scores[name]) for name in hardest_first)
 

@@ -108,3 +108,15 @@ def _changed_options(paper_spec: SweepSpec, method: MethodResults) -> Iterator[s
             yield f"its own {name}"
         else:
             yield f"{name}={' '.join(value) if type(value) is tuple else show_value(value)}"
+
+
+def notes_of(group: ResultGroup) -> Iterator[str]:
+    """Yield the notes of each method's first sweep. A note that not all have names its sweeps."""
+    holders = defaultdict(list)
+    for each in group.sweeps:
+        for note in dict.fromkeys(each.sweep.notes):
+            holders[note].append(each.id)
+    firsts = (next(iter(method.scenarios.values())) for method in group.methods)
+    for note in dict.fromkeys(note for each in firsts for note in each.sweep.notes):
+        shared = len(holders[note]) == len(group.sweeps)
+        yield note if shared else f"{join_names(holders[note], 3)}: {note}"

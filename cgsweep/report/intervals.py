@@ -1,134 +1,172 @@
-"""Computes the confidence interval of the difference between two methods' test scores.
+"""Computes the margin of error of the difference between two methods' test scores.
 
-The margin combines two parts in quadrature: Welch's interval over the seeds, and a paired jackknife
-over the test set. Noise specific to one seed and cell counts in both, so it is conservative.
-
-Axes: B blocks of rows, G groups (cells that have rows).
+The variances from seeds, test rows and held-out cells are added, and the t quantile has
+Satterthwaite's degrees of freedom.
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
-MIN_CELLS = 8
-"""With fewer cells, their variance is too noisy, so the jackknife leaves out rows instead."""
-_MAX_BLOCKS = 100
+from cgsweep.report.jackknife import Jackknife, ScoredRows, Unit
+
+Run = tuple[float, np.ndarray]
+"""One seed's score, and its predicted class for each test row."""
+
+
+class Variance(NamedTuple):
+    """An estimated variance, with its degrees of freedom."""
+
+    value: float = 0.0
+    freedom: float = math.inf
+
+    def margin(self, alpha: float) -> float:
+        """Return the margin of the two-sided t interval."""
+        # SciPy is slow to import, and the report of a single sweep does not need it.
+        from scipy.special import stdtrit
+
+        return float(stdtrit(self.freedom, 1 - alpha / 2)) * math.sqrt(self.value)
+
+
+def variance_of_mean(scores: np.ndarray) -> Variance:
+    """Return the variance of the scores' mean, or none if there is only one."""
+    count = len(scores)
+    return Variance(float(scores.var(ddof=1)) / count, count - 1) if count > 1 else Variance()
+
+
+def add(*parts: Variance) -> Variance:
+    """Add independent variances, by the Welch-Satterthwaite equation."""
+    total = sum(part.value for part in parts)
+    inverse = sum((part.value / total) ** 2 / part.freedom for part in parts if part.value)
+    return Variance(total, 1 / inverse if inverse else math.inf)
+
+
+class Margins(NamedTuple):
+    """The parts of a margin of error, each named after what would shrink it."""
+
+    seeds: float
+    rows: float
+    cells: float
+
+    @property
+    def total(self) -> float:
+        """The whole margin."""
+        return math.hypot(*self)
+
+
+class Scenario:
+    """The methods' scores on one test set. `cells` says which cells count as a sample."""
+
+    def __init__(
+        self, test: ScoredRows, metric: str, runs: Mapping[str, Sequence[Run]], cells: Unit
+    ):
+        self.scores = {name: np.array([score for score, _ in own]) for name, own in runs.items()}
+        self.cells = frozenset(np.unique(test.cells).tolist())
+        self.size = len(test.labels if test.groups is None else np.unique(test.groups))
+        """The number of independent rows, or of groups."""
+        jackknives = {"rows": Jackknife(test, metric, "rows")}
+        if (by_cells := Jackknife(test, metric, cells)).by_cells:
+            jackknives["cells"] = by_cells
+        if test.groups is not None:
+            jackknives["groups"] = Jackknife(test, metric, "groups")
+        self.strata = {unit: each.strata for unit, each in jackknives.items()}
+        self._left_out: dict[tuple[str, str], np.ndarray] = {}
+        self.interaction = dict.fromkeys(runs, 0.0)
+        """The part of each method's variance that is specific to one seed on one test row."""
+        for name, own in runs.items():
+            for unit, each in jackknives.items():
+                by_seed = np.array([each.left_out(predicted) for _, predicted in own])
+                self._left_out[unit, name] = mean = by_seed.mean(0)
+                if unit == "rows" and len(own) > 1:
+                    parts = (_jackknife(x, each.strata) for x in by_seed - mean)
+                    self.interaction[name] = fmean(add(*x).value for x in parts) / (len(own) - 1)
+
+    def by_stratum(self, first: str, second: str, unit: str) -> list[Variance]:
+        """Return each stratum's jackknife variance, by rows if `unit` is not left out."""
+        unit = unit if unit in self.strata else "rows"
+        gaps = self._left_out[unit, first] - self._left_out[unit, second]
+        return _jackknife(gaps, self.strata[unit])
+
+    def variances(self, first: str, second: str) -> tuple[Variance, Variance]:
+        """Return the variance from the test rows, and that from rows and cells together."""
+        rows, both = (add(*self.by_stratum(first, second, unit)) for unit in ("rows", "cells"))
+        if "groups" not in self.strata:
+            return rows, both
+        # Groups cut across cells. Both variances include that of the rows, which counts once.
+        groups = add(*self.by_stratum(first, second, "groups"))
+        return groups, add(groups, both._replace(value=max(both.value - rows.value, 0)))
 
 
 @dataclass(frozen=True)
-class SeedScores:
-    """One method's scores on one test set, in the order of their seeds."""
+class Experiment:
+    """The scenarios that each method's score is averaged over, seed by seed."""
 
-    scores: np.ndarray
-    left_out: np.ndarray
-    """The score without each block of rows, averaged over the seeds."""
-    strata: Sequence[slice]
+    scenarios: Sequence[Scenario]
+    sampled: bool = False
+    """Whether the scenarios are a sample of the cells that could be held out."""
 
+    def scores(self, method: str) -> np.ndarray:
+        """Return a method's score for each seed."""
+        return np.mean([each.scores[method] for each in self.scenarios], axis=0)
 
-class Jackknife:
-    """Scores predictions with each block of test rows left out in turn.
+    def margins(self, first: str, second: str, alpha: float) -> Margins:
+        """Return the margins of the two-sided interval of `first` minus `second`."""
+        by_scenario = [each.variances(first, second) for each in self.scenarios]
+        # The errors of the rows that scenarios share do not cancel in the average.
+        shared = self._overlap()
+        remaining = shared + (1 - shared) / len(self.scenarios)
+        rows, test = (_scaled_mean(parts, remaining) for parts in zip(*by_scenario, strict=True))
+        if self.sampled:
+            shared_rows = rows._replace(value=rows.value * shared / remaining)
+            test = add(self._between_scenarios(first, second), shared_rows)
+        # The variances between seeds and between rows both include their interaction.
+        twice = sum(x.interaction[name] for x in self.scenarios for name in (first, second))
+        seeds = self._between_seeds(first, second)
+        seeds = seeds._replace(value=max(seeds.value - twice / len(self.scenarios) ** 2, 0))
+        quantile = add(seeds, test)._replace(value=1).margin(alpha)
+        parts = seeds.value, min(rows.value, test.value), max(test.value - rows.value, 0)
+        return Margins(*(quantile * math.sqrt(part) for part in parts))
 
-    ID and OOD rows are separate strata, because the gap between them is not sampling noise.
-    """
+    def _between_seeds(self, first: str, second: str) -> Variance:
+        return add(variance_of_mean(self.scores(first)), variance_of_mean(self.scores(second)))
 
-    def __init__(
-        self,
-        labels: np.ndarray,
-        domains: np.ndarray,
-        ood: np.ndarray,
-        metric: str,
-        unscored_domains: Collection[int] = (),
-    ):
-        self._labels, self._metric = labels, metric
-        cells = labels * (domains.max() + 1) + domains
-        by = {"worst_domain_accuracy": domains, "macro_f1": labels}.get(metric, cells)
-        self._keys, self._groups = np.unique(by, return_inverse=True)
-        self._unscored = np.isin(self._keys, list(unscored_domains) if by is domains else [])
-        self._blocks = np.empty(len(labels), np.int64)
-        self.strata: list[slice] = []
-        self.by_cells = False
-        random, count = np.random.default_rng(0), 0
-        for rows in filter(len, (np.flatnonzero(ood), np.flatnonzero(~ood))):
-            distinct, units = np.unique(cells[rows], return_inverse=True)
-            # A worst-group metric is defined by these exact cells, so they are not a sample.
-            if len(distinct) >= MIN_CELLS and not metric.startswith("worst"):
-                units, self.by_cells = random.permutation(len(distinct))[units], True
-            else:
-                units = np.lexsort((random.random(len(rows)), units)).argsort()
-            self._blocks[rows] = count + units % _MAX_BLOCKS
-            end = int(self._blocks[rows].max()) + 1
-            self.strata.append(slice(count, end))
-            count = end
-        self._shape = (count, len(self._keys))
-        self._rows_BG = self._count(self._groups, np.ones(len(labels), bool))
+    def _between_scenarios(self, first: str, second: str) -> Variance:
+        gaps = [each.scores[first].mean() - each.scores[second].mean() for each in self.scenarios]
+        return variance_of_mean(np.array(gaps))
 
-    def seed_scores(self, scores: Sequence[float], predictions: Sequence[np.ndarray]) -> SeedScores:
-        left_out = np.mean([self.left_out(each) for each in predictions], axis=0)
-        return SeedScores(np.array(scores), left_out, self.strata)
-
-    def left_out(self, predicted: np.ndarray) -> np.ndarray:
-        """Return the metric without each block."""
-        rows_BG = self._rows_BG
-        hits_BG = self._count(self._groups, predicted == self._labels)
-        if self._metric == "accuracy":
-            return hits_BG.sum(1) / rows_BG.sum(1).clip(1)
-        if self._metric == "macro_f1":
-            classes = np.searchsorted(self._keys, predicted)
-            rows_BG = (rows_BG + self._count(classes, np.isin(predicted, self._keys))) / 2
-        scores_BG = hits_BG / rows_BG.clip(0.5)
-        present_BG = (self._rows_BG > 0) & ~self._unscored
-        if self._metric.startswith("worst"):
-            return scores_BG.min(1, where=present_BG, initial=1)
-        return scores_BG.sum(1, where=present_BG) / present_BG.sum(1).clip(1)
-
-    def _count(self, groups: np.ndarray, counted: np.ndarray) -> np.ndarray:
-        """Count the chosen rows of each group that remain without each block."""
-        indices = (self._blocks * self._shape[1] + groups)[counted]
-        within_BG = np.bincount(indices, minlength=math.prod(self._shape)).reshape(self._shape)
-        return within_BG.sum(0) - within_BG
+    def _overlap(self) -> float:
+        """Return the mean share of its test cells that a scenario has in common with another."""
+        count = len(self.scenarios)
+        uses = Counter(cell for each in self.scenarios for cell in each.cells)
+        pairs = sum(n * (n - 1) for n in uses.values())
+        return pairs / (uses.total() * (count - 1)) if count > 1 else 1.0
 
 
-def interval(
-    first: Sequence[SeedScores],
-    second: Sequence[SeedScores],
-    alpha: float,
-    cell_per_scenario: bool = False,
-) -> tuple[float, float]:
-    """Return the interval of `first` minus `second`, each averaged over its scenarios.
+class ReleasedExperiment(Experiment):
+    """Keeps the intervals of sweeps that the first release stored: each part has its own t."""
 
-    Both need two seeds or more. `cell_per_scenario` means that each scenario tests its own cell.
-    """
-    by_seed = [np.mean([runs.scores for runs in method], axis=0) for method in (first, second)]
-    variances = np.array([scores.var(ddof=1) / len(scores) for scores in by_seed])
-    seeds = 0.0
-    if (total := variances.sum()) > 0:
-        freedom = 1 / sum((variances / total) ** 2 / [len(scores) - 1 for scores in by_seed])
-        seeds = _t_quantile(freedom, alpha) * math.sqrt(total)
+    def margins(self, first: str, second: str, alpha: float) -> Margins:
+        """Return the margins of the two-sided interval of `first` minus `second`."""
 
-    pairs = list(zip(first, second, strict=True))
-    if cell_per_scenario and len(pairs) >= MIN_CELLS:
-        gaps = np.array([one.scores.mean() - other.scores.mean() for one, other in pairs])
-        test = _t_quantile(len(gaps) - 1, alpha) * gaps.std(ddof=1) / math.sqrt(len(gaps))
-    else:
-        # Scenarios share test rows, so their errors do not cancel.
-        test = np.mean([_test_margin(one, other, alpha) for one, other in pairs])
-    difference, margin = float(by_seed[0].mean() - by_seed[1].mean()), math.hypot(seeds, test)
-    return difference - margin, difference + margin
+        def margin(scenario: Scenario, unit: str) -> float:
+            return math.hypot(*(x.margin(alpha) for x in scenario.by_stratum(first, second, unit)))
+
+        rows, test = (fmean(margin(x, unit) for x in self.scenarios) for unit in ("rows", "cells"))
+        if self.sampled:
+            rows, test = 0.0, self._between_scenarios(first, second).margin(alpha)
+        seeds = self._between_seeds(first, second).margin(alpha)
+        return Margins(seeds, min(rows, test), math.sqrt(max(test**2 - rows**2, 0)))
 
 
-def _test_margin(first: SeedScores, second: SeedScores, alpha: float) -> float:
-    squares = 0.0
-    for stratum in first.strata:
-        gaps = (first.left_out - second.left_out)[stratum]
-        if (freedom := len(gaps) - 1) > 0:
-            squares += _t_quantile(freedom, alpha) ** 2 * freedom * gaps.var()
-    return math.sqrt(squares)
+def _jackknife(left_out: np.ndarray, strata: Sequence[slice]) -> list[Variance]:
+    parts = (left_out[stratum] for stratum in strata)
+    return [Variance((len(x) - 1) * float(x.var()), len(x) - 1) for x in parts if len(x) > 1]
 
 
-def _t_quantile(freedom: float, alpha: float) -> float:
-    # SciPy is slow to import, and the report of a single sweep does not need it.
-    from scipy.special import stdtrit
-
-    return float(stdtrit(freedom, 1 - alpha / 2))
+def _scaled_mean(parts: Sequence[Variance], factor: float) -> Variance:
+    return Variance(factor * fmean(x.value for x in parts), min(x.freedom for x in parts))

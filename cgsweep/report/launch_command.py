@@ -6,9 +6,10 @@ from typing import Any
 
 import yaml
 
-from cgsweep.core.records import Sweep
+from cgsweep.core.records import Sweep, Trial
 
 _FILE_OPTIONS = {"space", "prompts", "class_names"}
+_SEARCH_OPTIONS = {"space", "sampler", "pruner", "screen", "budget", "keep"}
 
 
 def _options(sweep: Sweep) -> dict[str, Any]:
@@ -26,9 +27,20 @@ def sweep_file(sweep: Sweep) -> str:
 
 def launch_command(sweep: Sweep) -> str:
     values = _options(sweep)
-    if _FILE_OPTIONS & values.keys():
-        return "cgsweep launch -f sweep.yaml"
+    return "cgsweep launch -f sweep.yaml" if _FILE_OPTIONS & values.keys() else _command(values)
+
+
+def trial_command(sweep: Sweep, trial: Trial) -> str:
+    """Return the command that trains, tests and registers one trial's setting, with no search."""
+    values = {name: x for name, x in _options(sweep).items() if name not in _SEARCH_OPTIONS}
+    return _command(values | {"set": trial.params, "trials": 1, "blend": False})
+
+
+def _command(options: dict[str, Any]) -> str:
+    values = {name: value for name, value in options.items() if name not in _FILE_OPTIONS}
     parts = ["cgsweep", "launch", values.pop("method")]
+    if _FILE_OPTIONS & options.keys():
+        parts += ["-f", "sweep.yaml"]
     for name, value in values.items():
         flag = name.replace("_", "-")
         if isinstance(value, bool):

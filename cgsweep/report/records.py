@@ -2,12 +2,20 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from cgsweep.core.frozen import Frozen
-from cgsweep.core.records import ModelKind, Spread, State
+from cgsweep.core.records import ExpectedAccuracy, ModelKind, Spread, State
 
 LEVEL = 0.05
-"""The significance level: the chance of calling any two equal methods of a column different."""
+"""The significance level: the chance of calling one of two equal methods better than the other."""
+EQUIVALENCE_MARGIN = 0.02
+"""Two methods are equivalent if the interval of their difference lies within this of zero."""
 SampleUnit = Literal["cells", "rows"]
+Outcome = Literal["better", "worse", "equivalent", "inconclusive"]
+Noise = Literal["seeds", "rows", "groups", "cells", "draws"]
+Remedy = Literal["seeds", "rows", "cells"]
+ScenarioKind = Literal["group", "domain", "draw"]
 
 
 class PublishedScore(Frozen):
@@ -28,13 +36,29 @@ class SearchSummary(Frozen):
     seconds: float
     search_score: float
     fresh_score: float | None
-    """The score of the same setting on fresh seeds."""
+    """The score of the same setting on fresh seeds. Null without them, and with folds."""
     fall: float | None
     blends: dict[str, float]
     """Each blend's gain over the search score."""
     models: tuple[ModelKind, ...]
     test_looks: int
     """The largest number of selections that any one of its sweeps has scored on test."""
+    fresh_seeds: bool
+    """Whether the row's scores are those of fresh seeds, and not of the selected model."""
+    test_score: float | None
+    """The objective's metric on the test rows, if they have it."""
+
+
+class SelectedModel(Frozen):
+    """What one sweep selected. See `Best` and `Plan` for the fields."""
+
+    sweep: str
+    scenario: str
+    method: str
+    reason: str | None
+    estimate: ExpectedAccuracy | None
+    refit_uri: str | None
+    folds: tuple[tuple[tuple[str, str], ...], ...]
 
 
 class ReportRow(Frozen):
@@ -52,10 +76,22 @@ class ReportRow(Frozen):
     weakest: WeakestCell | None
     """The test cell with the lowest accuracy."""
     standing: Literal["wins", "tied", "behind"] | None = None
+    outcome: Outcome | None = None
+    """How it compares with the leader. For the leader, it is the verdict's."""
+    by_scenario: dict[str, Spread] = Field(default_factory=dict)
+    """The verdict's metric in each scenario, if there are several."""
+    models: tuple[SelectedModel, ...] = ()
+
+
+class Interval(Frozen):
+    """A confidence interval of a difference."""
+
+    low: float
+    high: float
 
 
 class Pair(Frozen):
-    """The first method's score minus the second's, with its corrected interval."""
+    """The first method's score minus the second's."""
 
     first: str
     second: str
@@ -63,6 +99,21 @@ class Pair(Frozen):
     low: float
     high: float
     different: bool
+    """Whether `low` is above zero. `low` and `high` are corrected for the number of pairs."""
+    interval: Interval
+    """The interval for this pair alone, from which the outcome follows."""
+    outcome: Outcome
+    needs: tuple[Remedy, ...]
+    """What an inconclusive pair needs more of, most urgent first."""
+
+
+class IdLoss(Frozen):
+    """The leader's score on seen cells minus that of a method which is clearly ahead there."""
+
+    against: str
+    metric: str
+    difference: float
+    interval: Interval
 
 
 class Verdict(Frozen):
@@ -70,6 +121,11 @@ class Verdict(Frozen):
     leaders: tuple[str, ...] = ()
     headline: str
     detail: str
+    outcome: Outcome | None = None
+    """How the leader compares with each of the others. Null for a single method."""
+    needs: tuple[Remedy, ...] = ()
+    """What an inconclusive comparison needs more of."""
+    id_losses: tuple[IdLoss, ...] = ()
 
 
 class HeldOutScores(Frozen):
@@ -92,18 +148,25 @@ class ReportColumn(Frozen):
     scenarios: int
     rows: tuple[ReportRow, ...]
     pairs: tuple[Pair, ...]
-    """Every pair of methods. The intervals are corrected for the number of pairs."""
+    """Every pair of methods, the leader's first."""
     verdict: Verdict
     held_out: tuple[HeldOutScores, ...]
     """The held-out cells or dropped groups, hardest first."""
     test_looks: int
     """The number of selections that the whole workspace has scored on this test set."""
+    scenario_kind: ScenarioKind | None
+    """What differs between the scenarios, if there are several."""
+    noise: tuple[Noise, ...]
+    """The kinds of variation that the intervals cover."""
+    notes: tuple[str, ...]
+    """The sweeps' notes, such as that their domains are model-labelled."""
 
 
 class Report(Frozen):
     title: str
     ids: tuple[str, ...]
     level: float = LEVEL
+    equivalence_margin: float = EQUIVALENCE_MARGIN
     columns: tuple[ReportColumn, ...]
     flags: tuple[str, ...]
     departures: tuple[str, ...]

@@ -11,6 +11,7 @@ from cgsweep.core.errors import InputError, unknown
 from cgsweep.core.metrics import METRICS, TEST_SPLITS
 from cgsweep.report.analysis import build_report
 from cgsweep.report.records import Report
+from cgsweep.report.remarks import remarks_of
 from cgsweep.report.results import load_groups
 from cgsweep.report.tables import tables_of
 from cgsweep.store.store import Store
@@ -65,6 +66,7 @@ def _as_terminal(report: Report) -> str:
     for column in report.columns:
         if len(report.columns) > 1:
             parts.append(f"== {single_line(column.title)} ==")
+        parts += (_terminal_list(*each) for each in reversed(remarks_of(column)))
         # The scores and the verdict come last, where the terminal stops scrolling.
         for table in reversed(tables_of(column)):
             header, *rows = table.escaped(single_line)
@@ -73,9 +75,12 @@ def _as_terminal(report: Report) -> str:
             grid = tabulate(cells, colalign=table.align, disable_numparse=True)
             parts.append(f"{table.title}\n{grid}\n{single_line(table.note)}")
         parts.append(single_line(f"{column.verdict.headline}. {column.verdict.detail}"))
-    for title, items in _lists(report):
-        parts.append("\n".join([f"{title}:", *(f"- {single_line(item)}" for item in items)]))
+    parts += (_terminal_list(*each) for each in _lists(report))
     return "\n\n".join(parts) + "\n"
+
+
+def _terminal_list(title: str, items: Sequence[str]) -> str:
+    return "\n".join([f"{title}:", *(f"- {single_line(item)}" for item in items)])
 
 
 def _as_markdown(report: Report) -> str:
@@ -90,9 +95,13 @@ def _as_markdown(report: Report) -> str:
             header, *rows = table.escaped(markdown_text, bold="**{}**")
             grid = tabulate(rows, header, "pipe", colalign=table.align, disable_numparse=True)
             parts += [f"{heading} {table.title}", grid, markdown_text(table.note)]
-    for title, items in _lists(report):
-        parts += [f"## {title}", "\n".join(f"- {markdown_text(item)}" for item in items)]
+        parts += (_markdown_list(f"{heading} {title}", x) for title, x in remarks_of(column))
+    parts += (_markdown_list(f"## {title}", items) for title, items in _lists(report))
     return "\n\n".join(parts) + "\n"
+
+
+def _markdown_list(heading: str, items: Sequence[str]) -> str:
+    return "\n".join([f"{heading}\n", *(f"- {markdown_text(item)}" for item in items)])
 
 
 def _latex(text: str) -> str:
@@ -114,10 +123,14 @@ def _as_latex(report: Report) -> str:
             lines += ["", r"\begin{table}[htbp]", r"\centering", rf"\caption{{{_latex(caption)}}}"]
             lines += [rf"\begin{{tabular}}{{{align}}}", r"\toprule", header, r"\midrule"]
             lines += [*rows, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
-    for title, items in _lists(report):
-        lines += ["", rf"\paragraph{{{title}}}", r"\begin{itemize}"]
-        lines += [*(rf"\item {_latex(item)}" for item in items), r"\end{itemize}"]
+        lines += (_latex_list(*each) for each in remarks_of(column))
+    lines += (_latex_list(*each) for each in _lists(report))
     return "\n".join(lines) + "\n"
+
+
+def _latex_list(title: str, items: Sequence[str]) -> str:
+    lines = ["", rf"\paragraph{{{title}}}", r"\begin{itemize}"]
+    return "\n".join([*lines, *(rf"\item {_latex(item)}" for item in items), r"\end{itemize}"])
 
 
 def _as_csv(report: Report) -> str:
@@ -127,6 +140,7 @@ def _as_csv(report: Report) -> str:
     wanted += [f"{split}/{metric}" for split in TEST_SPLITS for metric in METRICS]
     published = dict.fromkeys(name for _, row in rows for name in row.published)
     measures = [name for name in dict.fromkeys(wanted) if any(name in r.scores for _, r in rows)]
+    domains = sorted({x for c, r in rows if c.scenario_kind == "domain" for x in r.by_scenario})
     lines = []
     for column, row in rows:
         line: dict[str, object] = {
@@ -147,10 +161,14 @@ def _as_csv(report: Report) -> str:
             line[name] = row.effort and getattr(row.effort, name)
         for name in ("domain", "label", "accuracy"):
             line[f"weakest_{name}"] = row.weakest and getattr(row.weakest, name)
-        lines.append(line | {"sweeps": " ".join(row.sweeps), "cautions": " ".join(report.flags)})
+        line |= {"sweeps": " ".join(row.sweeps), "cautions": " ".join(report.flags)}
+        line |= {"outcome": row.outcome, "test_score": row.effort and row.effort.test_score}
+        for name in domains:
+            line[f"held_out:{name}"] = (score := row.by_scenario.get(name)) and score.mean
+        lines.append(line | {"notes": " ".join(column.notes)})
     file = io.StringIO()
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerows([lines[0], *(map(_csv_cell, line.values()) for line in lines)])
+    writer.writerows(map(_csv_cell, x) for x in (lines[0], *(line.values() for line in lines)))
     return file.getvalue()
 
 

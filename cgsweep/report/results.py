@@ -12,6 +12,8 @@ import numpy as np
 from cgsweep.core.errors import InputError
 from cgsweep.core.records import Member, Metrics, Sweep, TestEvaluation, Trial, selections_tested
 from cgsweep.report.definitions import Definition, PaperColumn, definition, table_names
+from cgsweep.report.records import ScenarioKind
+from cgsweep.report.trade_off import TradeOff, trade_off
 from cgsweep.store.store import TEST_ROWS, Arrays, Store
 
 
@@ -54,6 +56,19 @@ class SweepResults:
     def winner(self) -> Trial:
         assert self.selection is not None
         return self.trials[self.selection.trial]
+
+    @cached_property
+    def trade_off(self) -> TradeOff:
+        """The search trials by their ID and OOD validation scores."""
+        return trade_off(self.search_trials, self.plan.objective)
+
+    @cached_property
+    def has_unseen_domain(self) -> bool:
+        """Whether there are OOD test rows, and all of them lie in domains that training lacks."""
+        test = self.test_rows()
+        if not (test and test["ood"].any()):
+            return False
+        return not test["train_counts"].any(1)[test["domains"][test["ood"]]].any()
 
     def cumulative_seconds(self) -> list[float]:
         """Return the seconds spent by the end of each search trial, screening included."""
@@ -137,6 +152,27 @@ class ResultGroup:
     @property
     def sweeps(self) -> list[SweepResults]:
         return [sweep for method in self.methods for sweep in method.scenarios.values()]
+
+    @property
+    def has_ood_test(self) -> bool:
+        """Whether some test rows lie in unseen cells."""
+        return any(each.plan.rows.get("ood_test") for each in self.sweeps)
+
+    @property
+    def has_unseen_domain(self) -> bool:
+        """Whether the OOD test rows are whole domains that training lacks."""
+        tested = [each for each in self.sweeps if each.selection]
+        return bool(tested) and all(each.has_unseen_domain for each in tested)
+
+    @property
+    def scenario_kind(self) -> ScenarioKind | None:
+        """What differs between a method's sweeps, if it has several."""
+        specs = [each.sweep.spec for each in self.methods[0].sweeps]
+        if len(specs) == 1:
+            return None
+        if len({spec.holdout_draw for spec in specs}) > 1:
+            return "draw"
+        return "domain" if all(spec.holdout[0].endswith(":*") for spec in specs) else "group"
 
 
 def load_groups(store: Store, ids: Sequence[str]) -> list[ResultGroup]:

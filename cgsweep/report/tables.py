@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from cgsweep.report.records import LEVEL, Pair, ReportColumn, SearchSummary
+from cgsweep.report.records import EQUIVALENCE_MARGIN, LEVEL, Pair, ReportColumn, SearchSummary
+from cgsweep.report.verdicts import describe_noise, span
 from cgsweep.system import formatting as fmt
 
 _MAX_PAIRS = 6
 _MAX_HELD_OUT = 16
+_SCENARIOS = {"group": "dropped group", "domain": "held-out domain", "draw": "draw"}
 
 
 class Bold(str):
@@ -46,7 +48,9 @@ def tables_of(column: ReportColumn, with_held_out: bool = True) -> list[ReportTa
     tables = [_scores_table(column), _search_table(column)]
     if column.judged:
         tables.insert(1, _pairs_table(column, column.judged))
-        if with_held_out:
+        if column.scenario_kind == "domain":
+            tables.insert(0, _domains_table(column, column.judged))
+        elif with_held_out:
             tables.append(_held_out_table(column, column.judged))
     return [table for table in tables if table.rows]
 
@@ -58,8 +62,10 @@ def _heading(metric: str) -> str:
 
 def _scores_table(column: ReportColumn) -> ReportTable:
     has_paper = any(row.published for row in column.rows)
-    header = ["Method"]
-    for label in map(_heading, column.measures):
+    header, labels = ["Method"], list(map(_heading, column.measures))
+    # Four whole labels are too wide for a terminal.
+    short = len(labels) > 3 and all(label.endswith(" accuracy") for label in labels)
+    for label in (x.removesuffix(" accuracy") for x in labels) if short else labels:
         header += [label, "Paper"] if has_paper else [label]
     rows = []
     for row in column.rows:
@@ -72,14 +78,27 @@ def _scores_table(column: ReportColumn) -> ReportTable:
             if has_paper:
                 cells.append(fmt.plus_minus(paper.mean, paper.standard_error) if paper else "")
         seeds = next((str(score.n) for score in row.scores.values()), "")
-        rows.append([*cells, seeds, row.standing or ("" if row.scores else row.state)])
-    note = "In percent: the mean ± sd of the winning setting over n fresh seeds"
-    if column.scenarios > 1:
-        note += f", each averaged over {column.scenarios} dropped groups"
+        rows.append([*cells, seeds, row.outcome or ("" if row.scores else row.state)])
+    note = "Accuracy in percent" if short else "In percent"
+    note += ": the mean ± sd of the winning setting over n fresh seeds"
+    if column.scenario_kind:
+        note += f", each averaged over {column.scenarios} {_SCENARIOS[column.scenario_kind]}s"
     note += f". Selected by {fmt.join_names(dict.fromkeys(row.objective for row in column.rows))}."
-    if any(row.effort and row.effort.fresh_score is None for row in column.rows):
+    if any(row.effort and not row.effort.fresh_seeds for row in column.rows):
         note += " A method without fresh seeds shows the scores of its selected model."
     return ReportTable("Scores", [*header, "n", "Verdict"], rows, note)
+
+
+def _domains_table(column: ReportColumn, metric: str) -> ReportTable:
+    domains = sorted({name for row in column.rows for name in row.by_scenario})
+    rows = []
+    for row in column.rows:
+        scores = [*map(row.by_scenario.get, domains), row.scores.get(metric)]
+        *cells, mean = (fmt.plus_minus(each.mean, each.sd) if each else "" for each in scores)
+        rows.append([row.name, *cells, Bold(mean) if row.name in column.verdict.leaders else mean])
+    note = f"{_heading(metric)} in percent with each domain held out: the mean ± sd over seeds."
+    header = ["Method", *domains, "Mean"]
+    return ReportTable("Held-out domains", header, rows, note, ends_in_text=False)
 
 
 def shown_pairs(column: ReportColumn) -> Sequence[Pair]:
@@ -94,16 +113,17 @@ def _pairs_table(column: ReportColumn, metric: str) -> ReportTable:
         [
             f"{pair.first} − {pair.second}",
             fmt.points(pair.difference),
-            f"{fmt.points(pair.low)} to {fmt.points(pair.high)}",
-            "differ" if pair.different else "tie",
+            span(pair.interval),
+            pair.outcome,
         ]
         for pair in shown_pairs(column)
     ]
-    note = f"The intervals include the variation between seeds and between test {column.unit}"
-    if len(column.pairs) > 1:
-        note += f", and are corrected for {len(column.pairs):,} comparisons"
+    note = (
+        f"Each interval is for its pair alone, and covers {describe_noise(column.noise)}. "
+        f"Equivalent means within {100 * EQUIVALENCE_MARGIN:g} points."
+    )
     header = ["Pair", "Points", f"{1 - LEVEL:.0%} interval", "Verdict"]
-    return ReportTable(f"Differences in {fmt.metric_label(metric)}", header, rows, f"{note}.")
+    return ReportTable(f"Differences in {fmt.metric_label(metric)}", header, rows, note)
 
 
 def _search_table(column: ReportColumn) -> ReportTable:
@@ -113,15 +133,19 @@ def _search_table(column: ReportColumn) -> ReportTable:
             f"{search.trials:,}",
             fmt.duration(search.seconds),
             fmt.percent(search.search_score),
-            fmt.percent(search.fresh_score),
-            fmt.points(None if search.fall is None else -search.fall),
+            fmt.percent(search.test_score),
+            fmt.points(
+                None if search.test_score is None else search.test_score - search.search_score
+            ),
             _blend_gains(search),
         ]
         for row in column.rows
         if (search := row.effort)
     ]
-    header = ["Method", "Trials", "Compute", "Search score", "Fresh seeds", "Change", "Blends"]
-    note = "The search score is optimistic. Change shows how it moved when run on fresh seeds."
+    header = ["Method", "Trials", "Compute", "Validation", "Test", "Test − validation", "Blends"]
+    note = "Validation is the winning trial's objective, and Test is the same metric on test rows."
+    if any(model.folds for row in column.rows for model in row.models):
+        note += " With folds, Validation is their mean."
     if any(row.effort and row.effort.blends for row in column.rows):
         note += " A blend that helps becomes the registered model, and is not in the Scores table."
     if column.judged:
@@ -143,8 +167,8 @@ def _held_out_table(column: ReportColumn, metric: str) -> ReportTable:
         for each in column.held_out[:_MAX_HELD_OUT]
     ]
     first, label = "Domain:class", "Test accuracy"
-    if column.scenarios > 1:
-        first, label = "Dropped group", _heading(metric)
+    if column.scenario_kind:
+        first, label = _SCENARIOS[column.scenario_kind].capitalize(), _heading(metric)
     note = f"{label}, hardest first."
     if len(rows) < len(column.held_out):
         note = f"{label}, for the hardest {len(rows)} of {len(column.held_out):,}."

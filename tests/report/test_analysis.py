@@ -5,8 +5,8 @@ import pytest
 
 from cgsweep import InputError, NotFoundError
 from cgsweep.methods._base import METHODS
+from cgsweep.report.pairs import unscored_domains
 from cgsweep.report.render import FORMATS
-from cgsweep.report.verdicts import unscored_domains
 from tests.report.samples import options, report_of, vector_table
 from tests.specs import quick
 
@@ -33,18 +33,23 @@ def test_a_row_has_its_sweeps_own_scores(results):
             assert row["scores"][name] == pytest.approx(spread.model_dump())
         fall = best.objective.value - best.validation[best.objective.name].mean
         assert row["effort"]["fall"] == pytest.approx(fall)
+        on_test = best.test["test/all_cells_accuracy"].mean
+        assert row["effort"]["test_score"] == pytest.approx(on_test)
 
 
-def test_a_clear_gap_is_found_and_all_pairs_are_corrected_for(results):
+def test_a_clear_gap_is_found_however_many_methods_there_are(results):
     (column,) = report_of(results, "trio")["columns"]
-    assert (len(column["pairs"]), column["judged"]) == (3, "ood_test/accuracy")
-    (pair,) = (p for p in column["pairs"] if (p["first"], p["second"]) == ("crm", "erm"))
-    means = {row["name"]: row["scores"]["ood_test/accuracy"]["mean"] for row in column["rows"]}
-    assert pair["difference"] == pytest.approx(means["crm"] - means["erm"])
-    assert pair["different"] and column["rows"][1]["standing"] == "behind"
+    assert (len(column["pairs"]), column["judged"]) == (3, "test/all_cells_accuracy")
+    (pair,) = (p for p in column["pairs"] if (p["first"], p["second"]) == ("lc", "erm"))
+    means = {row["name"]: row["scores"][column["judged"]]["mean"] for row in column["rows"]}
+    assert pair["difference"] == pytest.approx(means["lc"] - means["erm"])
+    assert pair["outcome"] == "better"
 
-    (alone,) = report_of(results, "trio-crm", "trio-erm")["columns"]
-    assert alone["verdict"]["headline"] == "crm wins"
+    (alone,) = report_of(results, "trio-lc", "trio-erm")["columns"]
+    standings = [(row["standing"], row["outcome"]) for row in alone["rows"]]
+    assert standings == [("wins", "better"), ("behind", "worse")]
+    assert alone["verdict"]["headline"] == "lc wins" and alone["verdict"]["outcome"] == "better"
+    assert alone["pairs"][0]["interval"] == pair["interval"]
     assert pair["low"] < alone["pairs"][0]["low"] < alone["pairs"][0]["high"] < pair["high"]
 
 
@@ -70,7 +75,7 @@ def test_other_data_objectives_and_budgets_are_flagged(workspace):
     assert [len(column["rows"]) for column in report["columns"]] == [2, 1]
     fingerprints, objectives, budgets = report["flags"]
     assert "fingerprints differ" in fingerprints and "third" in fingerprints
-    assert "ood_val/accuracy for crm; val/macro_f1 for erm" in objectives
+    assert "val/all_cells_accuracy for crm; val/macro_f1 for erm" in objectives
     assert "1 trial for crm; 2 trials for erm" in budgets
 
     workspace.resume("first", 2)
@@ -117,8 +122,8 @@ def test_without_ood_rows_all_test_rows_decide(workspace, tmp_path):
     table = vector_table(tmp_path / "rows.csv", CLASSES, DOMAINS)
     done = workspace.compare(["crm", "erm"], on_table(table, holdout="none"))
     (column,) = every_format(workspace, done.id)["columns"]
-    assert (column["judged"], column["unit"]) == ("test/balanced_accuracy", "rows")
-    assert "OOD" not in workspace.report(done.id, format="table")
+    assert (column["judged"], column["unit"]) == ("test/all_cells_accuracy", "rows")
+    assert not any("ood" in name for name in column["measures"])
 
 
 def test_a_failed_member_is_named_and_the_others_are_judged(workspace):

@@ -4,7 +4,7 @@ import numpy as np
 
 from cgsweep.report.html import plotting as plot
 from cgsweep.report.html.plotting import GREY, INK, Chart, Marker
-from cgsweep.report.records import ReportColumn
+from cgsweep.report.records import EQUIVALENCE_MARGIN, ReportColumn
 from cgsweep.report.results import MethodResults, ResultGroup
 from cgsweep.report.tables import shown_pairs
 from cgsweep.system import formatting as fmt
@@ -24,19 +24,23 @@ def _differences(column: ReportColumn) -> Chart | None:
     axes = plot.new_axes(height=max(230, 50 + 32 * len(pairs)), left=10)
     axes.set(xlabel="Points", yticks=[], ylim=(len(pairs) - 0.6, -0.6))
     axes.axvline(0, color=GREY, linewidth=1, linestyle="--")
-    axes.update_datalim([(-0.1, 0), (0.1, 0)])  # Keeps a scale if every interval is empty.
-    lowest, highest = min(pair.low for pair in pairs), max(pair.high for pair in pairs)
+    ends = np.array([(pair.interval.low, pair.interval.high) for pair in pairs])
+    lowest, highest = ends.min(), ends.max()
+    margin = 100 * EQUIVALENCE_MARGIN
+    axes.axvspan(-margin, margin, color=GREY, alpha=0.15, linewidth=0)
     # Labels start at the left end, unless the zero line would cross their first letters.
     label_x = 100 * lowest if lowest < -0.15 * (highest - lowest) else 0
     for y, pair in enumerate(pairs):
-        colour, label = INK if pair.different else GREY, f"{pair.first} − {pair.second}"
-        axes.plot([100 * pair.low, 100 * pair.high], [y, y], color=colour, linewidth=2.5)
+        colour = GREY if pair.outcome == "inconclusive" else INK
+        label = f"{pair.first} − {pair.second}"
+        axes.plot(100 * ends[y], [y, y], color=colour, linewidth=2.5)
         tooltip = fmt.points(pair.difference)
         plot.scatter(axes, 100 * pair.difference, y, Marker(colour), 10, [tooltip])
         label = fmt.single_line(label)[:_MAX_LABEL_LENGTH]
         axes.annotate(label, (label_x, y), (5, 10), textcoords="offset points")
     title = f"Differences in {fmt.metric_label(column.judged)}"
-    return plot.finish(axes, title, "An interval that includes zero is a tie, and is grey.")
+    caption = "An interval inside the band is equivalent. Inconclusive ones are grey."
+    return plot.finish(axes, title, caption)
 
 
 def _id_against_ood(column: ReportColumn) -> Chart | None:

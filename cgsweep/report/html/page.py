@@ -14,7 +14,9 @@ from cgsweep.core.version import __version__
 from cgsweep.report import launch_command, tables
 from cgsweep.report.html import charts, features, parameters
 from cgsweep.report.html.plotting import Marker, plot_style
+from cgsweep.report.html.trade_off import trade_off_chart
 from cgsweep.report.records import Report
+from cgsweep.report.remarks import remarks_of
 from cgsweep.report.results import ResultGroup, SweepResults
 from cgsweep.system import formatting
 
@@ -74,6 +76,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.filters["percent"] = formatting.percent
 _TEMPLATES.tests["bold"] = lambda cell: isinstance(cell, tables.Bold)
 _TEMPLATES.tests["large"] = _has_large_map
 _TEMPLATES.globals.update(
@@ -84,7 +87,9 @@ _TEMPLATES.globals.update(
     shades=_SHADES,
     launch_command=launch_command,
     parameters=parameters,
+    remarks_of=remarks_of,
     tables=tables,
+    trade_off_chart=trade_off_chart,
     Marker=Marker,
     show_value=show_value,
     version=__version__,
@@ -108,6 +113,7 @@ def render_page(
             sweeps=sweeps,
             detailed=detailed,
             tested=tested,
+            traded=[each for each in detailed if len(each.results.trade_off.trials) > 1],
             sampled=[each for each in tested if len(each.results.geometry.get("labels", ())) >= 3],
             importances=importances,
         )

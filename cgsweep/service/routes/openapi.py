@@ -3,6 +3,7 @@
 from typing import Any
 
 from cgsweep.core.spec import SweepSpec
+from cgsweep.experiments.repeats import Repeats
 from cgsweep.service.errors import CODES
 
 Responses = dict[int | str, dict[str, Any]]
@@ -65,8 +66,9 @@ def comparison_body() -> dict[str, Any]:
         "description": "The methods to compare, or the table's to run."
     }
     narrowing = {"table": {"type": "string"}, "datasets": _STRINGS, "backbones": _STRINGS}
+    repeats = Repeats.model_json_schema()["properties"]
     forms = [
-        {"title": "Compare", "properties": options, "required": ["methods", "dataset"]},
+        {"title": "Compare", "properties": options | repeats, "required": ["methods", "dataset"]},
         {"title": "Reproduce", "properties": options | narrowing, "required": ["table"]},
     ]
     closed = {"type": "object", "additionalProperties": False}

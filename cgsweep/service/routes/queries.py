@@ -62,7 +62,7 @@ def trials(
 @sweeps.get("/sweeps/{id}/best", responses=documented(409))
 def best(service: Service, id: str) -> Best:
     """Return the winning setting, its test scores and its model's address in MLflow."""
-    return service.workspace.best(id)
+    return service.store.best(id)
 
 
 @sweeps.get("/sweeps/{id}/plan")
@@ -129,5 +129,5 @@ def member_bests(service: Service, id: str) -> list[Best]:
     found = []
     for each in service.comparison(id).sweeps:
         with suppress(ConflictError):
-            found.append(service.workspace.best(each))
+            found.append(service.store.best(each))
     return found

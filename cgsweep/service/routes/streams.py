@@ -12,13 +12,12 @@ from fastapi.responses import StreamingResponse
 from fastapi.sse import ServerSentEvent
 
 from cgsweep.core.errors import CgsweepError, ConflictError
-from cgsweep.core.records import ACTIVE, Best, Comparison, Sweep
+from cgsweep.core.records import ACTIVE, Sweep
 from cgsweep.core.settings import without_passwords
 from cgsweep.service.config import MAX_STREAMS
 from cgsweep.service.context import Service
 from cgsweep.service.errors import BusyError
 from cgsweep.store.models import ModelStore
-from cgsweep.store.store import Store
 
 _CHUNK_BYTES = 2**20
 _POLL_SECONDS = 0.5
@@ -70,8 +69,7 @@ async def events(service: Service, id: str) -> AsyncIterator[ServerSentEvent]:
 
 def model(service: Service, id: str) -> StreamingResponse:
     """Download the best model as a ZIP file. A comparison's is the best on validation."""
-    if comparison := service.store.comparison(id):
-        id = _winner(service.store, comparison).id
+    id = service.workspace.preferred(id)
     folder = ModelStore(service.store, id).best_folder()
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     if not files:
@@ -80,17 +78,6 @@ def model(service: Service, id: str) -> StreamingResponse:
     return StreamingResponse(
         _zip_chunks(folder, files), headers=headers, media_type="application/zip"
     )
-
-
-def _winner(store: Store, comparison: Comparison) -> Best:
-    bests = [store.best(each) for each in comparison.sweeps]
-    tasks = {(member.column, member.scenario) for member in comparison.members}
-    if len(tasks) > 1 or len({best.objective.name for best in bests}) > 1:
-        raise ConflictError(
-            f"The sweeps of {comparison.id} differ in data, backbone or objective, so no one "
-            f"model is the best. Ask for a sweep's, such as /sweeps/{bests[0].id}/model."
-        )
-    return max(bests, key=lambda best: best.model.metrics[best.objective.name])
 
 
 class _Pipe(io.RawIOBase):
