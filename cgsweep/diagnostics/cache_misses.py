@@ -9,11 +9,11 @@ from cgsweep.cache.keys import keyed_fields
 from cgsweep.cache.shared import open_cache
 from cgsweep.core.errors import InputError
 from cgsweep.core.frozen import Frozen
-from cgsweep.methods._base import METHODS
 from cgsweep.stages.evaluate import Scores
 from cgsweep.store.store import Store
 from cgsweep.sweep.loader import Loader
-from cgsweep.sweep.tasks import planned_task
+from cgsweep.sweep.tasks import make_planner
+from cgsweep.system.plugins import using_plugins
 
 
 class Difference(Frozen):
@@ -36,12 +36,12 @@ def explain(store: Store, loader: Loader, sweep_id: str, number: int) -> list[Ex
     sweep, plan, trials = store.sweep(sweep_id), store.plan(sweep_id), store.trials(sweep_id)
     if not 0 <= number < len(trials):
         raise InputError(f"{sweep_id} has no trial {number}. See `cgsweep trials {sweep_id}`.")
-    task = planned_task(sweep.spec, loader.same_dataset(sweep.spec, plan), plan)
-    method = METHODS.load(sweep.method).parse(trials[number].params)
+    with using_plugins(plan.plugins):
+        planner = make_planner(sweep.spec, loader.same_dataset(sweep.spec, plan), plan)
+        model = planner.trained(trials[number])[0]
     entries = {entry.key: entry for entry in open_cache(store.settings).entries()}
     older = [entry for entry in entries.values() if entry.created_at < sweep.created_at]
     found = {}
-    model = method.plan(task, trials[number].seed)
     for stage in model.lineage():
         name, fields = stage.key_name, keyed_fields(stage)
         candidates = (list(_differences(e.fields, fields)) for e in older if e.stage == name)

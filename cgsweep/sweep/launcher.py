@@ -16,10 +16,12 @@ from cgsweep.store.queue import NewSweep, Queue
 from cgsweep.store.store import Store
 from cgsweep.sweep.execution.lease import Lease
 from cgsweep.sweep.execution.watchdog import clean_up
+from cgsweep.system.plugin_files import active_plugins
 from cgsweep.system.processes import Process
 
 if TYPE_CHECKING:
     from cgsweep.sweep.loader import Loader
+    from cgsweep.sweep.preflight import CheckedSpec
 
 
 # A placeholder that holds the lease until the Ray job takes it over or it expires.
@@ -27,19 +29,34 @@ _STARTING_JOB = Process("a Ray job that is starting", 0, 0)
 
 
 def prepare_sweep(spec: SweepSpec, loader: "Loader", queue: Queue) -> NewSweep:
-    """Check the spec, and copy the backbone's weights into the cache for the workers."""
+    """Check the spec, and keep the weights and the plug-ins that its workers will need."""
     name = spec.name or generate_id(spec.method, Path(spec.dataset).stem)
     spec = spec.but(name=name)
     queue.check_name(name, spec)
     # Imported only now, so that a name which is taken is refused without waiting for torch.
-    from cgsweep.cache.shared import open_cache
-    from cgsweep.stages.stage import BuildContext
     from cgsweep.sweep.preflight import preflight
 
     checked = preflight(spec, loader)
     loader.settings.make_home()
-    BuildContext(open_cache(loader.settings)).get(checked.task.features.pretrained)
-    return NewSweep(name, spec, checked.plan)
+    _copy_weights(checked, loader.settings)
+    return NewSweep(name, spec, checked.plan.but(plugins=active_plugins()))
+
+
+def _copy_weights(checked: "CheckedSpec", settings: Settings) -> None:
+    """Cache all that the sweep needs from the backbones' files, which may be gone later."""
+    from cgsweep.backbones.architecture import Backbone
+    from cgsweep.cache.shared import open_cache
+    from cgsweep.stages.features import Pretrained
+    from cgsweep.stages.stage import BuildContext
+
+    context, plan, task = BuildContext(open_cache(settings)), checked.plan, checked.task
+    for backbone in (plan.backbone, *plan.other_backbones):
+        context.get(Pretrained(backbone=Backbone.model_validate(backbone)))
+    # The copy has no text tower, so the prompts are embedded while the file is at hand.
+    if task.backbone.weights_file and task.backbone.has_text_tower:
+        context.get(task.zero_shot("--weights"))
+        if task.domain_prompts:
+            context.get(task.zero_shot("--weights", of_domains=True))
 
 
 def generate_id(*words: str) -> str:

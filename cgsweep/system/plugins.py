@@ -109,12 +109,13 @@ def _check_defines_something(path: str, classes: list[type[Any]]) -> None:
             "FinetuneMethod, HeadMethod or DataSource from cgsweep.extend. A loss is used through "
             "a method whose `plan` returns `self.train(task, seed, LOSS)`."
         )
-    if all(map(inspect.isabstract, classes)):
-        last = classes[-1]
-        raise InputError(
-            f"The class {last.__name__} in {path} has no `{min(last.__abstractmethods__)}`. "
-            "Define that method."
-        )
+    for member in classes:
+        # An abstract class is fine as the base of another.
+        if inspect.isabstract(member) and not member.__subclasses__():
+            raise InputError(
+                f"The class {member.__name__} in {path} has no "
+                f"`{min(member.__abstractmethods__)}`. Define that method."
+            )
 
 
 def _hyphenated(class_name: str) -> str:
