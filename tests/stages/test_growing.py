@@ -8,6 +8,7 @@ import pytest
 from cgsweep.cache.cache import Cache
 from cgsweep.cache.shared import SharedCache
 from cgsweep.data.inputs import ImageArrays, ImageFiles, Texts
+from cgsweep.data.rasters import PixelMapping
 from cgsweep.stages import features
 from cgsweep.stages.features import Decoded, Features, Pretrained
 from cgsweep.stages.row_cache import ROW_DIGESTS
@@ -84,6 +85,17 @@ def test_other_weights_and_other_sizes_share_nothing(context, cnn_task, images, 
         encoded.clear()
         context.get(other.features)
         assert len(encoded) == 120
+
+
+def test_another_pixel_mapping_shares_nothing(context, cnn_task, encoded):
+    mapped = replace(cnn_task.inputs, mapping=PixelMapping(bands=(3, 2, 1)))
+    context.get(cnn_task.features)
+    encoded.clear()
+    context.get(stage_of(cnn_task, OLD, mapped))
+    assert len(encoded) == len(OLD)
+    encoded.clear()
+    context.get(stage_of(cnn_task, ALL, mapped))
+    assert encoded == NEW
 
 
 def test_a_row_is_matched_on_its_whole_digest(context, cnn_task, encoded):
