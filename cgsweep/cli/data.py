@@ -12,6 +12,7 @@ from cgsweep.cli import output
 from cgsweep.cli.options import Json, with_spec_options
 from cgsweep.cli.progress import show_progress
 from cgsweep.core.settings import Settings, absolute
+from cgsweep.system.formatting import plural
 
 if TYPE_CHECKING:
     from cgsweep.data.checks.findings import Findings
@@ -122,7 +123,9 @@ def _show_summary(findings: "Findings") -> None:
     dataset = findings.dataset
     domains, classes = findings.grid.shape
     rows = findings.counts().sum()
-    output.say(f"{dataset.name}: {rows:,} rows, {classes:,} classes, {domains:,} domains", "bold")
+    output.say(
+        f"{dataset.name}: {rows:,} rows, {classes:,} classes, {plural(domains, 'domain')}", "bold"
+    )
     sizes = (f"{split} {size:,}" for split, size in findings.split_sizes().items() if size)
     output.say(f"Splits: {', '.join(sizes)}")
     output.say(f"Default objective: {dataset.defaults.objective}")

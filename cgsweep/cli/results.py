@@ -2,15 +2,18 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from cgsweep import connect
-from cgsweep.cli import output
-from cgsweep.cli.options import Json, SweepId
+from cgsweep.cli import output, views
+from cgsweep.cli.options import Json, SweepId, with_spec_options
 from cgsweep.core.errors import InputError, NotFoundError
 from cgsweep.system.formatting import plural
+
+if TYPE_CHECKING:
+    from cgsweep.models.classifier import Classifier
 
 app = Typer()
 
@@ -24,7 +27,11 @@ _SUFFIXES = {
     ".json": "json",
 }
 _FORMAT_HELP = "table, markdown, latex, csv, json or html. Default: by --out's suffix, or table."
-_INPUT_HELP = "Images or folders of them; texts, or .txt files with one per line; .npy files."
+_INPUT_HELP = "Images or folders of them; texts or .txt files of them; .npy files; or one table."
+_MODEL_HELP = "A sweep, a comparison or an exported model."
+_OUT_HELP = "Write the predictions as .csv, .tsv, .jsonl or .parquet."
+_MOST_SKIPPED_SHOWN = 100
+_MOST_CHARACTERS_SHOWN = 60
 
 
 @app.command()
@@ -61,29 +68,57 @@ def _write(file: Path, report: str, format: str) -> None:
 
 
 @app.command()
+@with_spec_options("data")
 def predict(
-    model: Annotated[str, Argument(metavar="ID|DIR", help="A sweep or an exported model.")],
+    model: Annotated[str, Argument(metavar="ID|DIR", help=_MODEL_HELP)],
     inputs: Annotated[list[str], Argument(metavar="INPUT...", help=_INPUT_HELP)],
+    options: dict[str, Any],
+    out: Annotated[Path | None, Option(metavar="FILE", help=_OUT_HELP)] = None,
     as_json: Json = False,
 ) -> None:
-    """Classify inputs with a sweep's best model."""
-    with output.printing_to_stderr():
-        is_folder = os.path.isdir(model)  # noqa: PTH112
-        classifier = None
-        # A bare name is a sweep's id, unless it is also the folder of an exported model.
-        if os.sep not in model and not (is_folder and Path(model, "model.json").exists()):
-            try:
-                classifier = connect().model(model)
-            except NotFoundError:
-                if not is_folder:
-                    raise
-        from cgsweep.models.arguments import expand
-        from cgsweep.models.classifier import load_model
+    """Classify inputs with a sweep's best model. A table's rows keep their other columns."""
+    from cgsweep.models.output import check_output, write_table
+    from cgsweep.models.predictions import predict_arguments
 
-        classifier = classifier or load_model(model)
-        predictions = classifier.predict(expand(inputs, classifier.modality))
-    rows = ([each.input, each.label, f"{each.probability:.3f}"] for each in predictions)
-    output.result(predictions, as_json, output.table(["input", "label", "probability"], rows))
+    if out is not None:
+        check_output(out, inputs)
+    with output.printing_to_stderr():
+        found = predict_arguments(_load(model), inputs, options.get("data", {}))
+    output.notes(*found.notes, *(f"Skipped {x}." for x in found.skipped[:_MOST_SKIPPED_SHOWN]))
+    if len(found.skipped) > _MOST_SKIPPED_SHOWN:
+        output.notes(f"Skipped {len(found.skipped) - _MOST_SKIPPED_SHOWN:,} more.")
+    if out is not None:
+        write_table(found.as_columns(), out)
+        output.say(f"Wrote {plural(len(found.predictions), 'row')} to {out}.", stderr=as_json)
+    if as_json:
+        output.print_json(found.to_json())
+    elif out is None:
+        columns = found.as_columns()
+        most = None if found.table is None else _MOST_CHARACTERS_SHOWN
+        *given, labels, probabilities = columns.values()
+        shown = [[_cell(value, most) for value in column] for column in (*given, labels)]
+        shown.append(["" if value is None else f"{value:.3f}" for value in probabilities])
+        output.show(output.table(list(columns), zip(*shown, strict=True)))
+
+
+def _cell(value: object, most: int | None) -> str:
+    text = "" if value is None else str(value)
+    return text if most is None or len(text) <= most else f"{text[: most - 1]}…"
+
+
+def _load(model: str) -> "Classifier":
+    is_folder = os.path.isdir(model)  # noqa: PTH112
+    # A bare name is an id, unless it is also the folder of an exported model.
+    if os.sep not in model and not (is_folder and Path(model, "model.json").exists()):
+        try:
+            workspace = connect()
+            return workspace.model(views.model_sweep(workspace, model))
+        except NotFoundError:
+            if not is_folder:
+                raise
+    from cgsweep.models.classifier import load_model
+
+    return load_model(model)
 
 
 @app.command()
@@ -93,9 +128,11 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a sweep's best model as safetensors and JSON, with a model card."""
-    written = connect().export(id, folder)
+    workspace = connect()
+    chosen = views.model_sweep(workspace, id)
+    written = workspace.export(chosen, folder)
     message = f"Wrote {written}. Use it with: cgsweep predict {folder} INPUT..."
-    output.result({"id": id, "folder": str(written)}, as_json, message)
+    output.result({"id": chosen, "folder": str(written)}, as_json, message)
 
 
 @app.command()

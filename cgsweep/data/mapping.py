@@ -137,6 +137,9 @@ def fit_mapping(inputs: Inputs, train: np.ndarray) -> tuple[Inputs, list[str]]:
 
 def _fit_range(images: list[list[_Levels]], types: set[str]) -> tuple[float, float]:
     """Return a range that holds nearly all values. It is rounded, so new rows seldom move it."""
+    varied = [bands for bands in images if any(band.least < band.most for band in bands)]
+    if 2 * len(varied) > len(images):  # A few dead frames say nothing about the others' values.
+        images = varied
     lows = sorted(min(band.low for band in bands) for bands in images)
     highs = sorted(max(band.high for band in bands) for bands in images)
     trimmed = math.ceil(len(images) / 100) if len(images) >= _FEWEST_IMAGES_TO_TRIM else 0

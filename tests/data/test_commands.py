@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from itertools import product
 from xml.etree import ElementTree
 
 import matplotlib
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 from cgsweep.cli.data import app
 from cgsweep.core.errors import InputError
 from tests.data.samples import CLASSES, DOMAINS, load, reviews, write_csv
+from tests.data.test_rasters import RAMP, floats, write_set
 
 ODD_NAMES = ["[bold]x[/]", r"$\frac{$", "<script>", "猫"]
 
@@ -83,3 +85,22 @@ def test_checking_imports_no_torch(photos, tmp_path):
         [sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_check_lists_blank_images_and_states_the_mapping(run, tmp_path):
+    root = write_set(tmp_path / "thermal", floats(290, 310))
+    (root / "a/x/cold.tif").write_bytes(floats(0, 0)(RAMP))
+    assert "Images that come out blank (1)\n  a/x/cold.tif" in run("check", root).stdout
+    report = json.loads(run("check", root, "--data", "range=290,310", "--json").stdout)
+    assert (report["blank"], report["pixel_mapping"]["range"]) == (["a/x/cold.tif"], [290, 310])
+
+
+def test_the_picture_of_images_has_a_contact_sheet_without_test_rows(run, tmp_path):
+    for split, colour in (("train", "lime"), ("val", "lime"), ("test", "magenta")):
+        for domain, name in product("ab", "xy"):
+            (tmp_path / "d" / split / domain / name).mkdir(parents=True)
+            Image.new("RGB", (8, 8), colour).save(tmp_path / "d" / split / domain / name / "0.png")
+    run("check", "d", "--picture", "cells.png")
+    with Image.open(tmp_path / "cells.png") as picture:
+        counts = {colour: count for count, colour in picture.convert("RGB").getcolors(2**24)}
+    assert counts[0, 255, 0] > 8 * 90**2 and (255, 0, 255) not in counts

@@ -2,6 +2,7 @@
 
 import json
 import math
+import unicodedata
 import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -114,6 +115,8 @@ def _as_vector(value: Any) -> np.ndarray:
 
 def _as_number(value: Any) -> float:
     try:
+        if isinstance(value, str) and not value.isascii():
+            value = unicodedata.normalize("NFKC", value).replace("−", "-")
         return float(value)
     except (TypeError, ValueError, OverflowError):
         raise BadValue(f"is {repr(value)[:60]}. It must be a number, such as -2.5.") from None

@@ -40,6 +40,14 @@ class FolderSource(ImageOptions, DataSource):
             return list_tree(root, request)
         given = None if self.layout is None else Layout.parse(self.layout)
         listing = list_files(root, IMAGE_SUFFIXES, request.progress)
+        try:
+            return self._read_listing(root, listing, given)
+        except InputError:
+            # The message may name files, so a link out of the service's data root is refused first.
+            request.admit(root, listing.paths)
+            raise
+
+    def _read_listing(self, root: Path, listing: Listing, given: Layout | None) -> Rows:
         layout = given or _recognise(root, listing)
         rows = _read_rows(root, listing, layout)
         assert isinstance(rows.inputs, ImageFiles)
@@ -137,10 +145,10 @@ def _describe(layout: Layout, rows: Rows, example: str, recognised: bool) -> lis
     notes = [f"{note} --data layout= sets another layout."]
     cells = len(np.unique(rows.labels * len(rows.labels) + rows.attribute_codes[:, 0]))
     if len(domains := rows.attributes[0].values) > 1 and cells == len(rows.classes):
-        upper = tuple(CLASS if x == DOMAIN else "*" if x == CLASS else x for x in layout.levels)
+        upper = Layout.parse(str(layout).replace(CLASS, "*").replace(DOMAIN, CLASS))
         notes.append(
             f"No class occurs in two domains. If {some(domains, 3)} are the classes, pass "
-            f"{Layout(upper).option()}."
+            f"{upper.option()}."
         )
     return notes
 

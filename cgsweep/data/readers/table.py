@@ -102,6 +102,7 @@ class TableSource(ImageOptions, InputOptions, DataSource):
             splits,
             notes=tuple(columns.notes),
             groups=groups,
+            positions=kept,
             possible_groups={k: group_numbers(v)[kept] for k, v in ids.items() if may_be_groups(v)},
         )
 

@@ -138,6 +138,7 @@ def _numbered(names: Sequence[str]) -> list[str]:
         if found := _NUMBERED.fullmatch(name[:200]):
             by_stem[found[1]].append(name)
     longest = max(by_stem.values(), key=len, default=[])
+    longest.sort(key=lambda name: (len(name), name))  # By number, whatever the table's order.
     return longest if len(longest) >= 3 else []
 
 
