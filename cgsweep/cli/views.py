@@ -197,7 +197,8 @@ def show_best(best: Best) -> None:
         code += f"model = mlflow.pyfunc.load_model({best.model_uri!r})"
     output.say(f"  {code}")
     if best.refit_uri:
-        output.say(f"Trained again on all rows, with no test score: {best.refit_uri}")
+        refit = best.refit_uri if best.tracking_uri else best.refit_path
+        output.say(f"Trained again on all rows, with no test score: {refit}")
 
 
 def _show_test(best: Best) -> None:
@@ -242,7 +243,8 @@ def show_preview(preview: Preview) -> None:
     if cost := preview.estimate:
         output.say(
             f"Cost: about {duration(cost.trial_seconds)} per trial on {cost.device}, "
-            f"{duration(cost.seconds)} in all before pruning, and {size(cost.bytes)} of disk"
+            f"{duration(cost.seconds)} in all with an empty cache and no pruning, "
+            f"and {size(cost.bytes)} of disk"
         )
     output.say()
     rows = (

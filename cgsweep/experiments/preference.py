@@ -37,5 +37,5 @@ def preferred_sweep(
 
 
 def _score(best: Best) -> float:
-    # A blend has its own score. A winner that was trained again after the folds has none.
-    return best.model.metrics.get(best.objective.name, best.objective.value)
+    """Return the validation score by which the model was selected."""
+    return best.blends.get(best.model.kind, best.objective.value)

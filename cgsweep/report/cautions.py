@@ -111,12 +111,17 @@ def _changed_options(paper_spec: SweepSpec, method: MethodResults) -> Iterator[s
 
 
 def notes_of(group: ResultGroup) -> Iterator[str]:
-    """Yield the notes of each method's first sweep. A note that not all have names its sweeps."""
-    holders = defaultdict(list)
-    for each in group.sweeps:
-        for note in dict.fromkeys(each.sweep.notes):
-            holders[note].append(each.id)
-    firsts = (next(iter(method.scenarios.values())) for method in group.methods)
-    for note in dict.fromkeys(note for each in firsts for note in each.sweep.notes):
-        shared = len(holders[note]) == len(group.sweeps)
-        yield note if shared else f"{join_names(holders[note], 3)}: {note}"
+    """Yield the first sweep's notes, and those that the other methods had at their launch.
+
+    A note that not every sweep has starts with its scenarios or its methods.
+    """
+    sweeps = [(x.name, *pair) for x in group.methods for pair in x.scenarios.items()]
+    at_launch = (note for _, name, x in sweeps if name == sweeps[0][1] for note in x.plan.notes)
+    for note in dict.fromkeys([*group.sweeps[0].sweep.notes, *at_launch]):
+        holders = [(method, name) for method, name, each in sweeps if note in each.sweep.notes]
+        methods, scenarios = (dict.fromkeys(x[side] for x in holders) for side in (0, 1))
+        limits = [methods] if len(methods) < len(group.methods) else []
+        if len(scenarios) < len(group.methods[0].scenarios):
+            limits.append(scenarios)
+        prefix = ", ".join(join_names(names, 4) for names in limits)
+        yield f"{prefix}: {note}" if prefix else note

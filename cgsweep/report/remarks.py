@@ -5,26 +5,24 @@ from collections.abc import Sequence
 from cgsweep.report.records import ReportColumn, SelectedModel
 from cgsweep.system.formatting import join_names, percent
 
-_MAX_ITEMS = 12
-
 
 def remarks_of(column: ReportColumn) -> list[tuple[str, Sequence[str]]]:
-    """Return the column's lists that have items, each with its title."""
-    models, folds = [], []
-    for row in column.rows:
-        for model in row.models:
-            if description := _describe(model):
-                models.append(
-                    f"{', '.join(filter(None, [row.name, model.scenario]))}: {description}"
-                )
-            if model.folds:
-                prefix = f"{model.scenario}: " if model.scenario else ""
-                folds.append(prefix + " ".join(describe_folds(model.folds)))
-    lists = {
-        "Notes": column.notes,
-        "Selected models": _shortened(models),
-        "Validation folds": _shortened(list(dict.fromkeys(folds))),
-    }
+    """Return the column's lists that have items, each with its title.
+
+    Of several scenarios, they describe the first.
+    """
+    firsts = [(row.name, row.models[0]) for row in column.rows if row.models]
+    models = [
+        f"{name}{f', {model.scenario}' if model.scenario else ''}: {text}"
+        for name, model in firsts
+        if (text := _describe(model))
+    ]
+    folds = dict.fromkeys(
+        f"{model.scenario}: {text}" if model.scenario else text
+        for _, model in firsts
+        for text in describe_folds(model.folds)
+    )
+    lists = {"Selected models": models, "Notes": column.notes, "Validation folds": list(folds)}
     return [(title, items) for title, items in lists.items() if items]
 
 
@@ -35,7 +33,7 @@ def describe_folds(folds: Sequence[Sequence[tuple[str, str]]]) -> list[str]:
 
 
 def _describe(model: SelectedModel) -> str:
-    sentences = [f"The method is {model.method}. {model.reason}"] if model.reason else []
+    sentences = [model.reason] if model.reason else []
     if expected := model.estimate:
         sentences.append(
             f"From validation, expect {percent(expected.value)}% over all cells (90% interval "
@@ -44,8 +42,3 @@ def _describe(model: SelectedModel) -> str:
     if model.refit_uri:
         sentences.append(f"{model.refit_uri} was trained on all rows, and has no test score.")
     return " ".join(sentences)
-
-
-def _shortened(items: list[str]) -> list[str]:
-    more = len(items) - _MAX_ITEMS
-    return [*items[:_MAX_ITEMS], f"The JSON report has {more:,} more."] if more > 0 else items

@@ -122,6 +122,8 @@ def _pairs_table(column: ReportColumn, metric: str) -> ReportTable:
         f"Each interval is for its pair alone, and covers {describe_noise(column.noise)}. "
         f"Equivalent means within {100 * EQUIVALENCE_MARGIN:g} points."
     )
+    if column.scenario_kind != "draw":
+        note += " The search ran once, so its luck is not covered."
     header = ["Pair", "Points", f"{1 - LEVEL:.0%} interval", "Verdict"]
     return ReportTable(f"Differences in {fmt.metric_label(metric)}", header, rows, note)
 

@@ -44,6 +44,8 @@ def without_pairs(rows: Sequence[ReportRow], metric: str | None) -> Verdict:
     if len(rows) == 1:
         score = rows[0].scores[metric]
         detail = f"The winning setting's test score, as the mean ± sd over {score.n} fresh seeds."
+        if score.sd == 0:
+            detail += " They all score the same, but other test rows or cells would not."
         if score.n == 1:
             detail = "This is the test score of one run. Use --seeds 3 to see how much it varies."
         headline = f"{rows[0].name}: {plus_minus(score.mean, score.sd)} {metric_label(metric)}"

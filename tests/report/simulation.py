@@ -75,15 +75,17 @@ def win_rate(leads, design: Design, experiments: int) -> float:
 
 
 if __name__ == "__main__":
-    heads = Design(seeds=1, seed_sd=0, cells=3, cell_sd=0.07, rows=540)
-    designs = [Design(), Design(seeds=5), Design(seeds=1, repeats=5)]
-    designs += [replace(heads, seeds=2), replace(heads, repeats=5), replace(heads, repeats=10)]
+    heads = Design(seeds=1, seed_sd=0, cells=3, cell_sd=0.09, rows=540)
+    designs = [Design(), Design(seed_sd=0.02), Design(seed_sd=0.02, seeds=5)]
+    designs += [replace(heads, cell_sd=0.02, rows=1000)]
+    designs += [replace(heads, repeats=n) for n in (1, 5, 10)]
     cases = {
         "lead among 5": (0.1, *[0] * 4),
         "lead among 11": (0.1, *[0] * 10),
         "5 equal": (0,) * 5,
+        "11 equal": (0,) * 11,
         "2 equal": (0, 0),
     }
     for design in designs:
-        rates = (f"{name}: {win_rate(leads, design, 1000):.1%}" for name, leads in cases.items())
+        rates = (f"{name}: {win_rate(leads, design, 500):.1%}" for name, leads in cases.items())
         print(design, *rates, sep="\n  ", flush=True)

@@ -88,10 +88,10 @@ def scatter(
 
 
 def percent_axis(axis: Axis) -> None:
-    """Keep an axis's ticks between 0% and 100%, and widen it if its scores are all equal."""
+    """Keep an axis's ticks between 0% and 100%, and widen it if its scores are nearly equal."""
     low, high = axis.get_view_interval()
-    if high - low < 0.05:
-        low, high = low - 1, high + 1
+    if high - low < 1:
+        low, high = low - 0.5, high + 0.5
         axis.set_view_interval(low, high, ignore=True)
     axis.set_ticks([x for x in axis.get_majorticklocs() if max(low, 0) <= x <= min(high, 100.001)])
 

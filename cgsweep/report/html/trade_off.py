@@ -25,8 +25,8 @@ def trade_off_chart(trade: TradeOff, winner: Trial | None, colour: str) -> Chart
         (Marker(colour), 9, front, "Pareto front"),
         (Marker(INK, "diamond"), 9, chosen, "winner"),
     ]
-    axes = plot.new_axes(360, 260)
-    axes.set(xlabel=f"{metric_label(trade.seen)}, %", ylabel=f"{metric_label(trade.unseen)}, %")
+    axes = plot.new_axes()
+    axes.set(xlabel=f"{metric_label(trade.seen)}, %", ylabel="OOD, %")
     axes.margins(0.1)
     axes.plot(*_percent(trade, front).T, color=colour, linewidth=1.5)
     for marker, size, trials, _ in series:
