@@ -113,7 +113,9 @@ def cell_accuracy(folder: Path, data: dict[str, np.ndarray], draw: int, *case: o
     sweep = workspace.launch(spec | {"executor": "inline", "trials": 8, "seeds": 0})
     model = workspace.model(sweep.id)
     predicted = np.array(model.classes, int)[model.probabilities(list(data["x"][test])).argmax(1)]
-    return float(pd.Series(predicted == labels[test]).groupby(cells[test]).mean().mean())
+    accuracy = pd.Series(predicted == labels[test]).groupby(cells[test]).mean().mean()
+    print(f"Draw {draw}, {method}, {share:.0%} of the labels: {accuracy:.3f}", flush=True)
+    return float(accuracy)
 
 
 def missing_domains(data: dict[str, np.ndarray], draws: int) -> None:

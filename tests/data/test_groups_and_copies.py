@@ -32,6 +32,7 @@ def test_patients_score_about_chance_only_when_they_are_named(tmp_path, workspac
     leaky = workspace.launch(spec)
     assert workspace.best(leaky.id).model.metrics["test/accuracy"] > 0.95
     assert any("--data group=patient" in note for note in leaky.notes)
+    assert any("Near-copies cross" in note for note in leaky.notes)
     grouped = workspace.launch(spec | {"data": {"group": "patient"}})
     assert workspace.best(grouped.id).model.metrics["test/accuracy"] < 0.75
     assert not any("inflate" in note for note in grouped.notes)
