@@ -17,6 +17,7 @@ from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.training.labels import Examples
 
 _FITTED_ROWS = 20_000
+_SILHOUETTE_ROWS = 2000
 _COMPONENTS = 64
 _MOST_CLUSTERS = 8
 _ROWS_PER_CELL = 10
@@ -37,9 +38,7 @@ class InferredDomains(Stage):
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         stream, examples = self.features.stream(context), self.examples
         context.progress("Labelling domains", 0, 0)
-        order = np.random.default_rng(0).permutation(len(examples))
-        _, one_of_each = np.unique(examples.domains[order], return_index=True)
-        sample = np.union1d(order[:_FITTED_ROWS], order[one_of_each])
+        sample = _sample(examples.domains, _FITTED_ROWS)
         x = torch.cat(list(stream(examples.rows[sample]))).cpu().numpy().astype(np.float64)
         mean = x.mean(axis=0)
         scale = (x - mean).std() or 1.0
@@ -99,7 +98,16 @@ class ClusteredDomains(InferredDomains):
             KMeans(count, n_init=3, random_state=0).fit_predict(residuals)
             for count in range(2, most + 1)
         )
-        return max(
-            choices,
-            key=lambda each: silhouette_score(residuals, each, sample_size=2000, random_state=0),
-        )
+
+        def silhouette(clusters: np.ndarray) -> float:
+            rows = _sample(clusters, _SILHOUETTE_ROWS)
+            return float(silhouette_score(residuals[rows], clusters[rows]))
+
+        return max(choices, key=silhouette)
+
+
+def _sample(values: np.ndarray, count: int) -> np.ndarray:
+    """Return the indices of about `count` random rows, with at least one of each value."""
+    order = np.random.default_rng(0).permutation(len(values))
+    _, one_of_each = np.unique(values[order], return_index=True)
+    return np.union1d(order[:count], order[one_of_each])

@@ -65,6 +65,18 @@ def test_validation_and_test_classes_do_not_change_the_clusters(table, loader):
     assert np.array_equal(after.domain_codes, before.domain_codes)
 
 
+@pytest.mark.parametrize("vectors", [np.eye(6), np.arange(6)[:, None] % 2, np.eye(9000, 1)])
+def test_tiny_and_degenerate_features_are_clustered(tmp_path, loader, vectors):
+    np.save(tmp_path / "t.npy", vectors.astype(np.float32))
+    rows = np.arange(len(vectors))
+    split = np.where(rows < len(rows) - 2, "train", "val")
+    pd.DataFrame({"label": rows % 2, "split": split}).to_csv(tmp_path / "t.csv", index=False)
+    assert loaded(loader, tmp_path / "t.csv").domains in (
+        ("cluster 1",),
+        ("cluster 1", "cluster 2"),
+    )
+
+
 def test_compared_methods_share_their_clusters(table, loader):
     path = table()
     spec = SweepSpec(method="lp", dataset=str(path))

@@ -5,6 +5,7 @@ import numpy as np
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import TEST, VALIDATION, Cells, Dataset, Grid, Split, spell
 from cgsweep.data.mapping import fit_mapping
+from cgsweep.data.missing_domains import UNLABELLED
 from cgsweep.data.names import some
 from cgsweep.data.prompts import prompts_for
 from cgsweep.data.source import Request, Rows
@@ -107,9 +108,10 @@ def assign_splits(
         if rows.ood_by_cell:
             splits = mark_unseen(splits, cells, grid)
     _check_splits(splits, rows.groups is not None)
+    has_domains = len(grid.domains) > 1 and UNLABELLED not in grid.domains
     if not np.isin(splits, TEST).any():
         notes.append("There are no test rows, so there will be no test scores.")
-    elif not np.isin(splits, (Split.OOD_VAL, Split.OOD_TEST)).any() and grid.shape[0] > 1:
+    elif not np.isin(splits, (Split.OOD_VAL, Split.OOD_TEST)).any() and has_domains:
         if grid.count(cells[splits == Split.TRAIN]).all():
             notes.append(
                 "Training sees every cell, so there are no OOD scores. Hold cells out with "
