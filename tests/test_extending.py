@@ -1,4 +1,4 @@
-"""The package in docs/extending.md, found through real entry points."""
+"""The files in docs/extending.md: as plug-in files, and as a package with real entry points."""
 
 import re
 import shutil
@@ -26,8 +26,9 @@ def site(tmp_path, monkeypatch):
     """What installing the package would leave on the path."""
     site = tmp_path / "site"
     for name, text in FILES.items():
-        (site / name).parent.mkdir(parents=True, exist_ok=True)
-        (site / name).write_text(text)
+        path = site / "mylab" / name if name.endswith(".py") else site / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
     info = site / "mylab-1.0.dist-info"
     info.mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: mylab\nVersion: 1.0\n")
@@ -75,6 +76,14 @@ def test_the_method_with_hooks_learns_and_exports(workspace, site, traps, tmp_pa
     id = sweep(workspace, "unsure", {"steps": 30, "lp_iterations": 100}, frozen=frozen, **traps)
     assert workspace.best(id).model.metrics["id_val/accuracy"] > 0.6
     check_export(workspace, id, tmp_path / "model")
+
+
+def test_the_files_work_without_a_package(workspace, site, traps):
+    shutil.rmtree(site / "mylab-1.0.dist-info")
+    plugin = sorted((site / "mylab").glob("*.py"))
+    short = {"set": {"lp_iterations": 100}, "frozen": True, "trials": 1, "executor": "inline"}
+    id = workspace.launch({"method": "unsure", "plugin": plugin} | short | traps).id
+    assert workspace.best(id).model.metrics["id_val/accuracy"] > 0.6
 
 
 def test_an_edited_loss_trains_again(workspace, site, traps):
