@@ -31,7 +31,7 @@ def metric_label(name: str) -> str:
     split, _, metric = name.partition("/")
     side, _, kind = split.rpartition("_")
     validation = "validation " if kind == "val" else ""
-    words = metric.replace("worst_", "worst-").replace("_", " ").replace("f1", "F1")
+    words = re.sub("^(worst|all|train)_", r"\1-", metric).replace("_", " ").replace("f1", "F1")
     return f"{side.upper()} {validation}{words}".strip()
 
 
