@@ -43,12 +43,12 @@ def measure(workspace: Workspace, options: dict[str, Any], way: str) -> Figures:
         figures |= {f"estimate {name}": value for name, value in best.estimate.fields().items()}
         figures |= dict(zip(("error raw", "error scaled"), judge.calibration_errors(), strict=True))
         variants = {
-            "`auto`, by `ood_val/accuracy`": judge.chosen_by("ood_val/accuracy"),
-            "`auto`, on seen cells": judge.chosen_by("id_val/balanced_accuracy"),
-            "`auto`, with 1 fold": judge.chosen_by(ALL_CELLS, 1),
-            "`auto`, with 2 folds": judge.chosen_by(ALL_CELLS, 2),
-            "`auto`, with a fitted shift": judge.shifted(),
-            "`auto`, averaging its best 3": judge.averaged(3),
+            "`auto`, one trial": judge.chosen_by(ALL_CELLS),
+            "`auto`, one trial, with a fitted shift": judge.shifted(),
+            "`auto`, one trial, by 2 folds": judge.chosen_by(ALL_CELLS, 2),
+            "`auto`, one trial, by 1 fold": judge.chosen_by(ALL_CELLS, 1),
+            "`auto`, one trial, by `ood_val/accuracy`": judge.chosen_by("ood_val/accuracy"),
+            "`auto`, one trial, by seen cells": judge.chosen_by("id_val/balanced_accuracy"),
             BASELINE: judge.logistic_regression(),
         }
         figures |= {f"score {name}": value for name, value in variants.items()}

@@ -1,6 +1,6 @@
 """Looks inside a finished sweep, and scores on test what the sweep itself never would."""
 
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,7 +13,6 @@ from cgsweep.cache.shared import open_cache
 from cgsweep.core.metrics import ALL_CELLS, SEEN_CELLS
 from cgsweep.core.records import Trial
 from cgsweep.data.dataset import TEST
-from cgsweep.stages.calibrate import Temperature
 from cgsweep.stages.evaluate import Scores, mean_scores
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.screen import Screen
@@ -22,7 +21,9 @@ from cgsweep.stages.train import Probe
 from cgsweep.store.store import Store
 from cgsweep.sweep.loader import Loader
 from cgsweep.sweep.tasks import make_planner
+from cgsweep.training.heads import Head
 from cgsweep.training.labels import Examples
+from cgsweep.training.validation import predict
 
 TRUTH = "test/all_cells_accuracy"
 SHIFTS = (0, -0.5, 0.5, -1, 1, 2)
@@ -39,6 +40,7 @@ class Judge:
             self.planner.task.labels,
             BuildContext(open_cache(store.settings)),
         )
+        self.model_folder = Path(store.best(id).model_path)
         self.trials = [t for t in store.trials(id) if t.phase == "search" and t.state == "complete"]
         self.ranked = sorted(self.trials, key=lambda trial: -trial.metrics[plan.objective])
 
@@ -57,12 +59,6 @@ class Judge:
 
         return self._truth(self._log_probabilities(self._model(max(self.trials, key=score))))
 
-    def averaged(self, count: int) -> float:
-        """Return the test score of the mean of the best trials' calibrated log-probabilities."""
-        best = self.ranked[:count]
-        logits = [self._log_probabilities(self._model(t)) / self._temperature(t) for t in best]
-        return self._truth(torch.stack(logits).mean(0))
-
     def shifted(self) -> float:
         """Return the winner's test score, with a shift of unseen cells' logits fitted on folds."""
 
@@ -79,14 +75,18 @@ class Judge:
         return self.test.score("test", predicted, self.labels)[TRUTH]
 
     def calibration_errors(self) -> list[float]:
-        """Return the winner's expected calibration error over all cells, without and with T."""
-        winner, test = self.ranked[0], self.test
+        """Return the registered model's calibration error over all cells, without and with T."""
+        head, test = Head.load(self.model_folder), self.test
         cells = test.domains * self.labels.classes + test.labels
         weights, errors = 1 / np.bincount(cells)[cells], []
-        for temperature in (1, self._temperature(winner)):
-            best = (self._log_probabilities(self._model(winner)) / temperature).softmax(1).max(1)
-            sure, right = best.values.numpy(), best.indices.numpy() == test.labels
-            gaps = np.bincount((sure * BINS).astype(int), weights * (sure - right))
+        for temperature in (1, head.shape.temperature):
+            head.shape = head.shape.but(temperature=temperature)
+            predicted, sure = predict(
+                head, self.planner.task.features.stream(self.context)(test.rows)
+            )
+            gaps = np.bincount(
+                (sure * BINS).astype(int), weights * (sure - (predicted == test.labels))
+            )
             errors.append(float(np.abs(gaps).sum() / weights.sum()))
         return errors
 
@@ -105,10 +105,6 @@ class Judge:
 
     def _model(self, trial: Trial) -> ModelStage:
         return self.planner.model(trial.params, trial.seed)
-
-    def _temperature(self, trial: Trial) -> Any:
-        stage = Temperature(models=tuple(self.planner.trained(trial)))
-        return self.context.get(stage).result["temperature"]
 
     def _predict(self, model: ModelStage, rows: Examples, shift: float) -> np.ndarray:
         return self._log_probabilities(model, rows, shift).argmax(1).numpy()

@@ -192,7 +192,7 @@ class Model(Frozen):
     """The model that validation selected."""
 
     kind: ModelKind
-    """The winning trial's checkpoint, its WiSE-FT blend, or an average of fine-tunes."""
+    """The winning trial's checkpoint, its WiSE-FT blend, or an average of the best trials."""
     metrics: Metrics
     """The model's own scores, by SPLIT/METRIC."""
     trials: tuple[int, ...]

@@ -123,7 +123,7 @@ class SweepSpec(Frozen):
     seed: int = Field(0, ge=0, lt=2**31 - 1000)
     """The seed of the search, the starting weights and the batch order, but not of the splits."""
     blend: bool = True
-    """After the search, try WiSE-FT and a weight average of the best fine-tunes."""
+    """After the search, try WiSE-FT and a weight average of the best trials."""
     refit: bool = False
     """Also train the winner on all labelled rows, and register it with the alias `refit`."""
     keep: int = Field(3, ge=1, le=1000)

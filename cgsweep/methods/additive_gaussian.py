@@ -30,6 +30,10 @@ class GaussianHead(ModelStage):
     shape: HeadShape
     shrinkage: float
 
+    @property
+    def is_solved(self) -> bool:
+        return True
+
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         head, data = Head(self.shape).to(context.device), TrainingSet(self.labels, context.device)
         stream = self.stream(context)

@@ -37,6 +37,11 @@ class ModelStage(Stage):
         return isinstance(self.encoder_stage, ModelStage)
 
     @property
+    def is_solved(self) -> bool:
+        """Whether the model is a free head on pretrained features, at the optimum of its loss."""
+        return False
+
+    @property
     def output_features(self) -> Features:
         """The features of this model's encoder, on which later stages can train heads."""
         if not self.has_encoder:

@@ -113,7 +113,8 @@ class BuildContext:
             if entry := self.cache.find(stage.key):
                 return entry
             started, before = time.monotonic(), self.built_seconds
-            with self.cache.building(stage.key) as folder:
+            # The stage that asks for this one may have turned gradients off.
+            with self.cache.building(stage.key) as folder, torch.enable_grad():
                 self.building.append(stage.key)
                 try:
                     result = (build or stage.build)(self, folder)

@@ -90,6 +90,10 @@ class Probe(TrainingStage):
     l2: Annotated[float | None, OmitFromKey(None)] = None
     """Solve for the head with this L2 penalty, instead of following the schedule."""
 
+    @property
+    def is_solved(self) -> bool:
+        return self.l2 is not None
+
     def parents(self) -> list[Stage]:
         return self._parents_with(self.features, self.subspace)
 

@@ -51,7 +51,7 @@ def run_phases(run: SweepRun, dataset: Dataset) -> None:
     if not (recorded and models.folder(selection.number).exists()):
         export_model(run, selection, assessment, model, evaluation.model_scores())
     if run.spec.refit and not models.folder(refit_name(selection.number)).exists():
-        export_refit(run, selection, assessment, dataset)
+        export_refit(run, selection, assessment, selected, dataset)
     if not recorded:
         # This comes last, because it tells readers that the model is ready.
         evaluation.record_model_scores()

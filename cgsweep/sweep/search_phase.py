@@ -108,8 +108,8 @@ def _policy(run: SweepRun) -> policy.SearchPolicy:
 
     def packed(params: Params) -> bool:
         model = run.planner.model(params, spec.seed)
-        solved = isinstance(model, Probe) and model.l2 is not None
-        return not model.is_finetuned and (solved or bool(run.plan.folds) or spec.method == "auto")
+        folded_head = bool(run.plan.folds) and not model.is_finetuned
+        return model.is_solved or folded_head
 
     screens = spec.screen and spec.sampler == "tpe" and spec.trials >= MIN_TRIALS
     names = _probe_parameters(run) if screens and spec.method != "auto" else set()

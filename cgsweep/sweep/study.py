@@ -1,6 +1,7 @@
 """A sweep as an Optuna study, for Optuna's own analyses."""
 
 from contextlib import suppress
+from warnings import catch_warnings
 
 import optuna
 from optuna.distributions import (
@@ -64,7 +65,8 @@ def importances(store: Store, sweep_id: str) -> dict[str, float]:
     study = study_of(store, sweep_id)
     values = [trial.value for trial in study.trials if trial.state == TrialState.COMPLETE]
     if len(values) >= _MIN_TRIALS_FOR_IMPORTANCE and len(set(values)) > 1:
-        with suppress(ValueError, RuntimeError):
+        # Optuna warns of a conditional parameter that few trials have.
+        with suppress(ValueError, RuntimeError), catch_warnings(action="ignore"):
             evaluator = optuna.importance.PedAnovaImportanceEvaluator()
             found = optuna.importance.get_param_importances(study, evaluator=evaluator)
             return {name: float(share) for name, share in found.items()}

@@ -5,6 +5,7 @@ from sklearn.linear_model import LogisticRegression
 
 from cgsweep import InputError
 from cgsweep.cache.cache import Cache
+from cgsweep.stages.average import HeadAverage
 from cgsweep.stages.calibrate import Temperature, calibrated
 from cgsweep.stages.screen import Screen
 from cgsweep.stages.stage import BuildContext
@@ -73,3 +74,24 @@ def test_a_parameter_of_the_trained_probe_brings_it_back(task):
     assert "lp_l2" not in space.dimensions and "lp_iterations" in space.searched and not notes
     with pytest.raises(InputError, match="lp_l2 needs a plain cross-entropy"):
         plan("group-dro", task, lp_l2=0.1)
+
+
+def test_an_average_of_a_head_with_itself_is_that_head_at_its_temperature(context, task):
+    linear, energy = plan("lp", task, lp_l2=3), plan("crm", task, lp_l2=0.1)
+    temperature = Temperature(models=[linear])
+    common = {"features": task.features, "labels": task.labels}
+    twice = HeadAverage(members=[linear] * 2, temperatures=[temperature] * 2, **common)
+    expected = calibrated(linear, context.get(temperature).result["temperature"])
+    assert expected is not linear
+    torch.testing.assert_close(*(log_probabilities(context, x) for x in (twice, expected)))
+
+    # A linear head adds to the class's logit in every domain.
+    mixed = HeadAverage(members=[linear, energy], temperatures=[temperature] * 2, **common)
+    halved = HeadAverage(members=[energy], temperatures=[temperature], **common).head(context)
+    for each in (halved.class_weight, halved.attribute_weight, halved.group_offset):
+        each.detach().div_(2)
+    z = torch.cat(list(task.features.stream(context)(task.labels.validation.rows)))
+    total = halved.log_probabilities(z) + log_probabilities(context, expected) / 2
+    torch.testing.assert_close(
+        log_probabilities(context, mixed), total.log_softmax(1).detach(), atol=1e-3, rtol=0
+    )

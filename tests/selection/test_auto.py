@@ -49,13 +49,18 @@ def test_heads_come_first_and_fine_tunes_go_on_only_if_they_pay(gain, finetunes)
 
 def test_it_beats_the_probe_and_test_labels_change_no_choice(workspace, tmp_path):
     def launch(method, **options):
-        spec = vector_table(tmp_path / "data", **options) | {"method": method, "trials": 6}
+        spec = vector_table(tmp_path / "data", **options) | {
+            "method": method,
+            "trials": 8,
+            "folds": 3,
+        }
         return workspace.best(workspace.launch(spec).id)
 
     best, plain, relabelled = launch("auto"), launch("lp"), launch("auto", relabel_test=True)
     truths = [each.model.metrics["test/all_cells_accuracy"] for each in (best, plain, relabelled)]
     assert truths[0] > truths[1] + 0.05 and truths[2] < 0.4
     assert best.method == best.params["method"] and best.reason.startswith(best.method)
+    assert (best.model.kind == "soup") == (best.blends["soup"] > best.objective.value - 0.01)
     assert (best.params, best.estimate) == (relabelled.params, relabelled.estimate)
     assert Description.read(Path(best.model_path)).method == best.method
 
@@ -93,10 +98,10 @@ def test_it_chooses_among_backbones_and_tries_a_fine_tune(workspace, tmp_path):
     assert Description.read(Path(best.model_path)).backbone == best.params["backbone"]
 
 
-def test_the_refit_model_learns_the_test_rows_and_claims_no_score(workspace, tmp_path, mlflow_on):
+def test_the_refit_model_learns_the_test_rows_and_claims_no_score(mlflow_on, workspace, tmp_path):
     import mlflow
 
-    spec = vector_table(tmp_path) | {"method": "lp", "trials": 1, "refit": True, "name": "s"}
+    spec = vector_table(tmp_path) | {"method": "lp", "trials": 4, "refit": True, "name": "s"}
     best = workspace.best(workspace.launch(spec).id)
     rows, refit = workspace.rows("s", "ood_test"), load_model(best.refit_path)
     hits = [answer.label for answer in refit.predict(list(rows.iloc[:, 0]))] == rows["label"]

@@ -10,7 +10,7 @@ from cgsweep.stages.near_copies import NearCopyCheck
 from cgsweep.store.store import assessment_name, unpack
 from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.search.auto import is_finetune
-from cgsweep.sweep.selection.choice import Contender
+from cgsweep.sweep.selection.contenders import Contender
 from cgsweep.sweep.selection.estimate import estimate_accuracy
 from cgsweep.training.labels import RowIndices
 
@@ -83,8 +83,10 @@ def _reason(run: SweepRun, selection: Selection) -> str:
         if rival := next(filter(differs, others), None):
             against.append(f"{run.score(rival):.1%} for {words} ({_method(rival)})")
     what = f"{_method(winner)}, {'fine-tuned' if is_finetune(winner) else 'on frozen features'}"
+    count = len(selection.model.trials)
+    averaged = f"; the model is the average of the {count} best that differ" if count > 1 else ""
     return (
         f"{what}{f' from {backbone}' if backbone else ''}, had the best {run.plan.objective} of "
         f"{selection.searched} trials: {run.score(winner):.1%}"
-        f"{', against ' + ' and '.join(against) if against else ''}."
+        f"{', against ' + ' and '.join(against) if against else ''}{averaged}."
     )

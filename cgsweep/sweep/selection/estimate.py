@@ -18,6 +18,9 @@ LEVEL = 0.9
 _RESAMPLES = 200
 _PRIOR_CELLS = 2
 """A few unseen cells say little about their spread, so that of the seen ones counts as two more."""
+_FOLD_INFLATION = 2.5
+"""A fold's model has other holes than the selected one, and holes interact. This factor on the
+cells' variance was fitted on real data; docs/selection.md checks it on other draws."""
 
 
 def estimate_accuracy(
@@ -49,6 +52,7 @@ def estimate_accuracy(
     if guessed := unseen.sum() - unseen[scored[ood] // 2].sum():
         spread, freedom = _spread(accuracies[ood], accuracies[~ood])
         cells_variance = spread * (guessed + guessed**2 / ood.sum()) / unseen.size**2
+        cells_variance *= 1 if unseen[scored[ood] // 2].all() else _FOLD_INFLATION
     variance = rows_variance + cells_variance
     if cells_variance:
         freedom *= (variance / cells_variance) ** 2  # Satterthwaite's approximation.

@@ -2,16 +2,18 @@
 
 from dataclasses import replace
 
-from cgsweep.core.records import Assessment, Metrics, Model, Selection
+from cgsweep.core.records import Assessment, Metrics, Selection
 from cgsweep.data.dataset import Dataset, Split
 from cgsweep.models.description import Description
 from cgsweep.models.export import write_model
 from cgsweep.models.tables import input_columns
+from cgsweep.stages.blend import ModelSoup
 from cgsweep.stages.calibrate import calibrated
 from cgsweep.stages.model import ModelStage
 from cgsweep.store.models import ModelStore
 from cgsweep.store.store import refit_name
 from cgsweep.sweep.run import SweepRun
+from cgsweep.sweep.selection.contenders import Contender
 from cgsweep.training.labels import Examples
 
 
@@ -31,18 +33,17 @@ def export_model(
 
 
 def export_refit(
-    run: SweepRun, selection: Selection, assessment: Assessment, dataset: Dataset
+    run: SweepRun, selection: Selection, assessment: Assessment, selected: Contender, data: Dataset
 ) -> None:
-    """Train the winning setting on every labelled row, and export it with no scores."""
-    winner, alpha = run.trials[selection.trial], selection.model.wise_alpha
-    labels = replace(run.task.labels, train=Examples.of(dataset, *Split))
-    planner = replace(run.planner, task=replace(run.task, labels=labels))
-    params = winner.params if alpha is None else winner.params | {"wise_alpha": alpha}
-    model = calibrated(planner.model(params, winner.seed), assessment.temperature)
+    """Train the selected model on every labelled row, and export it with no scores."""
+    labels = replace(run.task.labels, train=Examples.of(data, *Split))
+    model = calibrated(selected.on_task(replace(run.task, labels=labels)), assessment.temperature)
     run.build_or_fail([model.encoder_stage, model], "Training the winner on all rows")
-    kind = Model(kind="wise" if alpha else "trial", metrics={}, trials=[winner.number])
+    unscored = selection.model.but(metrics={})
+    if isinstance(selected.model, ModelSoup):  # Of its fine-tunes, only the winner is repeated.
+        unscored = unscored.but(kind="trial", trials=[selection.trial])
     description = _describe(run, selection, assessment, model)
-    description = description.but(refit=True, estimate=None, model=kind.but(wise_alpha=alpha))
+    description = description.but(refit=True, estimate=None, model=unscored)
     _write(run, refit_name(selection.number), model, description, {})
 
 
