@@ -111,7 +111,7 @@ def _image_findings(findings: "Findings") -> dict[str, Any]:
     images = findings.dataset.inputs
     if not isinstance(images, EncodedImages) or images.blank is None:
         return {"blank": [], "pixel_mapping": None}
-    blank = [printable(images.paths[row]) for row in images.blank.nonzero()[0]]
+    blank = [printable(images.paths[row]) for row in images.blank.nonzero()[0].tolist()]
     return {"blank": blank, "pixel_mapping": images.mapping}
 
 

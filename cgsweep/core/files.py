@@ -49,11 +49,8 @@ def decode_file(path: Path, max_bytes: int, encoding: str | None = None) -> tupl
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if len(raw) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
-    notes = []
-    if not encoding:
-        encoding = _detect_encoding(raw, path)
-        if encoding != "utf-8":
-            notes.append(f"{path} was read as {encoding}, not as UTF-8. If that is wrong, {_FIX}.")
+    detected = not encoding
+    encoding = encoding or _detect_encoding(raw, path)
     try:
         text = raw.decode(encoding).removeprefix("\ufeff").rstrip("\x1a\0")
     except UnicodeDecodeError as error:
@@ -72,7 +69,12 @@ def decode_file(path: Path, max_bytes: int, encoding: str | None = None) -> tupl
             f"{path}, line {line} holds a NUL byte, which no text does. It may be a spreadsheet, "
             f"an archive, or utf-16-le without a byte order mark. Remove the byte, or {_FIX}."
         )
-    return text, notes
+    if not detected or encoding == "utf-8":
+        return text, []
+    # A sample of the text that is not ASCII shows at a glance whether it is garbled.
+    first = re.search(r"[^\0-\x7f]", text)
+    sample = f", and has {text[max(0, first.start() - 10) : first.end() + 15]!r}" if first else ""
+    return text, [f"{path} was read as {encoding}, not as UTF-8{sample}. If that is wrong, {_FIX}."]
 
 
 def _detect_encoding(raw: bytes, path: Path) -> str:

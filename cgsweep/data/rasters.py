@@ -46,7 +46,7 @@ class Raster:
         image.load()
         image = ImageOps.exif_transpose(image)
         if is_deep(image):
-            return cls(np.atleast_3d(image))
+            return cls(np.atleast_3d(np.asarray(image)))
         if image.has_transparency_data:
             return cls(np.asarray(image.convert("RGBA")), alpha=3)
         return cls(np.asarray(image.convert("RGB")))

@@ -63,6 +63,7 @@ def test_a_stray_byte_in_utf_8_is_never_silent_and_can_be_located(tmp_path, stra
     table = write_table(tmp_path, "café", "utf-8")
     table.write_bytes(table.read_bytes().replace(b"a x 2", b"a x " + stray))
     assert "--data encoding=NAME" in messages(table)
+    assert "is not text in UTF-8" in messages(table) or "cafÃ©" in messages(table)
     with pytest.raises(InputError, match=f"line 4: the byte {stray.hex()} is not valid utf-8"):
         load(table, encoding="utf-8")
 

@@ -117,6 +117,8 @@ def test_predict_reads_folders_and_files(made, cli, tmp_path, home):
     assert probabilities("text", tmp_path / "texts/lines.txt") == expected("text", 3)
     assert probabilities("text", tmp_path / "texts") == expected("text", 3)
     assert probabilities("text", *TEXTS, "half an emoji \udc9f")[:4] == expected("text", 4)
+    pd.DataFrame({"text": TEXTS[:3]}).to_csv(tmp_path / "texts.csv")
+    assert probabilities("text", tmp_path / "texts.csv") == expected("text", 3)
     np.save(tmp_path / "rows.npy", np.eye(12)[:2])
     third = "0,0,1" + ",0" * 9
     assert probabilities("vector", tmp_path / "rows.npy", third) == expected("vector", 3)

@@ -12,6 +12,8 @@ import tifffile
 from PIL import Image
 
 from cgsweep import InputError, Workspace, load_model
+from cgsweep.data import Texts
+from cgsweep.models.tables import input_columns, read_table
 from tests import tiny
 from tests.data.samples import write_csv
 from tests.data.test_rasters import HEIC
@@ -140,6 +142,22 @@ def test_features_are_found_by_name_in_any_order(made, cli, tmp_path, suffix):
     written = readers.get(suffix, pd.read_parquet)(out)
     assert list(written) == ["id", "prediction", "probability"]
     assert written["prediction"].tolist() == list(tiny.CLASSES)
+
+
+@pytest.mark.parametrize(
+    ("modality", "trained_with", "given", "expected"),
+    [
+        ("text", {}, {}, "body"),
+        ("text", {"text": "title"}, {}, "head"),
+        ("text", {"text": "gone"}, {}, "body"),
+        ("text", {"text": "title"}, {"text": "text"}, "body"),
+        ("text_pair", {"text": "title, text"}, {}, ("head", "body")),
+    ],
+)
+def test_texts_come_from_the_columns_of_training(tmp_path, modality, trained_with, given, expected):
+    path = write_csv(tmp_path / "t.csv", [{"text": "body", "Title": "head"}])
+    table = read_table(path, modality, input_columns(trained_with, Texts([])), given)
+    assert (table.inputs, table.kept) == ({0: expected}, ["text", "Title"])
 
 
 def test_images_inside_parquet_are_classified(made, cli, tmp_path):

@@ -94,6 +94,6 @@ def group_numbers(groups: Coded) -> np.ndarray:
 
 def may_be_groups(coded: Coded) -> bool:
     """Return whether there are many short names, and a tenth or more of the rows repeat one."""
-    repeats = np.count_nonzero(coded.codes != MISSING) - len(coded.names)
+    repeats = int(np.count_nonzero(coded.codes != MISSING)) - len(coded.names)
     is_short = max(map(len, coded.names), default=0) <= 200
     return len(coded.names) >= _FEWEST_GROUPS and 10 * repeats >= len(coded.codes) and is_short

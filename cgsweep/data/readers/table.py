@@ -245,7 +245,7 @@ def _labelled_rows(columns: Columns, label: str, classes: Coded) -> np.ndarray:
     if len(missing) == len(columns):
         raise InputError(f"No row of {columns.path} has a {label!r}. Check --data label=COLUMN.")
     if len(missing):
-        where = some((str(columns.positions[row]) for row in missing), 3)
+        where = some((str(columns.positions[row]) for row in missing.tolist()), 3)
         columns.notes.append(
             f"Unlabelled rows, whose {label!r} is empty or marked as missing, are left out: "
             f"{len(missing):,} ({columns.unit} {where})."
