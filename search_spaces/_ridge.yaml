@@ -14,3 +14,7 @@ sections:
   # With a text tower, the probe starts from the zero-shot head, which the penalty would discard.
   - for: {recipe: default, frozen: true, probe: default, backbone: clip}
     space: {lp_l2: none}
+
+  # This set checks the losses against the Bayes classifier, which has no penalty.
+  - for: {recipe: default, frozen: true, probe: default, dataset: gaussians}
+    space: {lp_l2: none, normalize_features: false}

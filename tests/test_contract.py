@@ -17,7 +17,7 @@ from tests.miniatures import HOLDOUTS, MINIATURES, OPTIONS, texts
 from tests.stages.fixtures import HOLDOUT
 
 # Too short to classify all rows, since any two perfect models would score alike.
-SHORT = {"lp_iterations": 4, "steps": 2, "lr": 1e-3}
+SHORT = {"lp_iterations": 4, "steps": 2, "lr": 1e-3, "train_encoder": True, "method": "crm"}
 TUNED = [name for name in METHODS.names() if issubclass(METHODS.load(name), FinetuneMethod)]
 TEXT_SETS = {name for name, write in MINIATURES.items() if write.__module__ == texts.__name__}
 
@@ -129,7 +129,9 @@ def test_an_ablation(shared, setups, tmp_path, method, fixed, recipe):
     check_export(shared, id, tmp_path / "model")
 
 
-def test_a_users_prompts_and_names_make_the_zero_shot_head(shared, setups):
+def test_a_users_prompts_and_names_make_the_zero_shot_head(shared, setups, monkeypatch):
+    monkeypatch.setattr("cgsweep.sweep.driver.calibrated", lambda model, temperature: model)
+
     def probabilities(**options):
         id = sweep(shared, "zero-shot", seeds=0, **options, **setups["clip"])
         return shared.model(id).probabilities(inputs_of(shared.rows(id)))

@@ -45,6 +45,10 @@ Cells = Mapping[Cell, Split | None]
 """Held-out cells, each for OOD_VAL, for OOD_TEST, or for both (None)."""
 
 
+class Caveat(str):
+    """A note that goes onto the model's card. Others may quote the data, so they stay behind."""
+
+
 @dataclass(frozen=True)
 class Attribute:
     """A property of each row that should not affect its class, such as the site or the style.

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from cgsweep.core.errors import InputError
-from cgsweep.data.dataset import TEST, Attribute, Dataset, Split
+from cgsweep.data.dataset import TEST, Attribute, Caveat, Dataset, Split
 from cgsweep.data.mapping import fit_mapping
 from cgsweep.data.source import Request, Rows
 from cgsweep.data.splits.splitting import mark_unseen
@@ -41,10 +41,11 @@ def cluster_domains(dataset: Dataset, request: Request, notes: list[str]) -> Dat
         return dataset
     used, codes = np.unique(request.cluster_domains(dataset), return_inverse=True)
     attribute = Attribute("domain", tuple(f"cluster {code + 1}" for code in range(len(used))))
-    notes.append(
+    note = Caveat(
         f"The domains are model-labelled: no row has a domain label, so they are {len(used)} "
         "clusters of the backbone's features. Scores by cell or by domain refer to those clusters."
     )
+    notes.append(note)
     dataset = replace(dataset, attributes=(attribute,), attribute_codes=codes[:, None])
     cells = dataset.grid.locate(dataset.labels, dataset.attribute_codes)
     return replace(dataset, splits=mark_unseen(dataset.splits, cells, dataset.grid))
@@ -74,7 +75,7 @@ def fill_domains(rows: Rows, request: Request) -> Rows:
     for column in np.flatnonzero(missing.any(axis=0)):
         gaps = missing[:, column]
         codes[gaps, column] = request.fill_domains(unsplit, known[:, column])[gaps]
-    note = (
+    note = Caveat(
         f"The domains of {share} are model-labelled, by a classifier on the backbone's features. "
         "Its mistakes put rows in the wrong cell, so training may see part of a held-out cell."
     )

@@ -9,7 +9,7 @@ from cgsweep.cache.cache import CacheEntry
 from cgsweep.cache.shared import open_cache
 from cgsweep.core.records import Activity, Phase, Trial
 from cgsweep.core.space import Params
-from cgsweep.data.dataset import Dataset
+from cgsweep.data.dataset import Caveat, Dataset
 from cgsweep.stages.stage import Stage
 from cgsweep.store.store import Store
 from cgsweep.store.writer import SweepLog, SweepWriter
@@ -17,6 +17,7 @@ from cgsweep.sweep.execution.lease import Lease, SweepStopped
 from cgsweep.sweep.execution.worker import Executor, Job, JobResult, JobUpdate, Work
 from cgsweep.sweep.loader import Loader
 from cgsweep.sweep.mlflow_sync import MlflowSync
+from cgsweep.sweep.search.auto import CLEAR_GAIN, is_finetune
 from cgsweep.sweep.tasks import make_planner
 
 _SHOW_SECONDS = 1.0
@@ -50,6 +51,7 @@ class SweepRun:
         dataset = loader.same_dataset(spec, self.plan)
         self.planner = make_planner(spec, dataset, self.plan)
         self.task = self.planner.task
+        self.caveats = tuple(note for note in dataset.notes if isinstance(note, Caveat))
         self.trials, self.cache = self.store.trials(self.id), open_cache(self.store.settings)
         return dataset
 
@@ -61,7 +63,9 @@ class SweepRun:
     def ranked(self) -> list[Trial]:
         """Return the complete search trials, best first. The earlier one wins a tie."""
         complete = (t for t in self.trials if t.phase == "search" and t.state == "complete")
-        return sorted(complete, key=lambda trial: -self.score(trial))
+        # One of auto's fine-tunes must gain clearly over its heads to be worth its cost.
+        handicap = CLEAR_GAIN if self.spec.method == "auto" else 0
+        return sorted(complete, key=lambda t: handicap * is_finetune(t) - self.score(t))
 
     def add_trial(
         self, phase: Phase, params: Params, seed: int, confirms: int | None = None

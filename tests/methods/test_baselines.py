@@ -94,8 +94,8 @@ def test_lp_ft_starts_from_the_linear_probes_own_entry(cnn_task):
 @pytest.mark.parametrize("frozen", [True, False])
 @pytest.mark.parametrize("method", sorted(set(METHODS.names()) - {"zero-shot"}))
 def test_every_method_learns(context, text_task, method, frozen):
-    params = {"lp_iterations": 300, "steps": 30, "lr": 3e-3}
+    params = {"lp_iterations": 300, "steps": 30, "lr": 3e-3, "train_encoder": True}
     params = {name: params[name] for name in params.keys() & METHODS.load(method).model_fields}
     stage = plan(method, replace(text_task, frozen=frozen), **params)
-    assert stage.is_finetuned == (not frozen and method != "lp")
+    assert stage.is_finetuned == (not frozen and method not in ("lp", "additive-gaussian"))
     assert scores(context, stage)["id_val/accuracy"] > 0.6  # Chance is 0.25.

@@ -193,7 +193,7 @@ def test_zero_shot_domain_labels_replace_the_true_ones(context, clip_task):
 @pytest.fixture
 def two_domains(clip_task):
     train = replace(clip_task.labels.train, domains=clip_task.labels.train.domains % 2)
-    labels = replace(clip_task.labels, attribute_sizes=(2,), train=train)
+    labels = replace(clip_task.labels, attribute_sizes=(2,), train=train, validation=train)
     return replace(clip_task, labels=labels, frozen=True)
 
 

@@ -62,7 +62,8 @@ def uneven(tmp_path):
     task = task_of(load("gaussians", tmp_path, m=3, d=3, rows_per_group=20, test_rows_per_group=4))
     train = task.labels.train
     domains = np.random.default_rng(0).choice([0, 3, 5, 6], len(train), p=[0.6, 0.2, 0.1, 0.1])
-    labels = replace(task.labels, attribute_sizes=(2, 4), train=replace(train, domains=domains))
+    train = replace(train, domains=domains)
+    labels = replace(task.labels, attribute_sizes=(2, 4), train=train, validation=train)
     return replace(task, labels=labels)
 
 

@@ -88,7 +88,7 @@ def test_parameters_that_change_nothing_are_left_out(cnn_task, clip_task):
     assert set(space_of("ft", clip_task)[0].searched) == {"logit_scale", "lr", "epochs"}
     assert "batchnorm" in space_of("ft", cnn_task)[0].searched
     space, notes = space_of("ft", replace(cnn_task, frozen=True), space={"lr": [0.1, 0.2]})
-    assert set(space.searched) == {"logit_scale", "lp_iterations"}
+    assert space.searched == ["lp_l2"]
     assert notes == ["lr changes nothing in this sweep, which trains heads only."]
 
 

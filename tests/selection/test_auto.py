@@ -60,7 +60,7 @@ def test_it_beats_the_probe_and_test_labels_change_no_choice(workspace, tmp_path
     truths = [each.model.metrics["test/all_cells_accuracy"] for each in (best, plain, relabelled)]
     assert truths[0] > truths[1] + 0.05 and truths[2] < 0.4
     assert best.method == best.params["method"] and best.reason.startswith(best.method)
-    assert (best.model.kind == "soup") == (best.blends["soup"] > best.objective.value - 0.01)
+    assert plain.model.kind == "soup" and plain.model.trials[0] == plain.trial
     assert (best.params, best.estimate) == (relabelled.params, relabelled.estimate)
     assert Description.read(Path(best.model_path)).method == best.method
 

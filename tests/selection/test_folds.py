@@ -94,18 +94,18 @@ def test_folds_leave_out_domains_where_the_test_is_a_whole_domain(workspace, tmp
     assert plan.objective == ALL_CELLS
 
 
-def test_a_fine_tune_takes_two_folds_and_the_dry_run_counts_them(workspace, tmp_path, monkeypatch):
+def test_a_fine_tune_takes_one_fold_and_the_dry_run_counts_folds(workspace, tmp_path, monkeypatch):
     images = tiny.image_folder(tmp_path / "images")
     for file in (*images.glob("art/bird/*"), *images.glob("photo/cat/*")):
         file.unlink()
     spec = {"method": "crm", "dataset": images, "backbone": tiny.timm_cnn(tmp_path / "cnn")}
     spec |= {"holdout": "none", "set": {"lp_iterations": 4, "steps": 2}, "executor": "inline"}
     monkeypatch.setattr("cgsweep.diagnostics.dry_run._Speeds._time", lambda *_: 1.0)
-    costs = [workspace.preview(spec | {"folds": n}).estimate.trial_seconds for n in (0, None)]
-    assert 1.5 < costs[1] / costs[0] < 3
+    costs = [workspace.preview(spec | {"folds": n}).estimate.trial_seconds for n in (None, 3)]
+    assert costs[1] == pytest.approx(3 * costs[0], rel=0.1)
 
     built, build = [], Finetune.build
     monkeypatch.setattr(Finetune, "build", lambda *x: built.append(x[0].labels) or build(*x))
     sweep = workspace.launch(spec | {"trials": 4, "seeds": 0, "pruner": "none"})
-    assert [labels.seen_groups for labels in built] == [8] * 8 + [10]
+    assert [labels.seen_groups for labels in built] == [8] * 4 + [10]
     assert ALL_CELLS in phase(workspace, sweep.id, "screen")[0].metrics

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from cgsweep.core.errors import InputError
 from cgsweep.data import Attribute, Defaults, ImageFiles, Request, Rows, Split
+from cgsweep.data.dataset import Caveat
 from cgsweep.data.names import clean
 from cgsweep.data.readers.scan import scan_files
 from cgsweep.data.release import PublishedSource, Release, wilds_bundle
@@ -107,8 +108,10 @@ class IWildCam(PublishedSource):
             attribute_codes=scenes[:, None],
             splits=splits,
             notes=(
-                "The domains are model-labelled, by CLIP with our own prompts. The paper's labels "
-                "are not published, so its ID and OOD rows differ from these.",
+                Caveat(
+                    "The domains are model-labelled, by CLIP with our own prompts. The paper's "
+                    "labels are not published, so its ID and OOD rows differ from these."
+                ),
             ),
         )
 

@@ -9,7 +9,7 @@ from cgsweep.stages.evaluate import PREDICTIONS, Predictions
 from cgsweep.stages.near_copies import NearCopyCheck
 from cgsweep.store.store import assessment_name, unpack
 from cgsweep.sweep.run import SweepRun
-from cgsweep.sweep.search.auto import is_finetune
+from cgsweep.sweep.search.auto import CLEAR_GAIN, is_finetune
 from cgsweep.sweep.selection.contenders import Contender
 from cgsweep.sweep.selection.estimate import estimate_accuracy
 from cgsweep.training.labels import RowIndices
@@ -71,22 +71,25 @@ def _method(trial: Trial) -> str:
 def _reason(run: SweepRun, selection: Selection) -> str:
     """Return a sentence that sets the winner against the best trial of each other kind."""
     winner, *others = run.ranked()
-    rivals = {
-        "the best other method": lambda t: t.params["method"] != winner.params["method"],
-        "the best other backbone": lambda t: t.params.get("backbone") != backbone,
-        f"the best {'frozen head' if is_finetune(winner) else 'fine-tune'}": (
-            lambda t: is_finetune(t) != is_finetune(winner)
-        ),
+    tuned, method = is_finetune(winner), winner.params["method"]
+    backbone = winner.params.get("backbone")
+    kinds = {
+        "another method": [t for t in others if t.params["method"] != method],
+        "another backbone": [t for t in others if t.params.get("backbone") != backbone],
+        "a frozen head" if tuned else "a fine-tune": [t for t in others if is_finetune(t) != tuned],
     }
-    backbone, against = winner.params.get("backbone"), []
-    for words, differs in rivals.items():
-        if rival := next(filter(differs, others), None):
-            against.append(f"{run.score(rival):.1%} for {words} ({_method(rival)})")
-    what = f"{_method(winner)}, {'fine-tuned' if is_finetune(winner) else 'on frozen features'}"
-    count = len(selection.model.trials)
-    averaged = f"; the model is the average of the {count} best that differ" if count > 1 else ""
-    return (
-        f"{what}{f' from {backbone}' if backbone else ''}, had the best {run.plan.objective} of "
-        f"{selection.searched} trials: {run.score(winner):.1%}"
-        f"{', against ' + ' and '.join(against) if against else ''}{averaged}."
-    )
+    sentence = f"{_method(winner)}, {'fine-tuned' if tuned else 'on frozen features'}"
+    sentence += f" from {backbone}" if backbone else ""
+    sentence += f", won among {selection.searched} trials with {run.score(winner):.1%}"
+    sentence += f" in {run.plan.objective}"
+    rivals = [
+        f"{run.score(best[0]):.1%} for {kind} ({_method(best[0])})"
+        for kind, best in kinds.items()
+        if best
+    ]
+    sentence += f", against at best {' and '.join(rivals)}" if rivals else ""
+    if any(run.score(trial) > run.score(winner) for trial in others):
+        sentence += f"; a fine-tune must gain more than {CLEAR_GAIN:.0%} to be chosen"
+    if (count := len(selection.model.trials)) > 1:
+        sentence += f"; the model is the average of {count} of the best"
+    return sentence + "."

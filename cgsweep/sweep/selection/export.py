@@ -16,6 +16,8 @@ from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.selection.contenders import Contender
 from cgsweep.training.labels import Examples
 
+_NEAR_COPIES = "Near-copies cross the splits, which can inflate the scores."
+
 
 def export_model(
     run: SweepRun, selection: Selection, assessment: Assessment, model: ModelStage, test: Metrics
@@ -64,7 +66,7 @@ def _describe(
         versions=run.plan.versions,
         pixel_mapping=getattr(run.task.inputs, "mapping", None),
         input_columns=input_columns(run.spec.data, run.task.inputs),
-        notes=(*run.plan.notes, *filter(None, [assessment.near_copies])),
+        notes=(*run.caveats, *([_NEAR_COPIES] if assessment.near_copies else [])),
         estimate=assessment.estimate,
         temperature=assessment.temperature,
     )

@@ -13,7 +13,8 @@ from cgsweep.training.labels import Labels
 Fold = tuple[Cell, ...]
 
 HEAD_FOLDS = 5
-FINETUNE_FOLDS = 2
+FINETUNE_FOLDS = 1
+"""On real data, one fold chooses almost as well as five; see docs/selection.md."""
 _MIN_ROWS = 3
 """A smaller cell is not hidden, since its accuracy would be mostly noise."""
 _SLICES = 10
