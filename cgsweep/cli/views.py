@@ -129,6 +129,8 @@ def show_status(workspace: BaseWorkspace, status: Status) -> None:
         output.say(f"{status.id} is {status.state}: {done}.", "bold")
         found = {sweep.id: sweep for sweep in workspace.sweeps()}
         show_sweeps([found[each] for each in status.sweeps])
+        first, *others = (found[each].notes for each in status.sweeps)
+        output.notes(*(note for note in first if all(note in notes for notes in others)))
     else:
         output.say(f"{status.id} is {status.state}: {headline(status)}.", "bold")
         best = f" The best score is {_score(status.best_value)}."
@@ -165,7 +167,7 @@ def model_sweep(workspace: BaseWorkspace, id: str) -> str:
     if sweep.id != id:
         text = f"In {id}, validation prefers {sweep.method} by {sweep.objective}. Using {sweep.id}."
         output.say(text, stderr=True)
-    output.notes(*sweep.notes)
+    output.notes(*(f"In training: {note}" for note in sweep.notes))
     return sweep.id
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 MIN_CELLS = 8
 """With fewer cells, their variance is too noisy, so the jackknife leaves out rows instead."""
+_MIN_STAND_INS = 3
 _MAX_BLOCKS = 100
 Unit = Literal["rows", "groups", "ood_cells", "cells"]
 """What is left out together. With `ood_cells`, the ID rows are left out as rows."""
@@ -34,6 +35,11 @@ class ScoredRows:
     def cells(self) -> np.ndarray:
         """Each row's cell, numbered class by class."""
         return self.labels * len(self.train_counts) + self.domains
+
+    @property
+    def unseen_cells(self) -> int:
+        """The number of cells that training lacks."""
+        return int(np.sum(self.train_counts == 0))
 
 
 class Jackknife:
@@ -77,7 +83,9 @@ class Jackknife:
         sampled = unit == "cells" or (unit == "ood_cells" and test.ood[rows[0]])
         # These metrics are defined by these exact cells, so the cells are not a sample.
         fixed = self._metric.startswith("worst") or self._metric == "train_weighted_accuracy"
-        if sampled and len(distinct) >= MIN_CELLS and not fixed:
+        # Here the test cells stand in for further unseen ones, however few they are.
+        stand_in = self._metric == "all_cells_accuracy" and len(distinct) < test.unseen_cells
+        if sampled and not fixed and len(distinct) >= (_MIN_STAND_INS if stand_in else MIN_CELLS):
             self.by_cells = True
             return random.permutation(len(distinct))[cells]
         return np.lexsort((random.random(len(rows)), cells)).argsort()
@@ -104,7 +112,7 @@ class Jackknife:
         if metric == "train_weighted_accuracy":
             return mean(test.train_counts.T.ravel()[keys])
         if metric == "all_cells_accuracy":
-            unseen_share = np.mean(test.train_counts == 0)
+            unseen_share = test.unseen_cells / test.train_counts.size
             return (1 - unseen_share) * mean(keys % 2 == 0) + unseen_share * mean(keys % 2 == 1)
         return mean(np.ones(len(keys)))
 

@@ -149,7 +149,7 @@ def _search_table(column: ReportColumn) -> ReportTable:
     if any(model.folds for row in column.rows for model in row.models):
         note += " With folds, Validation is their mean."
     if any(row.effort and row.effort.blends for row in column.rows):
-        note += " A blend that helps becomes the registered model, and is not in the Scores table."
+        note += " A blend named here is the registered model, with its gain on validation."
     if column.judged:
         selections = fmt.plural(column.test_looks, "selection")
         note += f" This workspace has scored {selections} on this test set."

@@ -4,6 +4,7 @@ That client rejects a field or an objective that it does not know, and sends no 
 """
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from anyio.to_thread import run_sync
@@ -11,6 +12,7 @@ from pydantic_core import from_json, to_json
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from cgsweep.core.spec import SweepSpec
 from cgsweep.store.store import Store
 
 Shape = Mapping[str, "Shape | None"]
@@ -69,6 +71,11 @@ _BEST = _shape(
     test={"*": _shape("mean sd n")},
     model=_shape("kind metrics trials wise_alpha"),
 )
+_DESCRIPTION = _shape(
+    "format sweep method dataset backbone classes domains text_pairs params objective model "
+    "versions"
+)
+_HEAD = _shape("kind width classes attributes seen_groups unit_features unit_rows")
 _STATUS_ROUTES = ("", "/{id}", "/{id}/cancel", "/{id}/interrupt", "/{id}/resume")
 _ROUTES: dict[str, Shape] = {
     **{f"/sweeps{route}": _SWEEP for route in _STATUS_ROUTES},
@@ -86,7 +93,7 @@ def with_released_shapes(app: ASGIApp, store: Store) -> ASGIApp:
     """Leave newer fields out of the records that go to the first release's client."""
 
     async def handle(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["method"] == "DELETE" or not _is_released(scope):
+        if scope["type"] != "http" or scope["method"] == "DELETE" or not is_released(scope):
             await app(scope, receive, send)
             return
         start: Message = {}
@@ -97,8 +104,10 @@ def with_released_shapes(app: ASGIApp, store: Store) -> ASGIApp:
                 start.update(message)  # It waits for the new length. These bodies come whole.
                 return
             if shape and start:
-                released = await run_sync(_released, from_json(message["body"]), shape, store)
-                message["body"] = to_json(released)
+                body, id = from_json(message["body"]), scope["path_params"].get("id")
+                if scope["route"].path == "/sweeps/{id}/trials":
+                    await run_sync(_add_objective, body, store, id)
+                message["body"] = to_json(await run_sync(_released, body, shape, store))
                 MutableHeaders(scope=start)["Content-Length"] = str(len(message["body"]))
                 await send(start)
             await send(message)
@@ -108,7 +117,7 @@ def with_released_shapes(app: ASGIApp, store: Store) -> ASGIApp:
     return handle
 
 
-def _is_released(scope: Scope) -> bool:
+def is_released(scope: Scope) -> bool:
     """Return whether the caller may be that client, which sends the defaults of `requests`."""
     headers = Headers(scope=scope)
     return (
@@ -118,15 +127,48 @@ def _is_released(scope: Scope) -> bool:
     )
 
 
+def released_model_files(folder: Path, spec: SweepSpec) -> dict[Path, bytes]:
+    """Return the files of an exported model that differ in the first format, where it has one."""
+    shapes = {folder / "model.json": _DESCRIPTION, folder / "head.json": _HEAD}
+    stored = {path: from_json(path.read_bytes()) for path in shapes}
+    description = stored[folder / "model.json"]
+    # Without its pixel mapping, a model would read images wrongly.
+    if _is_new(spec) or description.get("pixel_mapping") is not None:
+        return {}
+    description["format"] = 1
+    return {
+        path: to_json({name: stored[path][name] for name in shape}, indent=2)
+        for path, shape in shapes.items()
+    }
+
+
+def _is_new(spec: SweepSpec) -> bool:
+    """Return whether the sweep's result is mostly in new fields, which its scripts want."""
+    return spec.method == "auto" or spec.refit
+
+
+def _add_objective(trials: list[Any], store: Store, sweep_id: str) -> None:
+    """Give confirm trials their setting's score on the folds. That client needs one of each."""
+    objective = store.sweep(sweep_id).objective
+    complete = (x for x in trials if x["phase"] == "confirm" and x["state"] == "complete")
+    if lacking := [trial for trial in complete if objective not in trial["metrics"]]:
+        stored = store.trials(sweep_id)
+        for trial in lacking:
+            trial["metrics"][objective] = stored[trial["confirms"]].metrics[objective]
+
+
 def _released(value: Any, shape: Shape | None, store: Store) -> Any:
     if value is None or shape is None:
         return value
     if isinstance(value, list):
         return [_released(each, shape, store) for each in value]
     if shape is _BEST:
-        spec = store.sweep(value["id"]).spec
-        if spec.method == "auto" or spec.refit:  # Whoever uses these wants their new fields.
+        if _is_new(store.sweep(value["id"]).spec):
             return value
+        # That client reads a blend's objective from the model, which has none after folds.
+        model, objective = value["model"], value["objective"]
+        selected_by = value["blends"].get(model["kind"], objective["value"])
+        model["metrics"].setdefault(objective["name"], selected_by)
     if shape is _SPEC and value["select"] not in _OBJECTIVES:
         value = value | {"select": None}
     return {

@@ -1,8 +1,10 @@
 """What a release stored still opens, and programs written for it still work."""
 
+import io
 import json
 import runpy
 import shutil
+import zipfile
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from cgsweep import RemoteWorkspace
 from tests.formats import interface
 from tests.formats import lab as stored
 from tests.formats.test_formats import known_part
+from tests.report.samples import vector_table
 from tests.specs import quick
 
 # These serve only the packed probes. They take a type that is not public, and were not documented.
@@ -36,6 +39,14 @@ def test_the_workspace_answers_as_recorded(lab, expected):
     for id, probabilities in expected["probabilities"].items():
         assert_close(lab.model(id).probabilities(stored.SAMPLES), probabilities)
     assert "cfa" in lab.report("finished", format="html")
+
+
+def test_a_stored_comparison_keeps_its_interval(lab):
+    """The figures are those that the release reported."""
+    (column,) = json.loads(lab.report("pair", format="json"))["columns"]
+    (pair,) = column["pairs"]
+    assert (pair["low"], pair["high"]) == pytest.approx((0.0219380075, 0.2530619925))
+    assert pair["interval"] == {"low": pair["low"], "high": pair["high"]}
 
 
 def test_the_interrupted_sweep_goes_on_from_its_checkpoint(lab, expected):
@@ -162,6 +173,7 @@ def incompatibilities(new: dict[str, list[str]], old: dict[str, list[str]]) -> l
     required = f" ({interface.REQUIRED})"
     for name in old.keys() & new.keys():
         accepted = {*new[name], *(part + required for part in new[name])}
+        accepted |= {part.removesuffix(" ...") for part in accepted}  # It may now be repeated.
         found += [f"{name} lost {part}" for part in set(old[name]) - accepted]
         added = set(new[name]) - set(old[name])
         found += [f"{name} gained {part}" for part in added if part.endswith(required)]
@@ -228,6 +240,29 @@ def test_the_released_client_accepts_todays_responses(lab, promised, http):
     assert missing.json()["error"]["code"] == "not_found" and "Cgsweep-Version" in missing.headers
 
 
+def test_the_released_client_can_follow_a_sweep_on_folds_and_load_its_model(
+    release, workspace, http, tmp_path
+):
+    def split(domain, label, number):
+        return "test" if domain == label else ("train", "train", "val")[number % 3]
+
+    table = vector_table(tmp_path / "holes.csv", "abc", "abcd", split=split)
+    id = workspace.launch(quick(dataset=table, data={}, set={}, trials=2, seeds=1, folds=2)).id
+    trials, best, model = (
+        http.get(f"/sweeps/{id}/{route}", headers=RELEASED_CLIENT)
+        for route in ("trials", "best", "model")
+    )
+    objective = workspace.best(id).objective
+    assert objective.name not in workspace.trials(id)[-1].metrics
+    assert trials.json()[-1]["metrics"][objective.name] == objective.value
+    assert objective.name in best.json()["model"]["metrics"]
+    archive = zipfile.ZipFile(io.BytesIO(model.content))
+    for name in ("model.json", "head.json"):
+        old = json.loads((release / "export" / name).read_text())
+        new = json.loads(archive.read(name))
+        assert new.keys() == old.keys() and new.get("format") == old.get("format")
+
+
 def test_every_other_caller_gets_whole_records(workspace, http):
     sweep = workspace.launch(quick(trials=1, seeds=0, select="val/all_cells_accuracy"))
     for change in (
@@ -240,7 +275,7 @@ def test_every_other_caller_gets_whole_records(workspace, http):
     assert RemoteWorkspace(http.server.url).status(sweep.id) == sweep
 
 
-@pytest.mark.parametrize("spec", [quick(refit=True)], ids=["refit"])
+@pytest.mark.parametrize("spec", [quick(refit=True), quick("auto", set={})], ids=["refit", "auto"])
 def test_the_best_of_a_sweep_that_the_release_could_not_run_is_always_whole(workspace, http, spec):
     id = workspace.launch(spec | {"trials": 1, "seeds": 0}).id
     answer = http.get(f"/sweeps/{id}/best", headers=RELEASED_CLIENT)

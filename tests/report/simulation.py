@@ -14,8 +14,9 @@ from cgsweep.report.records import Verdict
 from cgsweep.report.verdicts import decide
 from cgsweep.training.labels import score
 
-GRID = 100
-"""The number of cells that each draw takes its test cells from."""
+GRID = 28
+"""The number of cells."""
+ROWS_OF_A_SEEN_CELL = 18
 
 
 @dataclass(frozen=True)
@@ -25,44 +26,61 @@ class Design:
     seeds: int = 3
     seed_sd: float = 0.01
     cells: int = 10
+    """The unseen cells that have test rows. As many again are unseen and have none."""
     cell_sd: float = 0.03
     rows: int = 1000
+    """The test rows in unseen cells."""
+    own_rows: float = 0.3
+    """The share of rows whose difficulty is a method's own."""
     repeats: int = 1
     metric: str = "accuracy"
 
 
+PACS = Design(
+    seeds=1, seed_sd=0, cells=3, cell_sd=0.09, rows=540, own_rows=0.12, metric="all_cells_accuracy"
+)
+"""The sizes and the noise of solved heads on PACS."""
+
+
 def simulate(leads, design: Design, random) -> Verdict:
     """Return the verdict on methods whose true accuracy, over all cells, is 0.6 plus their lead."""
-    by_seed = random.normal(0, design.seed_sd, (design.repeats, len(leads), design.seeds, 1))
-    shape, scenarios = (len(leads), design.seeds, design.rows), []
-    for seed_noise in by_seed:
-        cell = np.arange(design.rows) % design.cells
-        labels = random.permutation(GRID)[cell]
-        shared = random.normal(0, 0.08, design.cells)
-        own = random.normal(0, design.cell_sd, (len(leads), 1, design.cells))
-        accuracy = 0.6 + np.reshape(leads, (-1, 1, 1)) + (shared + own)[..., cell] + seed_noise
-        # A third of the rows are hard for one method alone, and some for one seed alone.
-        hard = random.random(design.rows)
-        for share, size in (
-            (0.3, (len(leads), 1, design.rows)),
-            (0.1 * bool(design.seed_sd), shape),
-        ):
-            hard = np.where(random.random(size) < share, random.random(size), hard)
-        predictions = np.where(hard < accuracy, labels, labels + 1)
-        test = ScoredRows(labels, 0 * labels, labels >= 0, np.zeros((1, GRID + 1)))
-        runs = {
-            str(method): [(_score(test, each, design.metric), each) for each in own_predictions]
-            for method, own_predictions in enumerate(predictions)
-        }
-        scenarios.append(Scenario(test, design.metric, runs, "ood_cells"))
-    experiment = Experiment(scenarios, design.repeats > 1)
-    leader, *others = sorted(runs, key=lambda name: -experiment.scores(name).mean())
+    draws = [_draw(leads, design, random) for _ in range(design.repeats)]
+    experiment = Experiment(draws, sampled=design.repeats > 1)
+    leader, *others = sorted(draws[0].scores, key=lambda name: -experiment.scores(name).mean())
     return decide([compare_pair(experiment, leader, other) for other in others], "test/accuracy")
 
 
+def _draw(leads, design: Design, random) -> Scenario:
+    order, methods = random.permutation(GRID), len(leads)
+    labels, seen = order[np.arange(design.rows) % design.cells], order[2 * design.cells :]
+    if design.metric == "all_cells_accuracy":
+        labels = np.append(labels, np.repeat(seen, ROWS_OF_A_SEEN_CELL))
+    is_seen = np.isin(np.arange(GRID), seen)
+    test = ScoredRows(labels, 0 * labels, ~is_seen[labels], is_seen[None].astype(int))
+
+    by_cell = random.normal(0, design.cell_sd, (methods, 1, GRID)) * ~is_seen
+    by_cell += random.normal(0, 0.08, GRID)
+    by_seed = random.normal(0, design.seed_sd, (methods, design.seeds, 1))
+    accuracy = 0.6 + np.reshape(leads, (-1, 1, 1)) + by_cell[..., labels] + by_seed
+    # Some rows are hard for one method alone, and some for one seed alone.
+    hard = random.random(len(labels))
+    for share, seeds in ((design.own_rows, 1), (0.1 if design.seed_sd else 0, design.seeds)):
+        size = methods, seeds, len(labels)
+        hard = np.where(random.random(size) < share, random.random(size), hard)
+    runs = {
+        str(method): [(_score(test, each, design.metric), each) for each in predictions]
+        for method, predictions in enumerate(np.where(hard < accuracy, labels, labels + 1))
+    }
+    return Scenario(test, design.metric, runs, "ood_cells")
+
+
 def _score(test, predicted, metric):
+    right = predicted == test.labels
     if metric == "accuracy":
-        return np.mean(predicted == test.labels)
+        return right.mean()
+    if metric == "all_cells_accuracy":  # The cells of each kind have equal sizes.
+        share = test.unseen_cells / GRID
+        return (1 - share) * right[~test.ood].mean() + share * right[test.ood].mean()
     return score(test.labels, test.domains, predicted)[metric]
 
 
@@ -75,10 +93,9 @@ def win_rate(leads, design: Design, experiments: int) -> float:
 
 
 if __name__ == "__main__":
-    heads = Design(seeds=1, seed_sd=0, cells=3, cell_sd=0.09, rows=540)
     designs = [Design(), Design(seed_sd=0.02), Design(seed_sd=0.02, seeds=5)]
-    designs += [replace(heads, cell_sd=0.02, rows=1000)]
-    designs += [replace(heads, repeats=n) for n in (1, 5, 10)]
+    designs += [replace(PACS, repeats=n) for n in (1, 5)]
+    designs += [replace(PACS, metric="accuracy", repeats=n) for n in (1, 5, 10)]
     cases = {
         "lead among 5": (0.1, *[0] * 4),
         "lead among 11": (0.1, *[0] * 10),

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import shlex
 from statistics import fmean
 
@@ -145,3 +146,19 @@ def test_another_trial_can_be_taken(workspace, on_table, cli):
     assert taken.params == other.params
     assert taken.objective.value == other.metrics[sweep.objective]
     assert "has no trial 99" in cli("trials", sweep.id, "--command", 99).err
+
+
+def test_an_auto_sweep_on_folds_shows_its_choice_and_its_folds(workspace, on_table, cli, tmp_path):
+    spec = on_table(method="auto", name="own", set={}, folds=2, trials=2, seeds=1, refit=True)
+    (tmp_path / "sweep.yaml").write_text(json.dumps(spec))
+    launch = ("launch", "-f", tmp_path / "sweep.yaml")
+    planned, launched, best = cli(*launch, "--dry-run").out, cli(*launch).out, workspace.best("own")
+    assert best.reason in launched and f"{best.estimate.low:.3f}" in launched
+    assert best.refit_path in launched and f"of {best.method}," in launched
+    hidden = ":".join(workspace._store.plan("own").folds[1][0])
+    reports = [workspace.report("own", format=format) for format in ("table", "html")]
+    assert all(f"Fold 2 hides {hidden}" in text for text in (planned, *reports))
+    assert all(
+        best.refit_uri in text and f"{100 * best.estimate.low:.1f}" in text for text in reports
+    )
+    assert "Pareto front" in reports[1] and "setting" in cli("trials", "own").out

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import ttest_1samp, ttest_ind
@@ -8,22 +10,24 @@ from cgsweep.report.jackknife import Jackknife, ScoredRows
 from cgsweep.report.pairs import compare_pair, compare_pairs
 from cgsweep.report.verdicts import decide
 from cgsweep.training.labels import Examples, Labels
-from tests.report.simulation import Design, win_rate
+from tests.report.simulation import PACS, Design, win_rate
 
 
-def test_a_lead_of_ten_points_among_five_methods_is_declared():
-    assert win_rate((0.1, 0, 0, 0, 0), Design(), 100) >= 0.8
+@pytest.mark.parametrize("design", [Design(), replace(PACS, repeats=3)], ids=("trained", "solved"))
+def test_a_lead_of_ten_points_among_five_methods_is_declared(design):
+    assert win_rate((0.1, 0, 0, 0, 0), design, 100) >= 0.8
 
 
 @pytest.mark.parametrize(
     "design",
     [
         Design(),
+        PACS,
         Design(seed_sd=0.08, cells=1, cell_sd=0),
         Design(seeds=1, cells=3, cell_sd=0.07, rows=150, repeats=3),
         Design(cell_sd=0, rows=400, metric="worst_group_accuracy"),
     ],
-    ids=("cells", "seeds", "repeats", "worst group"),
+    ids=("cells", "all cells", "seeds", "repeats", "worst group"),
 )
 def test_one_of_two_equal_methods_seldom_wins(design):
     assert win_rate((0, 0), design, 200) <= 0.08

@@ -7,6 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import delete
 
+from cgsweep import RemoteWorkspace
 from cgsweep.core.spec import SweepSpec
 from cgsweep.service.config import MAX_BODY_BYTES, Limits
 from cgsweep.store import tables
@@ -285,3 +286,15 @@ def test_a_sweep_links_to_its_run_in_mlflow(finished, serve):
     run = MlflowClient(http.get("/info").json()["tracking_uri"]).get_run(link.rpartition("/")[2])
     assert run.info.run_name == "done"
     assert link.startswith(f"https://lab.example/mlflow/#/experiments/{run.info.experiment_id}/")
+
+
+def test_a_comparison_can_be_repeated_and_has_one_model(http):
+    remote = RemoteWorkspace(http.server.url)
+    body = PAIR | {"name": "twice", "repeats": 2, "trials": 1, "seeds": 0}
+    assert len(http.post("/comparisons", json=body).json()["sweeps"]) == 4
+    remote.wait("twice")
+    best = remote.best("twice")
+    assert f'"{best.id}.zip"' in http.get("/comparisons/twice/model").headers["Content-Disposition"]
+    assert best.id.endswith("-draw-0") and remote.model("twice").classes
+    refusal(http.get("/sweeps/twice/best"), 404)
+    assert "'repeats'" in refusal(http.post("/sweeps", json=quick(repeats=2)), 422)

@@ -173,7 +173,7 @@ def test_the_client_ignores_unknown_fields_at_every_depth(remote, monkeypatch):
         (Preview, preview, lambda: remote.preview(spec)),
         (Outline, outline, lambda: remote.preview_reproduction("cfa-table1")),
         (Sweep, remote.status("done").model_dump(mode="json"), lambda: remote.status("done")),
-        (Best, remote.best("done").model_dump(mode="json"), lambda: remote.best("done")),
+        (Best, remote.best("done").model_dump(mode="json"), lambda: remote._best("done")),
         (list[Trial], to_jsonable_python(remote.trials("done")), lambda: remote.trials("done")),
         (list[Comparison], to_jsonable_python(remote.comparisons()), remote.comparisons),
     ]:

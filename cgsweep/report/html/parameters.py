@@ -13,6 +13,7 @@ from cgsweep.system.formatting import single_line
 
 _MAX_POINTS = 300
 _MAX_TICKS = 5
+_TICK_CHARACTERS = 25
 _EDGE_SHARE = 0.05
 
 
@@ -68,7 +69,8 @@ def _slice(results: SweepResults, name: str, series: Mapping[Marker, Sequence[Tr
             size = 9 if marker.shape == "diamond" else 7
             plot.scatter(axes, x, y, marker, size, tooltips, alpha=0.9)
     ticks = _ticks(dimension)
-    labels = [single_line(show_value(tick))[:12] for tick in ticks]
+    length = min(12, _TICK_CHARACTERS // len(ticks)) if isinstance(dimension, Choices) else 12
+    labels = [single_line(show_value(tick))[:length] for tick in ticks]
     axes.set_xticks([_position(dimension, tick) for tick in ticks], labels)
     axes.set_xlim(-0.06, 1.06)
     plot.percent_axis(axes.yaxis)

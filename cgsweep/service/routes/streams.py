@@ -8,6 +8,7 @@ from typing import Any
 
 import anyio
 from anyio.to_thread import run_sync
+from fastapi import Request
 from fastapi.responses import StreamingResponse
 from fastapi.sse import ServerSentEvent
 
@@ -17,6 +18,7 @@ from cgsweep.core.settings import without_passwords
 from cgsweep.service.config import MAX_STREAMS
 from cgsweep.service.context import Service
 from cgsweep.service.errors import BusyError
+from cgsweep.service.released_client import is_released, released_model_files
 from cgsweep.store.models import ModelStore
 
 _CHUNK_BYTES = 2**20
@@ -67,16 +69,18 @@ async def events(service: Service, id: str) -> AsyncIterator[ServerSentEvent]:
         await anyio.sleep(_POLL_SECONDS)
 
 
-def model(service: Service, id: str) -> StreamingResponse:
+def model(service: Service, request: Request, id: str) -> StreamingResponse:
     """Download the best model as a ZIP file. A comparison's is the best on validation."""
     id = service.workspace.preferred(id)
     folder = ModelStore(service.store, id).best_folder()
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     if not files:
         raise ConflictError(f"The model of {id} is gone from {folder}. Restore a backup.")
+    spec = service.store.sweep(id).spec
+    replaced = released_model_files(folder, spec) if is_released(request.scope) else {}
     headers = {"Content-Disposition": f'attachment; filename="{id}.zip"'}
     return StreamingResponse(
-        _zip_chunks(folder, files), headers=headers, media_type="application/zip"
+        _zip_chunks(folder, files, replaced), headers=headers, media_type="application/zip"
     )
 
 
@@ -95,13 +99,14 @@ class _Pipe(io.RawIOBase):
         return b"".join(written)
 
 
-def _zip_chunks(folder: Path, files: list[Path]) -> Iterator[bytes]:
+def _zip_chunks(folder: Path, files: list[Path], replaced: dict[Path, bytes]) -> Iterator[bytes]:
     """Yield the archive as it is written, so that it is never on the disk or in memory whole."""
     pipe = _Pipe()
     with zipfile.ZipFile(pipe, "w") as archive:
         for path in files:
             entry = zipfile.ZipInfo.from_file(path, path.relative_to(folder))
-            with path.open("rb") as source, archive.open(entry, "w") as target:
+            source = io.BytesIO(replaced[path]) if path in replaced else path.open("rb")
+            with source, archive.open(entry, "w") as target:
                 while chunk := source.read(_CHUNK_BYTES):
                     target.write(chunk)
                     yield pipe.drain()

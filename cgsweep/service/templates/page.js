@@ -1,5 +1,6 @@
 // Changes only what differs, so that focus, selection and scrolling survive an update.
 function update(shown, fresh) {
+  if (shown.open) fresh.open = true;
   if (shown.isEqualNode(fresh)) return;
   const alike =
     shown.hasChildNodes() &&
