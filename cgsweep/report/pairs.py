@@ -45,14 +45,12 @@ def experiment_of(group: ResultGroup, metric: str) -> Experiment:
     cells: Unit = "cells" if as_released else "rows" if group.has_unseen_domain else "ood_cells"
     scenarios = []
     for sweeps in zip(*(method.sweeps for method in methods), strict=True):
-        stored = dict(sweeps[0].test_rows())
+        stored = sweeps[0].test_rows()
         ood = stored["ood"]
         kept = {"ood_test": ood, "id_test": ~ood}.get(split, np.ones_like(ood))
-        test = ScoredRows(
-            *(stored[name][kept] for name in ("labels", "domains", "ood")),
-            stored["train_counts"],
-            stored["groups"][kept] if "groups" in stored else None,
-        )
+        groups = stored["groups"][kept] if "groups" in stored else None
+        labels, domains = stored["labels"][kept], stored["domains"][kept]
+        test = ScoredRows(labels, domains, ood[kept], stored["train_counts"], groups)
         runs = {
             method.name: [(x.metrics[s][metric], x.predictions(s)[kept]) for s in method.seeds]
             for method, x in zip(methods, sweeps, strict=True)

@@ -68,7 +68,7 @@ class SweepResults:
         test = self.test_rows()
         if not (test and test["ood"].any()):
             return False
-        return not test["train_counts"].any(1)[test["domains"][test["ood"]]].any()
+        return not test["train_counts"][np.unique(test["domains"][test["ood"]])].any()
 
     def cumulative_seconds(self) -> list[float]:
         """Return the seconds spent by the end of each search trial, screening included."""

@@ -85,6 +85,16 @@ def test_test_rows_in_seen_cells_say_nothing_of_unseen_ones(workspace, on_table)
         assert "holds for those only" in detail and "held-out" not in detail
 
 
+def test_rows_that_belong_together_count_once(workspace, on_table, tmp_path):
+    given, table = on_table(data={"group": "patient"}), tmp_path / "rows.csv"
+    header, *lines = table.read_text().splitlines()
+    rows = (f"{line},p{number // 3}" for number, line in enumerate(lines))
+    table.write_text("\n".join([f"{header},patient", *rows]))
+    (column,) = report_of(workspace, workspace.compare(["crm", "erm"], given).id)["columns"]
+    assert column["noise"] == ["seeds", "groups"]
+    assert "groups of test rows" in column["verdict"]["detail"]
+
+
 def test_a_verdict_mentions_a_clear_loss_on_seen_cells(results):
     (column,) = report_of(results, "trio-crm", "trio-erm")["columns"]
     crm, erm = (row["scores"]["id_test/accuracy"]["mean"] for row in column["rows"])

@@ -93,7 +93,7 @@ class ServedWorkspace(Workspace):
             import_libraries()
             from cgsweep.service.guards.paths import check_paths
 
-            values = {"method": "any", "dataset": "."}
+            values: dict[str, Any] = {"method": "any", "dataset": "."}
             values |= {key: options.get(key) for key in ("backbone", "other_backbones", "weights")}
             check_paths(SweepSpec.parse(values), self.settings.data_root)
 
