@@ -28,14 +28,14 @@ class HeadAverage(ModelStage):
         mean = Head(shape.but(seen_groups=0)).to(context.device)
         for head, temperature in zip(heads, self.temperatures, strict=True):
             share = 1 / context.get(temperature).result["temperature"] / len(heads)
-            mean.class_weight += share * head.log_scale.exp() * head.class_weight
+            mean.class_weight.add_(share * head.log_scale.exp() * head.class_weight)
             if head.class_bias is None:
-                mean.attribute_weight += share * head.log_scale.exp() * head.attribute_weight
-                mean.group_offset += share * head.group_offset
+                mean.attribute_weight.add_(share * head.log_scale.exp() * head.attribute_weight)
+                mean.group_offset.add_(share * head.group_offset)
             elif mean.class_bias is None:
-                mean.group_offset += share * head.class_bias[:, None]
+                mean.group_offset.add_(share * head.class_bias[:, None])
             else:
-                mean.class_bias += share * head.class_bias
+                mean.class_bias.add_(share * head.class_bias)
         mean.save(folder)
         predicted, _ = predict(mean, self.stream(context)(self.labels.validation.rows))
         return {"metrics": self.labels.score(predicted)}

@@ -27,7 +27,7 @@ class Temperature(Stage):
 
     @torch.no_grad()
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
-        losses, rows = torch.zeros_like(_TEMPERATURES), set()
+        losses, rows = torch.zeros_like(_TEMPERATURES), set[int]()
         for model in self.models:
             validation, head = model.labels.validation, model.head(context)
             taken = np.random.default_rng(0).permutation(len(validation))[:_MOST_ROWS]

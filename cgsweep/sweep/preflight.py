@@ -86,7 +86,7 @@ def preflight(spec: SweepSpec, loader: Loader) -> CheckedSpec:
             "and will run on CPUs, which is slow."
             + (" With --frozen it reads each input only once." if tunes else "")
         )
-    folds = fold_labels(dataset, validation.folds, task.labels.unseen_share)
+    folds = fold_labels(dataset, validation.folds)
     plan = Plan(
         objective=objective,
         space=space,

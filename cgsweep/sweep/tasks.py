@@ -27,7 +27,7 @@ def planned_task(spec: SweepSpec, dataset: Dataset, plan: Plan) -> Task:
 def make_planner(spec: SweepSpec, dataset: Dataset, plan: Plan) -> Planner:
     """Return the planner of a sweep, with a task for each of its folds."""
     task = planned_task(spec, dataset, plan)
-    folds = fold_labels(dataset, plan.folds, task.labels.unseen_share)
+    folds = fold_labels(dataset, plan.folds)
     tasks = [replace(task, labels=labels, objective=plan.objective) for labels in folds]
     return Planner(METHODS.load(spec.method), task, tasks, spec.folds or FINETUNE_FOLDS)
 
@@ -46,10 +46,7 @@ def make_task(
         wanted = prompts_for(names, templates, words) if has_text_tower else ()
         return tuple(map(tuple, wanted))
 
-    labels = Labels.of(dataset)
-    if objective.partition("/")[2] in GRID_METRICS:
-        # This changes the keys: results that the first release cached lack these metrics.
-        labels = replace(labels, fixed_unseen_share=labels.unseen_share)
+    labels = replace(Labels.of(dataset), by_grid_metric=objective.partition("/")[2] in GRID_METRICS)
     return Task(
         inputs=dataset.inputs,
         labels=labels,

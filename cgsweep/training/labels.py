@@ -47,6 +47,13 @@ class Examples:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def take(self, mask: np.ndarray) -> "Examples":
+        """Return the rows for which the mask is true."""
+        groups = None if self.groups is None else self.groups[mask]
+        return Examples(
+            self.rows[mask], self.labels[mask], self.domains[mask], self.ood[mask], groups
+        )
+
     @cached_property
     def digest(self) -> str:
         return digest_arrays(self.rows, self.labels, self.domains, self.ood)
@@ -83,8 +90,8 @@ class Labels:
     """The validation rows, in the same form."""
     unscored_domains: tuple[int, ...] = ()
     """The domains that `worst_domain_accuracy` leaves out."""
-    fixed_unseen_share: float | None = None
-    """Replaces the grid's own share of unseen cells. A fold takes that of the whole task."""
+    by_grid_metric: bool = False
+    """Whether the objective is one that results cached by the first release lack."""
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
@@ -116,16 +123,15 @@ class Labels:
 
     @property
     def unseen_share(self) -> float:
-        """The weight of the unseen cells in `all_cells_accuracy`."""
-        own = 1 - self.seen_groups / self.train_counts.size
-        return own if self.fixed_unseen_share is None else self.fixed_unseen_share
+        """The share of the cells that have no training rows."""
+        return 1 - self.seen_groups / self.train_counts.size
 
     @cached_property
     def digest(self) -> str:
         """What stands for these labels in a cache key."""
         sizes = [self.classes, self.attribute_sizes, self.unscored_domains]
-        share = [] if self.fixed_unseen_share is None else [self.fixed_unseen_share]
-        return digest_json([sizes, self.train.digest, self.validation.digest, *share])
+        mark = ["grid"] if self.by_grid_metric else []
+        return digest_json([sizes, self.train.digest, self.validation.digest, *mark])
 
     def can_score(self, objective: str) -> bool:
         """Return whether the validation rows give this SPLIT/METRIC a value."""

@@ -5,6 +5,7 @@ import json
 import runpy
 import shutil
 import zipfile
+from dataclasses import fields
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import pytest
 import requests
 
 from cgsweep import RemoteWorkspace
+from cgsweep.data.source import Request
 from tests.formats import interface
 from tests.formats import lab as stored
 from tests.formats.test_formats import known_part
@@ -28,6 +30,17 @@ RELEASED_CLIENT = dict(requests.utils.default_headers())
 @pytest.fixture
 def promised(release):
     return json.loads((release / "interface.json").read_text())
+
+
+@pytest.fixture
+def released_splits(monkeypatch):
+    """Have new launches split and select as the release did, and so ask for its cache entries."""
+    for module in ("sweep.loader", "sweep.preflight"):
+        monkeypatch.setattr(f"cgsweep.{module}.DATA_REVISION", 1)
+    defaults = Request.__init__.__defaults__
+    names = [field.name for field in fields(Request)][-len(defaults) :]
+    released = tuple(1 if k == "revision" else v for k, v in zip(names, defaults, strict=True))
+    monkeypatch.setattr(Request.__init__, "__defaults__", released)
 
 
 def assert_close(found, expected):
@@ -49,7 +62,7 @@ def test_a_stored_comparison_keeps_its_interval(lab):
     assert pair["interval"] == {"low": pair["low"], "high": pair["high"]}
 
 
-def test_the_interrupted_sweep_goes_on_from_its_checkpoint(lab, expected):
+def test_the_interrupted_sweep_goes_on_from_its_checkpoint(request, lab, expected):
     *ended, stopped = lab.trials("interrupted")
     entries = stored.cache_entries(lab.home)
     with stored.fine_tune_steps() as steps:
@@ -71,19 +84,21 @@ def test_the_interrupted_sweep_goes_on_from_its_checkpoint(lab, expected):
     assert not added & {"Pretrained", "Decoded", "Features", "Screen"}
 
     # Only the first trial and the first round of screening do not depend on Optuna's TPE model.
+    request.getfixturevalue("released_splits")
     lab.launch(stored.INTERRUPTED | {"name": "again"})
     again = lab.trials("again")[:17]
     assert [(t.model_key, t.cached) for t in again] == [(t.model_key, True) for t in ended[:17]]
 
 
-def test_the_same_spec_is_served_from_the_stored_cache(lab, expected):
+def test_the_same_spec_is_served_from_the_stored_cache(released_splits, lab, expected):
     with stored.fine_tune_steps() as steps:
         lab.launch(stored.FINISHED | {"name": "again"})
     assert not steps and all(trial.cached for trial in lab.trials("again"))
     entries = stored.cache_entries(lab.home)
     assert {key: entry["stage"] for key, entry in entries.items()} == expected["stages"]
     before, after = lab.best("finished"), lab.best("again")
-    assert (after.test, after.model, after.blends) == (before.test, before.model, before.blends)
+    old, new = (each.model_dump(include={"test", "model", "blends"}) for each in (before, after))
+    assert known_part(new, old) == old
 
 
 def test_feature_parts_keep_their_keys(lab, expected):
@@ -127,7 +142,7 @@ def test_the_registered_model_loads_from_the_moved_workspace(
     assert len(client.search_model_versions("name = 'finished'")) == 1
 
 
-def test_the_plugin_computes_the_same(lab, expected, cli):
+def test_the_plugin_computes_the_same(released_splits, lab, expected, cli):
     for kind, recorded in expected["plugin_data"].items():
         assert stored.plugin_data(kind, lambda *words: cli(*words).json) == recorded, kind
     for run, recorded in expected["plugin_runs"].items():
@@ -172,7 +187,9 @@ def incompatibilities(new: dict[str, list[str]], old: dict[str, list[str]]) -> l
     found = [f"{name} is gone" for name in old.keys() - new.keys()]
     required = f" ({interface.REQUIRED})"
     for name in old.keys() & new.keys():
-        accepted = {*new[name], *(part + required for part in new[name])}
+        # A flag that can now be repeated is still accepted once.
+        forms = {*new[name], *(part.removesuffix(" ...") for part in new[name])}
+        accepted = {*forms, *(part + required for part in forms)}
         accepted |= {part.removesuffix(" ...") for part in accepted}  # It may now be repeated.
         found += [f"{name} lost {part}" for part in set(old[name]) - accepted]
         added = set(new[name]) - set(old[name])

@@ -60,9 +60,17 @@ def test_it_beats_the_probe_and_test_labels_change_no_choice(workspace, tmp_path
     truths = [each.model.metrics["test/all_cells_accuracy"] for each in (best, plain, relabelled)]
     assert truths[0] > truths[1] + 0.05 and truths[2] < 0.4
     assert best.method == best.params["method"] and best.reason.startswith(best.method)
-    assert plain.model.kind == "soup" and plain.model.trials[0] == plain.trial
     assert (best.params, best.estimate) == (relabelled.params, relabelled.estimate)
     assert Description.read(Path(best.model_path)).method == best.method
+
+
+def test_the_best_heads_that_differ_are_averaged(workspace, tmp_path):
+    spec = vector_table(tmp_path) | {"method": "crm", "set": {"normalize_features": False}}
+    spec |= {"space": {"lp_l2": [0.01, 0.011, 0.03, 1000]}, "sampler": "grid", "folds": 3}
+    best = workspace.best(workspace.launch(spec).id)
+    penalties = sorted(workspace.trials(best.id)[n].params["lp_l2"] for n in best.model.trials)
+    assert best.model.kind == "soup" and penalties in ([0.01, 0.03], [0.011, 0.03])
+    assert workspace.best(workspace.launch(spec | {"blend": False}).id).model.kind == "trial"
 
 
 @pytest.mark.parametrize("write", ["begin_trial", "end_trial"])
@@ -101,7 +109,7 @@ def test_it_chooses_among_backbones_and_tries_a_fine_tune(workspace, tmp_path):
 def test_the_refit_model_learns_the_test_rows_and_claims_no_score(mlflow_on, workspace, tmp_path):
     import mlflow
 
-    spec = vector_table(tmp_path) | {"method": "lp", "trials": 4, "refit": True, "name": "s"}
+    spec = vector_table(tmp_path) | {"method": "lp", "trials": 3, "refit": True, "name": "s"}
     best = workspace.best(workspace.launch(spec).id)
     rows, refit = workspace.rows("s", "ood_test"), load_model(best.refit_path)
     hits = [answer.label for answer in refit.predict(list(rows.iloc[:, 0]))] == rows["label"]

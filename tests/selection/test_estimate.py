@@ -26,7 +26,8 @@ def simulate(rng, models=1, spread=0.1, rows=30, copies=1):
     domains, labels = np.divmod(cells, SHAPE[1])
     fold = Examples(np.arange(len(cells)), labels, domains, counts[cells] == 0, groups)
     best_first = np.argsort(right @ np.where(fold.ood, -2, -1))
-    found = estimate_accuracy(counts.reshape(SHAPE), [fold], labels + 1 - right[best_first])
+    predicted = labels + 1 - right[best_first]
+    found = estimate_accuracy(counts.reshape(SHAPE), (fold, predicted[:1]), [(fold, predicted)])
     return found, accuracies.clip(0, 1).mean()
 
 

@@ -48,14 +48,14 @@ def test_a_fold_trains_on_no_hidden_cell_validation_row_or_scored_group():
         "x", inputs, grid.classes, grid.attributes, labels, domains[:, None], splits, groups=groups
     )
     folds = cell_folds(grid, np.full((3, 3), 9), 5)
-    for fold, found in zip(folds, fold_labels(data, folds, 0.25), strict=True):
+    for fold, found in zip(folds, fold_labels(data, folds), strict=True):
         hidden, train, scored = grid.mask(fold).reshape(3, 3), found.train, found.validation
         assert not hidden[train.domains, train.labels].any()
         assert (scored.ood == hidden[scored.domains, scored.labels]).all() and scored.ood.any()
         assert not set(train.groups) & set(scored.groups)
         assert set(data.rows(*VALIDATION)) < set(scored.rows)
         assert not set(data.rows(*TEST)) & {*train.rows, *scored.rows}
-        assert found.unseen_share == 0.25
+        assert found.unseen_share == pytest.approx(hidden.mean())
 
 
 def test_a_grid_with_holes_is_validated_on_folds_in_packs(workspace, tmp_path, monkeypatch):
@@ -69,7 +69,8 @@ def test_a_grid_with_holes_is_validated_on_folds_in_packs(workspace, tmp_path, m
     assert f"{len(packs)} folds" in " ".join(sweep.notes)
     for scores in (trial.metrics for trial in trials):
         seen, unseen = (scores[f"{split}_val/balanced_accuracy"] for split in ("id", "ood"))
-        assert scores[ALL_CELLS] == pytest.approx(11 / 16 * seen + 5 / 16 * unseen)
+        # A fold has the task's five holes, and one to three of its own.
+        assert 6 / 16 <= (scores[ALL_CELLS] - seen) / (unseen - seen) <= 0.6
     # The registered model was trained on every cell, so no validation row is unseen to it.
     assert "ood_val/accuracy" not in best.model.metrics
     assert best.estimate.low < best.model.metrics["test/all_cells_accuracy"] < best.estimate.high

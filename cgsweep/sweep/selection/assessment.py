@@ -6,12 +6,13 @@ from cgsweep.core.records import Assessment, ExpectedAccuracy, Selection, Trial
 from cgsweep.methods.auto import Auto
 from cgsweep.stages.calibrate import Temperature
 from cgsweep.stages.evaluate import PREDICTIONS, Predictions
+from cgsweep.stages.model import ModelStage
 from cgsweep.stages.near_copies import NearCopyCheck
 from cgsweep.store.store import assessment_name, unpack
 from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.search.auto import CLEAR_GAIN, is_finetune
 from cgsweep.sweep.selection.contenders import Contender
-from cgsweep.sweep.selection.estimate import estimate_accuracy
+from cgsweep.sweep.selection.estimate import Answers, estimate_accuracy
 from cgsweep.training.labels import RowIndices
 
 MAX_RIVALS = 20
@@ -42,26 +43,31 @@ def assess(run: SweepRun, selection: Selection, selected: Contender) -> Assessme
 
 
 def _estimate(run: SweepRun, selection: Selection, selected: Contender) -> ExpectedAccuracy | None:
-    folds = [model.labels.validation for model in selected.validated]
     contenders = [selected.validated]
     for place, trial in enumerate(run.ranked()[:MAX_RIVALS]):
         models = run.planner.trained(trial)
         # A fine-tune outside the best few has lost its weights.
         has_weights = place < run.spec.keep or not models[0].is_finetuned
         is_selected = selection.model.kind == "trial" and trial.number == selection.trial
-        if has_weights and not is_selected and len(models) >= len(folds):
-            contenders.append(models[: len(folds)])
-    stages = [
-        Predictions(model=model, rows=RowIndices(fold.rows))
-        for models in contenders
-        for model, fold in zip(models, folds, strict=True)
-    ]
-    if run.try_build(stages, "Estimating the accuracy").error:
+        if has_weights and not is_selected and len(models) >= len(selected.validated):
+            contenders.append(models)
+    # The model itself, and then all contenders on each of its folds.
+    models_by_part = [[selected.model], *zip(*contenders, strict=False)]
+    parts = [[_on_validation(model) for model in part] for part in models_by_part]
+    if run.try_build([stage for part in parts for stage in part], "Estimating the accuracy").error:
         return None
-    files = (run.entry(stage).folder / PREDICTIONS for stage in stages)
-    predicted = np.concatenate([unpack(file.read_bytes())["predicted"] for file in files])
-    counts = run.task.labels.train_counts
-    return estimate_accuracy(counts, folds, predicted.reshape(len(contenders), -1))
+
+    def answers(stages: list[Predictions]) -> Answers:
+        files = (run.entry(stage).folder / PREDICTIONS for stage in stages)
+        predicted = np.stack([unpack(file.read_bytes())["predicted"] for file in files])
+        return stages[0].model.labels.validation, predicted
+
+    own, *compared = map(answers, parts)
+    return estimate_accuracy(run.task.labels.train_counts, own, compared)
+
+
+def _on_validation(model: ModelStage) -> Predictions:
+    return Predictions(model=model, rows=RowIndices(model.labels.validation.rows))
 
 
 def _method(trial: Trial) -> str:
@@ -80,7 +86,7 @@ def _reason(run: SweepRun, selection: Selection) -> str:
     }
     sentence = f"{_method(winner)}, {'fine-tuned' if tuned else 'on frozen features'}"
     sentence += f" from {backbone}" if backbone else ""
-    sentence += f", won among {selection.searched} trials with {run.score(winner):.1%}"
+    sentence += f", won with {run.score(winner):.1%}"
     sentence += f" in {run.plan.objective}"
     rivals = [
         f"{run.score(best[0]):.1%} for {kind} ({_method(best[0])})"

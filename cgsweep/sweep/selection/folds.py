@@ -47,11 +47,15 @@ def domain_folds(grid: Grid, train_counts: np.ndarray, count: int) -> list[Fold]
     return [tuple(grid.names(each * width + np.flatnonzero(seen[each]))) for each in domains]
 
 
-def fold_labels(dataset: Dataset, folds: Sequence[Fold], unseen_share: float) -> list[Labels]:
+def fold_labels(dataset: Dataset, folds: Sequence[Fold]) -> list[Labels]:
     """Return each fold's labels. They hold no test row, and validation rows are never trained on.
 
     Besides its cells, each fold hides another tenth of the training rows, since the validation
     rows alone would leave the score on seen cells noisy.
+
+    A fold is scored by its own share of unseen cells, which is larger than the task's. More holes
+    let a model that leans on the domain score higher on the seen cells, and by the task's share
+    that gain would outweigh its loss on the hidden ones.
     """
     if not folds:
         return []
@@ -71,6 +75,5 @@ def fold_labels(dataset: Dataset, folds: Sequence[Fold], unseen_share: float) ->
         scored = validation | (train & ~np.isin(units, units[kept]))
         ood = hidden | (dataset.splits == Split.OOD_VAL)
         splits = np.select([kept, scored & ood, scored], [Split.TRAIN, *VALIDATION[::-1]], 0)
-        labels = Labels.of(replace(dataset, splits=splits.astype(np.int8)))
-        found.append(replace(labels, fixed_unseen_share=unseen_share or labels.unseen_share))
+        found.append(Labels.of(replace(dataset, splits=splits.astype(np.int8))))
     return found

@@ -38,7 +38,7 @@ def choose_validation(spec: SweepSpec, dataset: Dataset, finetunes: bool) -> Val
     whole_domain = bool(spec.folds) and not labels.train_counts.any(1).all()
     make_folds = domain_folds if whole_domain else cell_folds
     folds = make_folds(dataset.grid, labels.train_counts, count)
-    scored = zip(folds, fold_labels(dataset, folds, labels.unseen_share), strict=True)
+    scored = zip(folds, fold_labels(dataset, folds), strict=True)
     if folds := [fold for fold, each in scored if each.can_score(objective)]:
         return Validation(objective, tuple(folds), (_describe(folds, whole_domain, spec.folds),))
     if spec.folds:

@@ -159,6 +159,6 @@ def _store(
         own = value @ rotation.T / head.log_scale.exp() if value.ndim == 2 else value
         head.get_parameter(name).copy_(own)
     if head.class_bias is not None:
-        head.class_bias -= head.log_scale.exp() * head.class_weight @ centre
+        head.class_bias.sub_(head.log_scale.exp() * head.class_weight @ centre)
     else:
-        head.learned_bias += head.negative_energies(centre[None]).flatten()[data.seen[0]]
+        head.learned_bias.add_(head.negative_energies(centre[None]).flatten()[data.seen[0]])
