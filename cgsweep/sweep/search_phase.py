@@ -1,8 +1,9 @@
 """The search phase: asks the policy what to do next, and does it."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice, repeat
+from typing import Any
 
 from cgsweep.core.records import Trial
 from cgsweep.core.space import Params
@@ -62,7 +63,9 @@ def _run_screening(run: SweepRun, trials: Sequence[Trial]) -> None:
     if not cached:
         run.build_shared_stages(screen)
     job = run.try_build([screen], "Screening heads", run.spec.trial_timeout)
-    found = repeat({"error": job.error}) if job.error else iter(run.result(screen)["probes"])
+    found: Iterator[dict[str, Any]] = (
+        repeat({"error": job.error}) if job.error else iter(run.result(screen)["probes"])
+    )
     for trial, folds in zip(trials, probes, strict=True):
         results = list(islice(found, len(folds)))
         error = next((result["error"] for result in results if "error" in result), None)

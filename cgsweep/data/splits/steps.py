@@ -102,7 +102,8 @@ def assign_splits(
             splits[train] = draw(train, {}, id_test=False)
             notes.append("No row is marked for validation, so a tenth of training is used for it.")
         if not rows.holdout_applied and not exact:
-            test_domains = reserved_cells(grid, held_out)[1].reshape(grid.shape).all(axis=1)
+            test_only = reserved_cells(grid, held_out)[1].reshape(grid.shape)
+            test_domains = np.asarray(test_only.all(axis=1))
             splits[test_domains[cells // len(grid.classes)]] = Split.OOD_TEST
         splits = apply_holdout(splits, cells, grid, held_out)
         if rows.ood_by_cell:
