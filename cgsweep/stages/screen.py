@@ -27,15 +27,11 @@ class Screen(Stage):
 
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         errors: dict[str, str] = {}
-        levels: dict[int, dict[str, Probe]] = defaultdict(dict)
-        for probe in self.probes:
-            for depth, each in enumerate(_chain(probe)):
-                levels[depth][each.key] = each
-        for level in levels.values():
-            for probe in level.values():
+        for level in _levels(self.probes):
+            for probe in level:
                 if probe.start.key in errors:
                     errors[probe.key] = errors[probe.start.key]
-            for pack in _packs([probe for key, probe in level.items() if key not in errors]):
+            for pack in _packs([probe for probe in level if probe.key not in errors]):
                 errors |= _train(context, pack)
         return {
             "probes": [
@@ -45,6 +41,21 @@ class Screen(Stage):
                 for probe in self.probes
             ]
         }
+
+
+def mean_pack_size(probes: Sequence[Probe]) -> float:
+    """Return how many heads a `Screen` of these probes would train at once, on average."""
+    sizes = [len(pack) for level in _levels(probes) for pack in _packs(level)]
+    return sum(sizes) / len(sizes)
+
+
+def _levels(probes: Sequence[Probe]) -> list[list[Probe]]:
+    """Return the distinct probes in groups, each of which starts from heads of the one before."""
+    levels: dict[int, dict[str, Probe]] = defaultdict(dict)
+    for probe in probes:
+        for depth, each in enumerate(_chain(probe)):
+            levels[depth][each.key] = each
+    return [list(level.values()) for level in levels.values()]
 
 
 def _chain(stage: ModelStage) -> list[Probe]:

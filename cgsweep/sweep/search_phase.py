@@ -12,6 +12,7 @@ from cgsweep.stages.screen import Screen
 from cgsweep.stages.train import Finetune, Probe, starting_probe
 from cgsweep.store.writer import safe_text
 from cgsweep.sweep.execution.lease import SweepStopped
+from cgsweep.sweep.packing import pack_rule
 from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.search import policy
 from cgsweep.sweep.search.pruner import Pruner
@@ -109,17 +110,12 @@ def _policy(run: SweepRun) -> policy.SearchPolicy:
         schedules = (stage.schedule for stage in stages if isinstance(stage, Finetune))
         return sum(schedule.steps * schedule.batch_size for schedule in schedules)
 
-    def packed(params: Params) -> bool:
-        model = run.planner.model(params, spec.seed)
-        folded_head = bool(run.plan.folds) and not model.is_finetuned
-        return model.is_solved or folded_head
-
     screens = spec.screen and spec.sampler == "tpe" and spec.trials >= MIN_TRIALS
     names = _probe_parameters(run) if screens and spec.method != "auto" else set()
     screening = Screening(space, names, finetuned_rows, spec.seed, objective) if names else None
     failures = sum(trial.phase == "search" and trial.state == "failed" for trial in run.trials)
     sampler = make_sampler(spec, space, objective, run.task)
-    return policy.SearchPolicy(spec, sampler, screening, failures, packed)
+    return policy.SearchPolicy(spec, sampler, screening, failures, pack_rule(run))
 
 
 def _probe_parameters(run: SweepRun) -> set[str]:

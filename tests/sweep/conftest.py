@@ -17,3 +17,9 @@ def tuning(tmp_path_factory):
         "executor": "inline",
     }
     return lambda method="cfa", **changes: {"method": method, **common, **changes}
+
+
+@pytest.fixture
+def unpacked(monkeypatch):
+    """Heads train one by one, as they do on a machine with many workers."""
+    monkeypatch.setattr("cgsweep.sweep.packing.MAX_LOCAL_SLOTS", 0)

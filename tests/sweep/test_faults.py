@@ -46,7 +46,7 @@ def test_a_kill_in_every_phase_loses_and_repeats_nothing(tmp_path):
 
 
 def test_killed_after_3_of_8_trials_it_ends_with_8_and_then_12(workspace, home):
-    spec = quick(name="s", trials=8, set={"lp_iterations": 200})
+    spec = quick("group-dro", name="s", trials=8, set={"lp_iterations": 200})
     stop_after(home, spec, 3).join()
     done = [trial for trial in workspace.trials("s") if trial.state != "running"]
     status = workspace.status("s")

@@ -92,6 +92,20 @@ def test_the_search_ends_when_its_budget_is_spent():
     assert (len(tuned), last) == (3, Finish(("The budget of 25 s was spent after 3 trials.",)))
 
 
+@pytest.mark.parametrize(("budget", "sizes"), [(None, [10, 10]), (45, [1, 4]), (125, [1, 9, 3])])
+def test_a_pack_holds_no_more_trials_than_the_budget_is_expected_to_allow(budget, sizes):
+    packing, trials, packs = policy(budget=budget, sampler="random"), [], []
+    packing.packed = lambda params: True
+    while not isinstance(action := packing.next_action(trials), Finish):
+        if isinstance(action, AddTrial):
+            trials.append(new_trial(len(trials), action.params))
+            continue
+        packs.append(len(action.trials))
+        for trial in action.trials:
+            trials[trial.number] = trial.but(state="complete", seconds=10, metrics={"m": 0})
+    assert packs == sizes
+
+
 def test_failures_end_the_search_only_when_alike_and_new():
     def action(errors, **options):
         trials = [

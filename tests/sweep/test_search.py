@@ -110,11 +110,20 @@ def test_a_diverged_trial_fails_alone(workspace, cli):
     assert workspace.best(sweep.id).objective.value == max(scores)
 
 
-@pytest.mark.parametrize(("trials", "words"), [(2, "No trial gave"), (20, "failed alike")])
-def test_a_sweep_whose_trials_all_diverge_fails_early(workspace, home, mlflow_on, trials, words):
+@pytest.mark.parametrize(
+    ("method", "trials", "ran", "words"),
+    [
+        ("lp", 2, 2, "No trial gave"),
+        ("lp", 20, 10, "failed alike"),  # One pack.
+        ("group-dro", 20, 4, "failed alike"),
+    ],
+)
+def test_a_sweep_whose_trials_all_diverge_fails_early(
+    workspace, home, mlflow_on, method, trials, ran, words
+):
     space = {"lp_lr": {"low": 1e38, "high": 2e38}}
-    sweep = workspace.launch(quick("lp", space=space, trials=trials))
-    assert (sweep.state, sweep.trials_done) == ("failed", min(trials, 4))
+    sweep = workspace.launch(quick(method, space=space, trials=trials))
+    assert (sweep.state, sweep.trials_done) == ("failed", ran)
     assert words in sweep.error and "diverged" in sweep.error
     assert not (home / "models").exists()
     with pytest.raises(ConflictError, match="no best model"):
@@ -130,7 +139,7 @@ def test_a_sweep_whose_trials_all_diverge_fails_early(workspace, home, mlflow_on
     ids=["hang", "memory"],
 )
 def test_a_trial_that_hangs_or_runs_out_of_memory_fails_alone(
-    workspace, monkeypatch, fault, reason
+    workspace, monkeypatch, unpacked, fault, reason
 ):
     faults, loss = [fault], ClassLoss.__call__
 
@@ -147,7 +156,7 @@ def test_a_trial_that_hangs_or_runs_out_of_memory_fails_alone(
     assert (sweep.state, [trial.state for trial in others]) == ("finished", ["complete"] * 2)
 
 
-def test_settings_of_equal_quality_claim_no_gain_on_fresh_seeds(workspace, monkeypatch):
+def test_settings_of_equal_quality_claim_no_gain_on_fresh_seeds(workspace, monkeypatch, unpacked):
     """Here a score is pure noise around 0.5, drawn from the setting and the seed."""
     build = Probe.build
 
@@ -165,7 +174,7 @@ def test_settings_of_equal_quality_claim_no_gain_on_fresh_seeds(workspace, monke
     assert best.validation[sweep.objective].mean == pytest.approx(0.5, abs=0.04)
 
 
-def test_a_winner_that_is_poor_on_seen_cells_is_pointed_out(workspace, monkeypatch):
+def test_a_winner_that_is_poor_on_seen_cells_is_pointed_out(workspace, monkeypatch, unpacked):
     build = Probe.build
 
     def guessing(self, context, folder):

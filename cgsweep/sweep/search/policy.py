@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from cgsweep.core.records import Phase, Trial
 from cgsweep.core.space import Params
@@ -117,10 +118,19 @@ class SearchPolicy:
     def _fill_pack(self, searched: Sequence[Trial]) -> AddTrial | None:
         # A pack ends at a fixed count, so that a resumed sweep forms the same ones.
         full = len(searched) % PACK_SIZE == 0 or len(searched) >= self.spec.trials
-        if full or self.sampler.needs_results(searched):
+        if full or self.sampler.needs_results(searched) or self._fills_budget(searched):
             return None
         params = self.sampler.propose(searched)
         return AddTrial("search", params) if params is not None and self.packed(params) else None
+
+    def _fills_budget(self, searched: Sequence[Trial]) -> bool:
+        """Return whether the unfinished trials are expected to spend what is left of the budget."""
+        if self.spec.budget is None:
+            return False
+        costs = [t.seconds for t in searched if t.state != "running" and not t.cached]
+        unfinished = sum(trial.state == "running" for trial in searched)
+        # The first trial runs by itself, to show what one costs.
+        return not costs or sum(costs) + unfinished * fmean(costs) >= self.spec.budget
 
     def _early_failure(self, searched: Sequence[Trial]) -> Fail | None:
         if any(trial.state == "complete" for trial in searched):

@@ -75,7 +75,7 @@ def train_pack(
                 own = {name: values[count] for name, values in terms.items()}
                 last_losses[order[count]] = training_metrics(own, schedules[count].rate(step))
             if step % 20 == 0:
-                progress("Screening heads", step, longest.steps)
+                progress("Training heads", step, longest.steps)
     with torch.no_grad():
         for place, head in enumerate(heads):
             for name in trained:
