@@ -64,6 +64,10 @@ class Backbone(Frozen):
     """The user's file that replaces the pretrained weights."""
     notes: tuple[str, ...] = ()
     """What the user should know about how the weights were loaded."""
+    blocks: int | None = None
+    """The number of blocks, for `adapt=last:N`. None in sweeps of the first release."""
+    lora_layers: int | None = None
+    """The number of weight matrices that `adapt=lora` adapts."""
 
     @property
     def has_text_tower(self) -> bool:

@@ -17,6 +17,7 @@ from PIL import Image
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from cgsweep.backbones.architecture import Backbone
+from cgsweep.backbones.blocks import lora_targets, recording_blocks
 from cgsweep.backbones.encoder import ARCHITECTURE, Encoder, LoadedModel, family_module
 from cgsweep.backbones.weights import Weights
 from cgsweep.core.errors import InputError, describe, nearest
@@ -114,15 +115,19 @@ def resolve(
     if architecture.max_tokens:
         architecture = architecture.but(max_tokens=min(architecture.max_tokens, max_tokens))
     encoder = Encoder(architecture, fetched.network, fetched.tokenizer)
+    with recording_blocks(encoder.network) as blocks:
+        width = _width(name, encoder, example)
     backbone = Backbone(
         name=name,
         architecture=architecture,
         weights=_digest(fetched),
-        width=_width(name, encoder, example),
+        width=width,
         parameters=sum(parameter.numel() for parameter in encoder.parameters()),
         tags=_tags(fetched),
         weights_file=str(weights_file) if weights_file else None,
         notes=fetched.notes,
+        blocks=len(blocks),
+        lora_layers=sum(map(len, lora_targets(encoder.network, blocks))),
     )
     return backbone, encoder
 

@@ -1,17 +1,22 @@
 """`--dry-run`: what a spec resolves to, and its cost, from timing a few steps on this machine."""
 
+import copy
 import random
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from cgsweep.backbones.encoder import Encoder
 from cgsweep.backbones.resolve import refetch
 from cgsweep.core.records import Estimate, Preview
 from cgsweep.core.spec import SweepSpec
+from cgsweep.stages.activations import MAX_ACTIVATION_BYTES, without_padding
 from cgsweep.stages.features import MAX_DECODED_BYTES
 from cgsweep.stages.model import FinetunedFeatures, FreshHead, ModelStage
 from cgsweep.stages.stage import Stage
@@ -20,15 +25,19 @@ from cgsweep.stages.train import Finetune, Probe
 from cgsweep.sweep.execution.resources import this_machine
 from cgsweep.sweep.loader import Loader
 from cgsweep.sweep.preflight import CheckedSpec, preflight
+from cgsweep.training.adaptation import lora_adapters
 from cgsweep.training.batches import Batch, TrainingSet
 from cgsweep.training.curve import RUNGS
 from cgsweep.training.gradients import GradientAccumulator
 from cgsweep.training.heads import Head, HeadShape
+from cgsweep.training.last_blocks import Cut
 from cgsweep.training.loss import ClassLoss
 from cgsweep.training.reading import Reader
 from cgsweep.training.schedule import Schedule, ScheduledOptimizer
+from cgsweep.training.trainables import FinetuneOptions
 
 _SETTINGS = 40
+_SCHEDULE = Schedule(steps=9, batch_size=1, lr=1e-9)
 
 
 def dry_run(spec: SweepSpec, loader: Loader, timed: bool = True) -> Preview:
@@ -50,18 +59,20 @@ def _estimate(spec: SweepSpec, checked: CheckedSpec) -> Estimate:
     # A search trial trains once for each fold.
     searches = [_stages(planner.validated(params, 0)) for params in settings]
     wholes = [_stages([planner.model(params, 0)]) for params in settings]
-    tunes = any(isinstance(stage, Finetune) for each in wholes for stage in each)
+    finetunes = [stage for each in wholes for stage in each if isinstance(stage, Finetune)]
+    tunes = bool(finetunes)
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        speeds = _Speeds(task, torch.device("cuda" if on_gpu else "cpu"), threads, tunes)
+        speeds = _Speeds(task, torch.device("cuda" if on_gpu else "cpu"), threads)
+        trial, whole = (
+            statistics.fmean(sum(map(speeds.seconds, each)) for each in stages)
+            for stages in (searches, wholes)
+        )
     finally:
         torch.set_num_threads(before)
 
-    trial, whole = (
-        statistics.fmean(sum(map(speeds.seconds, each)) for each in stages)
-        for stages in (searches, wholes)
-    )
+    cached = [each for each in speeds.top_blocks.values() if each.bytes]
     repeats = spec.seeds + bool(planner.folds) + spec.refit
     rows, backbone = len(task.inputs), task.backbone
     # The pretrained weights and the exported model; a running fine-tune also saves two moments.
@@ -70,10 +81,13 @@ def _estimate(spec: SweepSpec, checked: CheckedSpec) -> Estimate:
     crop = backbone.architecture.crop
     pixels = rows * 3 * crop.size**2 if crop and tunes else 0
     return Estimate(
-        seconds=rows * speeds.reading + spec.trials * trial + repeats * whole,
+        seconds=rows * (speeds.reading + sum(each.caching for each in cached))
+        + spec.trials * trial
+        + repeats * whole,
         trial_seconds=trial,
         bytes=4 * (rows * backbone.width + copies * backbone.parameters)
-        + (pixels if pixels <= MAX_DECODED_BYTES else 0),
+        + (pixels if pixels <= MAX_DECODED_BYTES else 0)
+        + sum(each.bytes for each in cached),
         device="a GPU" if on_gpu else f"{threads} CPU core{'s' * (threads > 1)}",
     )
 
@@ -82,18 +96,29 @@ def _stages(models: list[ModelStage]) -> list[Stage]:
     return [stage for model in models for stage in model.lineage()]
 
 
+@dataclass(frozen=True)
+class _TopBlocks:
+    """What `adapt=last:N` costs. Times are seconds a row."""
+
+    caching: float
+    scoring: float
+    """From cached activations."""
+    tuning: float
+    """From cached activations."""
+    bytes: int
+    """The size of all rows' activations, or 0 if they will not be stored."""
+
+
 class _Speeds:
     """Measures the seconds that a row takes to read, score and fine-tune, and a probe's step."""
 
-    def __init__(self, task: Task, device: torch.device, threads: int, tunes: bool):
+    def __init__(self, task: Task, device: torch.device, threads: int):
         self._device, self._validation = device, len(task.labels.validation)
         fetched, labels = refetch(task.backbone), task.labels
         encoder = Encoder(task.backbone.architecture, fetched.network, fetched.tokenizer).to(device)
         head = Head(HeadShape(width=task.backbone.width, classes=labels.classes)).to(device)
         data, loss = TrainingSet(labels, device), ClassLoss()
-        stepper = ScheduledOptimizer(
-            Schedule(steps=9, batch_size=1, lr=1e-9), [(encoder, 1), (head, 1)]
-        )
+        stepper = ScheduledOptimizer(_SCHEDULE, [(head, 1)])
         small = device.type == "cpu" and task.backbone.parameters > 5e6
         index = np.arange(min(4 if small else 32, len(data)))
         reader, rows = Reader(task.inputs, encoder, device, threads), labels.train.rows[index]
@@ -108,12 +133,11 @@ class _Speeds:
             loss(head, z, Batch(data, slice(len(z)))).backward()
             stepper.step(0)
 
-        def tune() -> None:
-            GradientAccumulator(encoder, head, loss, len(rows))(inputs, batch)
-            stepper.step(0)
-
         self._probing = self._time(probe)
-        self._tuning = self._time(tune) / len(rows) if tunes else 0.0
+        self._encoder, self._head, self._inputs, self._batch = encoder, head, inputs, batch
+        self._rows = len(task.inputs)
+        self._tuning: dict[tuple[int | None, bool], float] = {}
+        self.top_blocks: dict[int, _TopBlocks] = {}
 
     def seconds(self, stage: object) -> float:
         if isinstance(stage, FinetunedFeatures):
@@ -125,8 +149,60 @@ class _Speeds:
         schedule = stage.schedule
         validations = len(RUNGS) + schedule.steps // (schedule.validate_every or schedule.steps)
         validations += isinstance(stage.start, FreshHead)  # At step 0.
-        training = schedule.steps * schedule.batch_size * self._tuning
-        return training + validations * self._validation * self._scoring
+        top = self._cached_top_blocks(stage)
+        tuning = top.tuning if top and stage.trains_on_activations else self._step(stage.tuning)
+        scoring = top.scoring if top else self._scoring
+        training = schedule.steps * schedule.batch_size * tuning
+        return training + validations * self._validation * scoring
+
+    def _step(self, options: FinetuneOptions) -> float:
+        """Return the seconds a row of a step from the inputs. LoRA's rank hardly changes them."""
+        key = options.last_blocks, options.lora_rank is not None
+        if key not in self._tuning:
+            encoder, example = copy.deepcopy(self._encoder), self._inputs[:1]
+            if options.last_blocks:
+                Cut(encoder, options.last_blocks, example).freeze()
+            rank = options.lora_rank
+            with lora_adapters(encoder, rank, 0, example) if rank else nullcontext():
+                self._tuning[key] = self._time_step(encoder, encoder, self._inputs)
+        return self._tuning[key]
+
+    def _cached_top_blocks(self, stage: Finetune) -> _TopBlocks | None:
+        """Return the costs with cached activations, or None if this fine-tune will have none."""
+        if stage.activations is None:
+            return None
+        if (count := stage.activations.top_blocks) not in self.top_blocks:
+            self.top_blocks[count] = self._time_top_blocks(count)
+        return self.top_blocks[count] if self.top_blocks[count].bytes else None
+
+    def _time_top_blocks(self, count: int) -> _TopBlocks:
+        encoder, inputs, unused = copy.deepcopy(self._encoder), self._inputs, _TopBlocks(0, 0, 0, 0)
+        cut = Cut(encoder, count, inputs[:1])
+        if not cut.is_complete(inputs):
+            return unused
+        activations = cut.activations(inputs)
+        is_text = encoder.architecture.modality == "text"
+        stored = without_padding(activations) if is_text else activations
+        if (size := stored.nbytes * self._rows // len(inputs)) > MAX_ACTIVATION_BYTES:
+            return unused
+        cut.freeze()
+        with torch.no_grad():
+            caching = self._time(lambda: cut.activations(inputs)) / len(inputs)
+            scoring = self._time(lambda: cut.features(activations)) / len(inputs)
+        tuning = self._time_step(encoder, cut.features, activations)
+        return _TopBlocks(caching, scoring, tuning, size)
+
+    def _time_step(
+        self, encoder: Encoder, forward: Callable[[Tensor], Tensor], inputs: Tensor
+    ) -> float:
+        stepper = ScheduledOptimizer(_SCHEDULE, [(encoder, 1), (self._head, 1)])
+        accumulate = GradientAccumulator(encoder, self._head, ClassLoss(), len(inputs), forward)
+
+        def step() -> None:
+            accumulate(inputs, self._batch)
+            stepper.step(0)
+
+        return self._time(step) / len(inputs)
 
     def _time(self, action: Callable[[], object]) -> float:
         """Return the shortest of three runs, since the first also warms up."""

@@ -14,6 +14,7 @@ from cgsweep.stages.model import FreshHead, ModelStage
 from cgsweep.stages.task import Task
 from cgsweep.stages.train import Finetune, Probe, RowWeights
 from cgsweep.system.plugins import Registry
+from cgsweep.training.adaptation import Adapt, check_adapt, last_blocks
 from cgsweep.training.batches import Sampling, steps_per_epoch
 from cgsweep.training.callbacks import Callback
 from cgsweep.training.heads import HeadShape
@@ -249,6 +250,14 @@ class FinetuneMethod(HeadMethod):
     """WiSE-FT's weight on the fine-tune; auto picks it on validation, no blend included."""
     wise_start: Literal["start", "zero_shot"] = "start"
     """WiSE-FT's other end: the head that fine-tuning began from, or the zero-shot head."""
+    adapt: Adapt = "full"
+    """What trains in the encoder: full, last:N for its top N blocks, or lora."""
+    frozen_dropout: bool = False
+    """Whether last:N keeps dropout on in the frozen part, which must then run in every step."""
+    lora_rank: Annotated[int, Field(ge=1, le=1024)] = 8
+    """The rank of LoRA's adapters."""
+    lora_lr_factor: Positive = 10.0
+    """The learning rate of LoRA's adapters over `lr`."""
 
     def train(
         self,
@@ -308,14 +317,15 @@ class FinetuneMethod(HeadMethod):
             The fine-tune's stage, or its WiSE-FT blend if `wise_alpha` is set.
 
         Raises:
-            InputError: The sweep is frozen.
+            InputError: The sweep is frozen, or the backbone does not allow `adapt`.
         """
         if task.frozen:
             raise InputError(
                 f"{type(self).__name__} fine-tunes, and this sweep trains heads only. Leave out "
                 "--frozen, or have its `plan` return `self.probe(...)` if `task.frozen`."
             )
-        rows = len(task.labels.train)
+        check_adapt(self.adapt, task.backbone)
+        rows, blocks, lora = len(task.labels.train), last_blocks(self.adapt), self.adapt == "lora"
         batch_size, fresh = self._batch_size(rows), self.fresh_head(task, seed, loss)
         start = probed if self.probed_start or probed.is_finetuned else fresh
         tuned = Finetune(
@@ -345,6 +355,10 @@ class FinetuneMethod(HeadMethod):
                 batchnorm=self.batchnorm if "batchnorm" in task.backbone.tags else "fixed",
                 augmentation=self.augmentation if task.inputs.modality == "image" else "none",
                 micro_batch=min(self.micro_batch, batch_size),
+                last_blocks=blocks,
+                frozen_dropout=self.frozen_dropout and blocks is not None,
+                lora_rank=self.lora_rank if lora else None,
+                encoder_lr_factor=self.lora_lr_factor if lora else 1.0,
             ),
             seed=seed,
             domains=domains,

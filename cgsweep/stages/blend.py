@@ -3,6 +3,7 @@
 WiSE-FT: Wortsman et al., "Robust fine-tuning of zero-shot models", CVPR 2022.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,12 @@ WISE_ALPHAS = (1.0, 0.75, 0.5, 0.25, 0.0)
 class _Blender:
     """Loads blended weights into one network, and validates them."""
 
-    def __init__(self, context: BuildContext, tuned: Finetune):
+    def __init__(self, context: BuildContext, tuned: Finetune, others: Sequence[ModelStage]):
         self.context = context
         self.head, self.encoder = tuned.head(context), tuned.encoder(context)
         self.model = nn.ModuleDict({"encoder": self.encoder, "head": self.head})
-        self.reader = tuned.features.reader(context, self.encoder)
+        same_lower_part = all(_shares_lower_part(each, tuned) for each in others)
+        self.reader = (tuned if same_lower_part else tuned.features).reader(context, self.encoder)
         self.validator = tuned.validator(context)
 
     def weights(self, stage: ModelStage) -> Weights:
@@ -44,6 +46,15 @@ class _Blender:
         self.model.load_state_dict(weights)
         self.head.save(folder)
         self.encoder.save(folder)
+
+
+def _shares_lower_part(model: ModelStage, tuned: Finetune) -> bool:
+    """Return whether a model has the pretrained weights wherever `tuned` has left them frozen."""
+    if not model.is_finetuned:
+        return True
+    if not (isinstance(model, Finetune) and model.activations and tuned.activations):
+        return False
+    return model.activations.top_blocks <= tuned.activations.top_blocks
 
 
 def interpolate(start: Weights, end: Weights, alpha: float) -> Weights:
@@ -74,7 +85,7 @@ class WiseFT(ModelStage):
         return [self.anchor.encoder_stage, *self.anchor.head_sources(), self.tuned]
 
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
-        blender = _Blender(context, self.tuned)
+        blender = _Blender(context, self.tuned, [self.anchor])
         start, end = blender.weights(self.anchor), blender.weights(self.tuned)
         kept: tuple[float, Metrics, Weights] | None = None
         for done, alpha in enumerate(self.alphas):
@@ -105,7 +116,7 @@ class ModelSoup(ModelStage):
         return list(self.members)
 
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
-        blender = _Blender(context, self.members[0])
+        blender = _Blender(context, self.members[0], self.members[1:])
         soup, taken = blender.weights(self.members[0]), [0]
         metrics = context.get(self.members[0]).result["metrics"]
         for index, member in enumerate(self.members[1:], 1):

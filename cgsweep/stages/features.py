@@ -60,7 +60,7 @@ class Decoded(Stage):
         if count * 3 * size * size > min(MAX_DECODED_BYTES, shutil.disk_usage(folder).free / 2):
             return {"stored": False}
         earlier = RowCache(context.cache, self.inputs, _PIXELS, [self.version, self.crop])
-        with _open_array_file(folder / _PIXELS, "|u1", (count, 3, size, size)) as file:
+        with open_array_file(folder / _PIXELS, "|u1", (count, 3, size, size)) as file:
             for start in range(0, count, _DECODE_ROWS):
                 block = np.empty((min(_DECODE_ROWS, count - start), 3, size, size), np.uint8)
                 if len(new := earlier.copy_into(block, start)):
@@ -116,7 +116,7 @@ class Features(Stage):
 
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         count, width, done = len(self.inputs), self.pretrained.backbone.width, 0
-        with _open_array_file(folder / _FEATURES, "<f4", (count, width)) as file:
+        with open_array_file(folder / _FEATURES, "<f4", (count, width)) as file:
             for features in self.extract(context):
                 file.write(features.tobytes())
                 done += features.size // width
@@ -208,7 +208,8 @@ class PromptEmbeddings(Stage):
         return load_file(context.get(self).folder / _PROMPTS)["rows"].to(context.device)
 
 
-def _open_array_file(path: Path, dtype: str, shape: tuple[int, ...]) -> Any:
+def open_array_file(path: Path, dtype: str, shape: tuple[int, ...]) -> Any:
+    """Start a .npy file, to which the caller appends the values."""
     # Plain writes, not a writable map: on a full disk they raise, where a map kills the process.
     file = path.open("wb")
     write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})

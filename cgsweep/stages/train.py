@@ -1,33 +1,41 @@
 """The stages that train a head or a whole model, and the weights by which they draw rows."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from cgsweep.backbones.encoder import Encoder
 from cgsweep.cache.keys import OmitFromKey
 from cgsweep.core.errors import InputError
 from cgsweep.core.records import Metrics, Point
+from cgsweep.stages.activations import Activations
 from cgsweep.stages.domains import DomainLabels
 from cgsweep.stages.features import PromptEmbeddings
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.stage import BuildContext, Stage
+from cgsweep.training.adaptation import lora_adapters
 from cgsweep.training.batches import TrainingSet
 from cgsweep.training.callbacks import Callback
 from cgsweep.training.checkpoints import Checkpoints
 from cgsweep.training.curve import training_metrics
 from cgsweep.training.heads import Head
 from cgsweep.training.labels import Labels
+from cgsweep.training.last_blocks import Cut
 from cgsweep.training.loss import Loss
+from cgsweep.training.reading import Reader
 from cgsweep.training.schedule import Schedule
 from cgsweep.training.solvers.lbfgs import minimize
 from cgsweep.training.solvers.ridge import solve_ridge
 from cgsweep.training.trainables import FinetuneOptions, TrainableHead, TrainableNetwork
 from cgsweep.training.trainer import Trainer
-from cgsweep.training.validation import Validator
+from cgsweep.training.validation import FeatureStream, Validator
 
 
 class RowWeights(Stage):
@@ -142,22 +150,73 @@ class Finetune(TrainingStage):
     large = True
     tuning: FinetuneOptions
 
+    @property
+    def activations(self) -> Activations | None:
+        """The output of the encoder's lower part, if that stays as it was pretrained."""
+        count = self.tuning.last_blocks
+        if count is None or self.tuning.batchnorm == "live" or self.start.is_finetuned:
+            return None
+        inputs, pretrained = self.features.inputs, self.features.pretrained
+        return Activations(inputs=inputs, pretrained=pretrained, top_blocks=count)
+
+    @property
+    def trains_on_activations(self) -> bool:
+        """Whether a row's activations in training are the same as in validation."""
+        varies = self.tuning.augmentation != "none" or self.tuning.frozen_dropout
+        hooked = any(callback.needs_inputs for callback in self.callbacks)
+        return self.activations is not None and not varies and not hooked
+
     def parents(self) -> list[Stage]:
         # It reads the pixels behind `features`, and not the features themselves.
-        return self._parents_with(self.features.decoded, self.start.encoder_stage)
+        return self._parents_with(self.features.decoded, self.start.encoder_stage, self.activations)
+
+    def reader(self, context: BuildContext, encoder: Encoder) -> Reader:
+        """Return the cheapest reader for this model's encoder in eval mode."""
+        cached = self.activations and self.activations.reader(context, encoder)
+        return cached or self._input_reader(context, encoder)
+
+    def _input_reader(self, context: BuildContext, encoder: Encoder) -> Reader:
+        # A full fine-tune keeps its batches whole, so that its cached results stay valid.
+        adapted = bool(self.tuning.last_blocks or self.tuning.lora_rank)
+        return replace(self.features.reader(context, encoder), by_length=adapted)
+
+    def stream(self, context: BuildContext) -> FeatureStream:
+        return self.reader(context, self.encoder(context)).features
+
+    @contextmanager
+    def trainable(
+        self, context: BuildContext, head: Head, encoder: Encoder
+    ) -> Iterator[TrainableNetwork]:
+        """Yield the model, with all but its adapted part frozen. Leaving merges any adapters."""
+        tuning, plain = self.tuning, self._input_reader(context, encoder)
+        cheapest, lower = self.reader(context, encoder), set[nn.Module]()
+        with ExitStack() as adapters:
+            if tuning.last_blocks:
+                lower = Cut(encoder, tuning.last_blocks, plain.example()).freeze()
+            if rank := tuning.lora_rank:
+                adapters.enter_context(lora_adapters(encoder, rank, self.seed, plain.example()))
+            yield TrainableNetwork(
+                head,
+                self.loss,
+                cheapest if self.trains_on_activations else plain,
+                self.labels.train.rows,
+                tuning,
+                features=cheapest.features,
+                without_dropout=() if tuning.frozen_dropout else lower,
+            )
 
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
-        if self.features.decoded:
-            context.get(self.features.decoded)
+        for stage in filter(None, (self.features.decoded, self.activations)):
+            context.get(stage)
         head, encoder = self.start.head(context), self.start.encoder(context)
-        reader = self.features.reader(context, encoder)
-        model = TrainableNetwork(head, self.loss, reader, self.labels.train.rows, self.tuning)
-        trainer = Trainer(model, self.schedule, self.validator(context), self.seed, self.callbacks)
+        validator = self.validator(context)
         checkpoints = Checkpoints(context.cache.checkpoints(self.key))
         # At step 0 the model is its start, and a trained start has been validated already.
         trained_start = isinstance(self.start, TrainingStage)
         scores = context.get(self.start).result["metrics"] if trained_start else None
-        result = trainer.fit(context.progress, context.report, checkpoints, scores)
+        with self.trainable(context, head, encoder) as model:
+            trainer = Trainer(model, self.schedule, validator, self.seed, self.callbacks)
+            result = trainer.fit(context.progress, context.report, checkpoints, scores)
         encoder.save(folder)
         return _save(folder, *result)
 

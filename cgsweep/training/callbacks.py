@@ -15,6 +15,14 @@ class Callback(Keyed):
     seeded from the trial's seed and the step, so random draws survive a resume.
     """
 
+    @property
+    def needs_inputs(self) -> bool:
+        """Whether `before_step` reads or changes the inputs. By default, whether it is overridden.
+
+        If no callback needs them, `adapt=last:N` passes cached activations in their place.
+        """
+        return type(self).before_step is not Callback.before_step
+
     def trains(self, name: str) -> bool:
         """Return False to freeze the parameter of this name. True unfreezes nothing."""
         return True

@@ -1,7 +1,7 @@
 """Computing the gradient of one batch: in micro-batches that fit, and with cheaper arithmetic."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -27,6 +27,8 @@ class GradientAccumulator:
     head: Head
     loss: Loss
     micro_batch: int
+    forward: Callable[[Tensor], Tensor] | None = None
+    """Replaces the encoder's forward pass, if the inputs are cached activations."""
 
     def __call__(self, inputs: Tensor, batch: Batch) -> Terms:
         """Compute the gradients and return the loss. Out of memory, halve the micro-batches."""
@@ -71,7 +73,7 @@ class GradientAccumulator:
         # The head stays in float32: at a logit scale of 100, bf16 would round logits by 0.25.
         bf16 = inputs.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=bf16):
-            return self.encoder(inputs)
+            return (self.forward or self.encoder)(inputs)
 
     def _terms(self, features: Tensor, batch: Batch) -> Terms:
         return with_total(self.loss(self.head, self.head.embed(features), batch))

@@ -14,6 +14,7 @@ from torch import Tensor
 from cgsweep.backbones.architecture import Crop
 from cgsweep.backbones.encoder import Encoder
 from cgsweep.data.inputs import Inputs
+from cgsweep.training.padding import encode_by_length
 
 BATCHES_AHEAD = 2
 
@@ -36,6 +37,8 @@ class Reader:
     threads: int = 1
     pixels: np.ndarray | None = None
     """All images, if they have been decoded already."""
+    by_length: bool = False
+    """Whether texts of like length are encoded together. That changes dropout's draws."""
 
     def batches(self, row_batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
         with ThreadPoolExecutor(1) as loader:
@@ -50,17 +53,37 @@ class Reader:
         if not len(rows):
             return
         self.encoder.eval()
-        size = 256 if self.device.type == "cuda" else 64
-        for batch in self.batches(np.array_split(rows, math.ceil(len(rows) / size))):
+        for batch in self.batches(self.split(rows)):
             with torch.no_grad():
-                features = self.encoder(batch)
+                features = self.encode(batch)
             yield features
 
+    def encode(self, batch: Tensor) -> Tensor:
+        """Return the features of one of this reader's batches."""
+        if self.by_length and self.inputs.modality == "text":
+            return encode_by_length(self.encoder, batch, batch[:, 1], token_axis=2)
+        return self.encoder(batch)
+
+    def split(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Split rows into batches for a pass without gradients."""
+        size = 256 if self.device.type == "cuda" else 64
+        return np.array_split(rows, math.ceil(len(rows) / size))
+
+    def read(self, rows: np.ndarray) -> Tensor:
+        """Return one batch, on the device."""
+        return self._collate(rows).to(self.device)
+
+    def example(self) -> Tensor:
+        """Return a batch of one row, with which to trace the encoder."""
+        return self.read(np.arange(1))
+
     def _read(self, rows: np.ndarray) -> Tensor:
-        if self.pixels is not None:
-            batch = torch.from_numpy(self.pixels[rows])
-        elif crop := self.encoder.architecture.crop:
-            batch = torch.from_numpy(decode(self.inputs, rows, crop, self.threads))
-        else:
-            batch = self.encoder.collate([self.inputs.read(row) for row in rows])
+        batch = self._collate(rows)
         return batch.pin_memory() if self.device.type == "cuda" else batch
+
+    def _collate(self, rows: np.ndarray) -> Tensor:
+        if self.pixels is not None:
+            return torch.from_numpy(self.pixels[rows])
+        if crop := self.encoder.architecture.crop:
+            return torch.from_numpy(decode(self.inputs, rows, crop, self.threads))
+        return self.encoder.collate([self.inputs.read(row) for row in rows])

@@ -6,10 +6,10 @@ and a copy of the head (`head_copy`) to validate on their `features`.
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import repeat, tee
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.nn.functional import affine_grid, grid_sample
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from cgsweep.cache.keys import OmitFromKey
 from cgsweep.core.frozen import Frozen
 from cgsweep.training.batches import Batch
 from cgsweep.training.gradients import GradientAccumulator
@@ -85,24 +86,45 @@ class FinetuneOptions(Frozen):
     batchnorm: BatchNormMode = "fixed"
     augmentation: Augmentation = "none"
     micro_batch: int = 128
+    last_blocks: Annotated[int | None, OmitFromKey(None)] = None
+    """Train only this many top blocks, and what follows them."""
+    frozen_dropout: Annotated[bool, OmitFromKey(False)] = False
+    """Whether dropout stays on below those blocks."""
+    lora_rank: Annotated[int | None, OmitFromKey(None)] = None
+    """Train only LoRA adapters of this rank."""
+    encoder_lr_factor: Annotated[float, OmitFromKey(1.0)] = 1.0
 
 
 class TrainableNetwork:
-    """An encoder and its head."""
+    """An encoder and its head.
+
+    `reader` gives the training batches, and `features` those for validation. The layers in
+    `without_dropout` train in eval mode, except that BatchNorm follows its own option.
+    """
 
     activity = "Fine-tuning"
     has_encoder = True
 
     def __init__(
-        self, head: Head, loss: Loss, reader: Reader, rows: np.ndarray, options: FinetuneOptions
+        self,
+        head: Head,
+        loss: Loss,
+        reader: Reader,
+        rows: np.ndarray,
+        options: FinetuneOptions,
+        features: FeatureStream | None = None,
+        without_dropout: Collection[nn.Module] = (),
     ):
         head.requires_grad_(options.train_head)
         head.log_scale.requires_grad_(options.train_head and options.learn_scale)
         self.modules = nn.ModuleDict({"encoder": reader.encoder, "head": head})
-        self.lr_factors = {"encoder": 1.0, "head": options.head_lr_factor}
-        self.features: FeatureStream = reader.features
+        self.lr_factors = {"encoder": options.encoder_lr_factor, "head": options.head_lr_factor}
+        self.features: FeatureStream = features or reader.features
         self._head, self._reader, self._rows, self._options = head, reader, rows, options
-        self._accumulate = GradientAccumulator(reader.encoder, head, loss, options.micro_batch)
+        self._without_dropout = without_dropout
+        self._accumulate = GradientAccumulator(
+            reader.encoder, head, loss, options.micro_batch, reader.encode
+        )
 
     def batches(self, order: Iterator[np.ndarray]) -> Iterator[tuple[Tensor, Index]]:
         indices, read_ahead = tee(order)
@@ -115,8 +137,11 @@ class TrainableNetwork:
         # Validation leaves the encoder in eval mode.
         if not (encoder := self._reader.encoder).training:
             for layer in encoder.train().modules():
-                if isinstance(layer, _BatchNorm) and self._options.batchnorm == "fixed":
-                    layer.eval()
+                if isinstance(layer, _BatchNorm):
+                    if self._options.batchnorm == "fixed":
+                        layer.eval()
+                elif layer in self._without_dropout:
+                    layer.training = False  # `eval` would also reach the top blocks inside it.
         return self._accumulate(inputs, batch)
 
     def head_copy(self) -> Head:

@@ -83,6 +83,18 @@ def test_a_fine_tuned_method_agrees_with_the_cpu(context, gpu, request, record, 
     assert error < TOLERANCE["lr"]
 
 
+@pytest.mark.parametrize("task", ["cnn_task", "clip_task"])
+@pytest.mark.parametrize("adapt", ["last:1", "lora"])
+def test_an_adapted_fine_tune_agrees_with_the_cpu(context, gpu, request, record, adapt, task):
+    name, task = f"{adapt} on {task.removesuffix('_task')}", request.getfixturevalue(task)
+    # With a fixed head, all that training changes comes from the adapted part.
+    changes = {"adapt": adapt, "train_head": False}
+    found = gpu_logits(gpu, short_plan("ft", task, **changes))
+    error = relative_error(found, context, "ft", task, "lr", **changes)
+    record(f"Fine-tuned, error against the CPU (limit {TOLERANCE['lr']})", f"{name} {error:.3f}")
+    assert error < TOLERANCE["lr"]
+
+
 @pytest.mark.parametrize("method", UNTRAINED)
 def test_a_method_without_training_agrees_with_the_cpu(context, gpu, clip_task, record, method):
     stage = plan(method, clip_task)
