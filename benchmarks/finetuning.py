@@ -42,9 +42,9 @@ def jpegs(folder: Path, count: int, side: int) -> ImageFiles:
 
 
 def prepare(
-    inputs: ImageFiles, model: str, size: int, context: BuildContext
+    inputs: ImageFiles, model: str, size: int, context: BuildContext, **arguments: int
 ) -> tuple[Task, Encoder]:
-    config = {"model": model, "arguments": {}, "layer": None}
+    config = {"model": model, "arguments": arguments, "layer": None}
     crop = Crop(size=size, short_side=size)
     architecture = Architecture(family="timm", modality="image", config=config, crop=crop)
     encoder = Encoder(architecture, rebuild(config))

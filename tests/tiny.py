@@ -58,13 +58,13 @@ def open_clip_model(folder: Path, seed: int = 0, vision: dict | None = None) -> 
     return f"open_clip:{folder}"
 
 
-def hf_image_model(folder: Path, seed: int = 0) -> str:
+def hf_image_model(folder: Path, seed: int = 0, layers: int = 1) -> str:
     """Write a DINOv2, 32 wide."""
     from transformers import Dinov2Config, Dinov2Model
 
     config = Dinov2Config(
         hidden_size=32,
-        num_hidden_layers=1,
+        num_hidden_layers=layers,
         num_attention_heads=2,
         mlp_ratio=2,
         image_size=SIZE,
@@ -75,7 +75,7 @@ def hf_image_model(folder: Path, seed: int = 0) -> str:
     return f"hf:{folder}"
 
 
-def hf_bert(folder: Path, seed: int = 0) -> str:
+def hf_bert(folder: Path, seed: int = 0, layers: int = 1) -> str:
     """Write a BERT with dropout, 32 wide, whose vocabulary has the words of `text_table`."""
     from transformers import BertConfig, BertModel, BertTokenizer
 
@@ -85,7 +85,7 @@ def hf_bert(folder: Path, seed: int = 0) -> str:
     config = BertConfig(
         vocab_size=len(vocabulary),
         hidden_size=32,
-        num_hidden_layers=1,
+        num_hidden_layers=layers,
         num_attention_heads=2,
         intermediate_size=32,
         max_position_embeddings=32,

@@ -53,11 +53,12 @@ def lora_targets(network: nn.Module, blocks: Sequence[Block]) -> tuple[list[str]
     inside = {layer for root in roots for layer in root.modules()}
     layers = {name: layer for name, layer in network.named_modules() if layer in inside}
     # open_clip's attention keeps its queries, keys and values in a parameter, not in a layer.
-    fused = [
-        name for name, each in layers.items() if getattr(each, "in_proj_weight", None) is not None
-    ]
+    # peft wraps such a module whole, and can then reach no layer within it.
+    fused = [name for name, layer in layers.items() if _has_fused_weight(layer)]
+    within = tuple(f"{name}." for name in fused)
+    plain = [name for name, layer in layers.items() if _can_merge(layer)]
     return (
-        [name for name, layer in layers.items() if _can_merge(layer)],
+        [name for name in plain if not name.startswith(within)],
         [f"{name}.in_proj_weight" for name in fused],
     )
 
@@ -65,6 +66,10 @@ def lora_targets(network: nn.Module, blocks: Sequence[Block]) -> tuple[list[str]
 def is_transposed_linear(layer: nn.Module) -> bool:
     """Return whether this is GPT-2's linear layer, without importing transformers."""
     return type(layer).__name__ == "Conv1D"
+
+
+def _has_fused_weight(layer: nn.Module) -> bool:
+    return getattr(layer, "in_proj_weight", None) is not None
 
 
 def _can_merge(layer: nn.Module) -> bool:
@@ -104,7 +109,8 @@ def _outermost(module: nn.Module, kinds: set[type[nn.Module]]) -> Iterator[nn.Mo
 
 
 def _matrices(module: nn.Module) -> int:
-    return sum(parameter.ndim > 1 for parameter in module.parameters())
+    """Count the layers with a weight matrix. NFNet's convolution has two, and counts once."""
+    return sum(any(p.ndim > 1 for p in layer.parameters(False)) for layer in module.modules())
 
 
 def _size(module: nn.Module) -> int:

@@ -252,8 +252,6 @@ class FinetuneMethod(HeadMethod):
     """WiSE-FT's other end: the head that fine-tuning began from, or the zero-shot head."""
     adapt: Adapt = "full"
     """What trains in the encoder: full, last:N for its top N blocks, or lora."""
-    frozen_dropout: bool = False
-    """Whether last:N keeps dropout on in the frozen part, which must then run in every step."""
     lora_rank: Annotated[int, Field(ge=1, le=1024)] = 8
     """The rank of LoRA's adapters."""
     lora_lr_factor: Positive = 10.0
@@ -356,7 +354,6 @@ class FinetuneMethod(HeadMethod):
                 augmentation=self.augmentation if task.inputs.modality == "image" else "none",
                 micro_batch=min(self.micro_batch, batch_size),
                 last_blocks=blocks,
-                frozen_dropout=self.frozen_dropout and blocks is not None,
                 lora_rank=self.lora_rank if lora else None,
                 encoder_lr_factor=self.lora_lr_factor if lora else 1.0,
             ),

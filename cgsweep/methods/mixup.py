@@ -15,6 +15,10 @@ class MixRows(Callback):
     alpha: float
     mix_inputs: bool
 
+    @property
+    def needs_inputs(self) -> bool:
+        return self.mix_inputs
+
     def before_step(self, inputs: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
         partner = torch.randperm(len(inputs)).to(inputs.device)
         share = Beta(self.alpha, self.alpha).sample((len(inputs),)).to(inputs.device)

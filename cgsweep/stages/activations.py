@@ -63,8 +63,7 @@ class Activations(Stage):
 
         with open_array_file(folder / _VALUES, "<f4", (int(offsets[-1]), *row_shape)) as file:
             for rows, batch in zip(batches, reader.batches(batches), strict=True):
-                values = cut.activations(batch)
-                values = without_padding(values) if is_text else values
+                values = _of_texts(cut, batch) if is_text else cut.activations(batch)
                 file.write(values.cpu().numpy().tobytes())
                 context.progress("Caching activations", int(rows[-1]) + 1, count)
         np.save(folder / _OFFSETS, offsets)
@@ -97,6 +96,13 @@ class Activations(Stage):
             if offsets[-1] > most:
                 break
         return np.array(offsets)
+
+
+def _of_texts(cut: Cut, batch: Tensor) -> Tensor:
+    def padded(group: Tensor) -> Tensor:
+        return pad(cut.activations(group), (0, 0, 0, batch.shape[2] - group.shape[2]))
+
+    return without_padding(encode_by_length(padded, batch, batch[:, 1], token_axis=2))
 
 
 def without_padding(activations: Tensor) -> Tensor:

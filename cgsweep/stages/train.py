@@ -154,7 +154,7 @@ class Finetune(TrainingStage):
     def activations(self) -> Activations | None:
         """The output of the encoder's lower part, if that stays as it was pretrained."""
         count = self.tuning.last_blocks
-        if count is None or self.tuning.batchnorm == "live" or self.start.is_finetuned:
+        if count is None or self.start.is_finetuned:
             return None
         inputs, pretrained = self.features.inputs, self.features.pretrained
         return Activations(inputs=inputs, pretrained=pretrained, top_blocks=count)
@@ -162,9 +162,8 @@ class Finetune(TrainingStage):
     @property
     def trains_on_activations(self) -> bool:
         """Whether a row's activations in training are the same as in validation."""
-        varies = self.tuning.augmentation != "none" or self.tuning.frozen_dropout
         hooked = any(callback.needs_inputs for callback in self.callbacks)
-        return self.activations is not None and not varies and not hooked
+        return self.activations is not None and self.tuning.augmentation == "none" and not hooked
 
     def parents(self) -> list[Stage]:
         # It reads the pixels behind `features`, and not the features themselves.
@@ -202,7 +201,7 @@ class Finetune(TrainingStage):
                 self.labels.train.rows,
                 tuning,
                 features=cheapest.features,
-                without_dropout=() if tuning.frozen_dropout else lower,
+                frozen=lower,
             )
 
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:

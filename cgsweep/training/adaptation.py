@@ -38,15 +38,13 @@ def check_adapt(adapt: str, backbone: Backbone) -> None:
     """Raise InputError if the backbone cannot be trained in this way."""
     wanted, found = last_blocks(adapt), backbone.blocks
     if wanted and found is not None and wanted > found:
-        fix = f"last:{found} or fewer" if found else "adapt=full"
-        raise InputError(
-            f"adapt={adapt} cannot train {backbone.name}, in which {found} "
-            f"{'block was' if found == 1 else 'blocks were'} found. Use {fix}."
-        )
+        has = f"only {found} block{'s' * (found > 1)}" if found else "no stack of blocks"
+        fix = f"adapt=last:{found}, or adapt=full" if found else "adapt=full"
+        raise InputError(f"adapt={adapt} cannot train {backbone.name}, which has {has}. Use {fix}.")
     if adapt == "lora" and backbone.lora_layers == 0:
         raise InputError(
-            f"adapt=lora cannot train {backbone.name}, in which 0 plain linear or convolutional "
-            "layers were found. Use adapt=full."
+            f"adapt=lora cannot train {backbone.name}, which has no plain linear or convolutional "
+            "layer to adapt. Use adapt=full."
         )
 
 

@@ -46,10 +46,11 @@ class Cut:
             for layer in self._encoder.network.modules():
                 hooks.enter_context(layer.register_forward_pre_hook(lambda m, _: layers.add(m)))
             total = self._run_lower(self._example).sum()
-        parameters = [each for each in self._encoder.parameters() if each.requires_grad]
-        gradients = torch.autograd.grad(total, parameters, allow_unused=True)
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            parameter.requires_grad_(gradient is None)
+        if total.requires_grad:  # Otherwise the first of the blocks reads the input itself.
+            parameters = [each for each in self._encoder.parameters() if each.requires_grad]
+            gradients = torch.autograd.grad(total, parameters, allow_unused=True)
+            for parameter, gradient in zip(parameters, gradients, strict=True):
+                parameter.requires_grad_(gradient is None)
         return layers - {self._first}
 
     @torch.no_grad()

@@ -88,8 +88,6 @@ class FinetuneOptions(Frozen):
     micro_batch: int = 128
     last_blocks: Annotated[int | None, OmitFromKey(None)] = None
     """Train only this many top blocks, and what follows them."""
-    frozen_dropout: Annotated[bool, OmitFromKey(False)] = False
-    """Whether dropout stays on below those blocks."""
     lora_rank: Annotated[int | None, OmitFromKey(None)] = None
     """Train only LoRA adapters of this rank."""
     encoder_lr_factor: Annotated[float, OmitFromKey(1.0)] = 1.0
@@ -98,8 +96,8 @@ class FinetuneOptions(Frozen):
 class TrainableNetwork:
     """An encoder and its head.
 
-    `reader` gives the training batches, and `features` those for validation. The layers in
-    `without_dropout` train in eval mode, except that BatchNorm follows its own option.
+    `reader` gives the training batches, and `features` those for validation. The `frozen` layers
+    stay in eval mode, so they neither drop out nor update their statistics.
     """
 
     activity = "Fine-tuning"
@@ -113,7 +111,7 @@ class TrainableNetwork:
         rows: np.ndarray,
         options: FinetuneOptions,
         features: FeatureStream | None = None,
-        without_dropout: Collection[nn.Module] = (),
+        frozen: Collection[nn.Module] = (),
     ):
         head.requires_grad_(options.train_head)
         head.log_scale.requires_grad_(options.train_head and options.learn_scale)
@@ -121,7 +119,7 @@ class TrainableNetwork:
         self.lr_factors = {"encoder": options.encoder_lr_factor, "head": options.head_lr_factor}
         self.features: FeatureStream = features or reader.features
         self._head, self._reader, self._rows, self._options = head, reader, rows, options
-        self._without_dropout = without_dropout
+        self._frozen = frozen
         self._accumulate = GradientAccumulator(
             reader.encoder, head, loss, options.micro_batch, reader.encode
         )
@@ -137,10 +135,9 @@ class TrainableNetwork:
         # Validation leaves the encoder in eval mode.
         if not (encoder := self._reader.encoder).training:
             for layer in encoder.train().modules():
-                if isinstance(layer, _BatchNorm):
-                    if self._options.batchnorm == "fixed":
-                        layer.eval()
-                elif layer in self._without_dropout:
+                if isinstance(layer, _BatchNorm) and self._options.batchnorm == "fixed":
+                    layer.eval()
+                elif layer in self._frozen:
                     layer.training = False  # `eval` would also reach the top blocks inside it.
         return self._accumulate(inputs, batch)
 
