@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from cgsweep.backbones.architecture import Architecture
+from cgsweep.backbones.blank import BlankWeights
 
 ARCHITECTURE = "encoder.json"
 WEIGHTS = "encoder.safetensors"
@@ -89,7 +90,7 @@ class Encoder(nn.Module):
     def load(cls, folder: Path) -> Self:
         architecture = Architecture.model_validate_json((folder / ARCHITECTURE).read_text())
         module = family_module(architecture.family)
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), BlankWeights():
             network = module.rebuild(architecture.config)
         text = architecture.modality == "text"
         encoder = cls(architecture, network, module.tokenizer(folder / TOKENIZER) if text else None)

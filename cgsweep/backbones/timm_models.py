@@ -12,6 +12,7 @@ from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
 
 from cgsweep.backbones.architecture import Architecture, Crop
+from cgsweep.backbones.blank import BlankWeights
 from cgsweep.backbones.encoder import LoadedModel, split_suffix
 from cgsweep.backbones.weights import Weights
 from cgsweep.core.errors import InputError, unknown
@@ -129,7 +130,7 @@ def _look_up(source: str, needs_weights: bool) -> tuple[str, str, dict[str, Any]
 
 
 def _layer_index(model: str, arguments: dict[str, Any], layer: str) -> int:
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), BlankWeights():
         whole = timm.create_model(model, features_only=True, **arguments)
     layers = [entry["module"] for entry in whole.feature_info.info]
     if layer not in layers:
