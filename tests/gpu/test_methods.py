@@ -15,7 +15,7 @@ from cgsweep.stages.screen import Screen
 from cgsweep.stages.stage import BuildContext
 from cgsweep.stages.train import RowWeights
 from tests.gpu.device import DEVICE, REHEARSAL, gpu_arithmetic, needs_gpu
-from tests.stages.tasks import log_probabilities, plan, weights
+from tests.stages.tasks import log_probabilities, plan, task_of, weights
 
 pytestmark = needs_gpu
 
@@ -87,6 +87,9 @@ def test_a_fine_tuned_method_agrees_with_the_cpu(context, gpu, request, record, 
 @pytest.mark.parametrize("adapt", ["last:1", "lora"])
 def test_an_adapted_fine_tune_agrees_with_the_cpu(context, gpu, request, record, adapt, task):
     name, task = f"{adapt} on {task.removesuffix('_task')}", request.getfixturevalue(task)
+    if "batchnorm" in task.backbone.tags:
+        # In a rehearsal, oneDNN's bf16 gradient is wrong for a strided adapter on a 1 × 1 map.
+        task = task_of(request.getfixturevalue("images"), task.backbone.name, image_size=32)
     # With a fixed head, all that training changes comes from the adapted part.
     changes = {"adapt": adapt, "train_head": False}
     found = gpu_logits(gpu, short_plan("ft", task, **changes))
