@@ -9,9 +9,11 @@ from typing import Any
 
 import torch
 
+from cgsweep.core.records import Point
 from cgsweep.stages.model import FreshHead, ModelStage
 from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.stages.train import Probe
+from cgsweep.training.heads import Head
 from cgsweep.training.solvers.packed import pack_key, train_pack
 from cgsweep.training.solvers.ridge import solve_ridge
 from cgsweep.training.validation import DivergedError
@@ -74,7 +76,7 @@ def _packs(probes: Sequence[Probe]) -> list[list[Probe]]:
             continue
         inputs = (probe.features, probe.labels, probe.domains, probe.weights)
         shared = tuple(None if each is None else each.digest for each in inputs)
-        groups[key, origin.shape, probe.seed, shared].append(probe)
+        groups[key, origin.shape, _seed_of_batches(probe), shared].append(probe)
     packs = []
     for group in groups.values():
         labels = group[0].labels
@@ -82,6 +84,13 @@ def _packs(probes: Sequence[Probe]) -> list[list[Probe]]:
         size = max(1, _MAX_LOGITS // (rows * (labels.seen_groups + labels.domains)))
         packs += [group[start : start + size] for start in range(0, len(group), size)]
     return packs
+
+
+def _seed_of_batches(probe: Probe) -> int | None:
+    """Return the seed that a pack must share, or None if each step takes all rows as they are."""
+    schedule = probe.schedule
+    plain = schedule.sampling == "shuffle" and probe.weights is None and probe.l2 is None
+    return None if plain and schedule.batch_size >= len(probe.labels.train) else probe.seed
 
 
 def _train(context: BuildContext, pack: Sequence[Probe]) -> dict[str, str]:
@@ -99,9 +108,10 @@ def _train(context: BuildContext, pack: Sequence[Probe]) -> dict[str, str]:
         data = first.validator(context).data
         if penalties := [each.l2 for each in pack if each.l2]:
             last = solve_ridge(heads, penalties, first.loss, z, data, context.progress)
+            builds = [partial(each.save_solved, heads[n], last[n]) for n, each in enumerate(pack)]
         else:
-            last = train_pack(heads, losses, schedules, z, data, first.seed, context.progress)
-        builds = [partial(each.save_solved, heads[n], last[n]) for n, each in enumerate(pack)]
+            curves = train_pack(heads, losses, schedules, z, data, first.seed, context.progress)
+            builds = [partial(_save, *each) for each in zip(pack, heads, curves, strict=True)]
         share = (time.monotonic() - started) / len(pack)
     errors = {}
     for probe, build in zip(pack, builds, strict=True):
@@ -110,3 +120,11 @@ def _train(context: BuildContext, pack: Sequence[Probe]) -> dict[str, str]:
         except DivergedError as error:
             errors[probe.key] = str(error)
     return errors
+
+
+def _save(
+    probe: Probe, head: Head, losses: Sequence[Point], context: BuildContext, folder: Path
+) -> dict[str, Any]:
+    result = probe.save_solved(head, losses[-1].metrics, context, folder)
+    start, end = result["curve"]
+    return result | {"curve": [start, *(point.model_dump() for point in losses[:-1]), end]}

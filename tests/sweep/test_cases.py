@@ -74,7 +74,7 @@ def test_training_shares_and_test_shares_have_different_names():
     assert [scores[f"test/{name}"] for name in names] == pytest.approx([0.86, 0.70, 0.50])
 
 
-def test_a_score_of_nan_never_wins(workspace, cli, monkeypatch):
+def test_a_score_of_nan_never_wins(workspace, cli, monkeypatch, unpacked):
     scores, build, current = {0.1: math.nan, 0.2: 0.6, 0.3: 0.7}, Probe.build, []
 
     def remembering(self, context, folder):

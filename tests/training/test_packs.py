@@ -1,10 +1,13 @@
 """Packs and L-BFGS are other routes to what the plain probe loop reaches."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from cgsweep.cache.cache import Cache
 from cgsweep.core.errors import InputError
+from cgsweep.methods._base import METHODS
 from cgsweep.stages import screen
 from cgsweep.stages.screen import Screen
 from cgsweep.stages.stage import BuildContext
@@ -52,10 +55,16 @@ def test_a_head_in_a_pack_ends_as_it_would_alone(
         expected = probe.head(alone).state_dict()
         torch.testing.assert_close(probe.head(context).state_dict(), expected, atol=2e-4, rtol=0)
         assert result["metrics"] == pytest.approx(alone.get(probe).result["metrics"])
-        (first, last), curve = context.get(probe).result["curve"], alone.get(probe).result["curve"]
-        assert first["metrics"] == pytest.approx(curve[0]["metrics"])
-        # Alone, the last point averages the last tenth of the steps.
-        assert last["metrics"] == pytest.approx(curve[-1]["metrics"], rel=0.3, abs=0.01)
+        curves = (each.get(probe).result["curve"] for each in (context, alone))
+        for point, single in zip(*curves, strict=True):
+            assert point == single | {"metrics": pytest.approx(single["metrics"], abs=1e-3)}
+
+
+@pytest.mark.parametrize(("batch_size", "size"), [(10_000, 3), (50, 1)])
+def test_seeds_share_a_pack_only_if_they_share_their_batches(vector_task, batch_size, size):
+    method = METHODS.load("cfa").parse({"lp_batch_size": batch_size})
+    probes = [method.plan(replace(vector_task, frozen=True), seed) for seed in range(3)]
+    assert screen.mean_pack_size(probes) == size
 
 
 def test_a_head_that_diverges_fails_alone(context, vector_task):

@@ -4,6 +4,7 @@ Axes: P heads, N rows, D width, K classes. Logits are laid out in memory as P ×
 over few classes then runs along the long axis, which is several times faster.
 """
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, cast
 
@@ -11,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from cgsweep.core.records import Metrics
+from cgsweep.core.records import Point
 from cgsweep.system.progress import Progress, silent
 from cgsweep.training.batches import Batch, TrainingSet
-from cgsweep.training.curve import training_metrics
+from cgsweep.training.curve import LOSS_POINTS, training_metrics
 from cgsweep.training.gradients import fast_products
 from cgsweep.training.heads import Head, HeadShape
 from cgsweep.training.loss import Loss, with_total
@@ -39,8 +40,8 @@ def train_pack(
     data: TrainingSet,
     seed: int,
     progress: Progress = silent,
-) -> list[Metrics]:
-    """Train the heads in place on the embedded training rows. Return each one's last loss."""
+) -> list[list[Point]]:
+    """Train the heads in place on the embedded training rows. Return each one's curve of losses."""
     # Longest first, so that the heads which are still training form a prefix.
     order = sorted(range(len(heads)), key=lambda place: -schedules[place].steps)
     heads, schedules = [heads[i] for i in order], [schedules[i] for i in order]
@@ -58,7 +59,7 @@ def train_pack(
     one_batch = data.is_one_batch(longest.batch_size, longest.sampling)
     batches = data.order(longest.batch_size, longest.sampling, seed)
 
-    count, last_losses = len(heads), {}
+    count, history = len(heads), dict[str, Tensor]()
     with fast_products(z.device):
         for step in range(longest.steps):
             live = {k: v[:count].detach().requires_grad_(k in trained) for k, v in stacked.items()}
@@ -70,17 +71,34 @@ def train_pack(
             terms = with_total(value, count)
             terms["loss"].sum().backward()
             adam.step(step, count, live)
+            for name, values in terms.items():
+                if name not in history:
+                    history[name] = z.new_zeros(longest.steps, len(heads))
+                history[name][step, :count] = values.detach()
             while count and schedules[count - 1].steps == step + 1:
                 count -= 1
-                own = {name: values[count] for name, values in terms.items()}
-                last_losses[order[count]] = training_metrics(own, schedules[count].rate(step))
             if step % 20 == 0:
                 progress("Training heads", step, longest.steps)
     with torch.no_grad():
         for place, head in enumerate(heads):
             for name in trained:
                 head.get_parameter(name).copy_(stacked[name][place])
-    return [last_losses[place] for place in range(len(heads))]
+    curves = {
+        given: _curve({name: values[:, place].cpu() for name, values in history.items()}, schedule)
+        for place, (given, schedule) in enumerate(zip(order, schedules, strict=True))
+    }
+    return [curves[place] for place in range(len(heads))]
+
+
+def _curve(losses: Mapping[str, Tensor], schedule: Schedule) -> list[Point]:
+    """Return the mean of each term over each tenth of the steps, as the trainer records it."""
+    points, every = [], math.ceil(schedule.steps / LOSS_POINTS)
+    for start in range(0, schedule.steps, every):
+        stop = min(start + every, schedule.steps)
+        means = {name: values[start:stop].mean() for name, values in losses.items()}
+        metrics = training_metrics(means, schedule.rate(stop - 1))
+        points.append(Point(step=stop, fraction=stop / schedule.steps, metrics=metrics))
+    return points
 
 
 def _with_unit_factors(loss: Loss) -> Loss:
