@@ -39,6 +39,7 @@ def prepare_sweep(spec: SweepSpec, loader: "Loader", queue: Queue) -> NewSweep:
     checked = preflight(spec, loader)
     loader.settings.make_home()
     _copy_weights(checked, loader.settings)
+    loader.index_backbones()
     return NewSweep(name, spec, checked.plan.but(plugins=active_plugins()))
 
 

@@ -23,6 +23,7 @@ from cgsweep.system.progress import Progress, silent
 
 if TYPE_CHECKING:
     from cgsweep.backbones.architecture import Backbone
+    from cgsweep.backbones.index import IndexEntry
     from cgsweep.stages.features import Features
     from cgsweep.stages.stage import BuildContext
 
@@ -43,6 +44,7 @@ class Loader:
         self.progress = progress
         self._dataset: tuple[str, str, Dataset] | None = None
         self._backbones: dict[str, Backbone] = {}
+        self._unindexed: list[tuple[IndexEntry, Backbone]] = []
         self._clusters: dict[tuple[Path, ...], list[Node]] = {}
 
     @property
@@ -144,6 +146,7 @@ class Loader:
         raise InputError(reasons[0])
 
     def backbone(self, spec: SweepSpec, dataset: Dataset) -> "Backbone":
+        from cgsweep.backbones.index import IndexEntry
         from cgsweep.backbones.resolve import full_name, resolve
 
         defaults, inputs, base = dataset.defaults, dataset.inputs, self.base
@@ -156,11 +159,19 @@ class Loader:
         weights = absolute(spec.weights, base) if spec.weights else None
         key = digest_json([name, str(weights), size, resize, defaults.max_tokens, inputs.digest])
         if key not in self._backbones:
-            self.progress(f"Loading {name.removesuffix(':')}", 0, 0)
-            self._backbones[key], _ = resolve(
-                name, size, inputs.read(0), resize, defaults.max_tokens, weights
-            )
+            entry = IndexEntry(self.settings.file_index, key, name, weights)
+            if (found := entry.read()) is None:
+                self.progress(f"Loading {name.removesuffix(':')}", 0, 0)
+                found, _ = resolve(name, size, inputs.read(0), resize, defaults.max_tokens, weights)
+                self._unindexed.append((entry, found))
+            self._backbones[key] = found
         return self._backbones[key]
+
+    def index_backbones(self) -> None:
+        """Spare later launches the loading. A dry run or a refused launch must write nothing."""
+        while self._unindexed:
+            entry, backbone = self._unindexed.pop()
+            entry.write(backbone)
 
     def zero_shot(self, inputs: Inputs, prompts: Sequence[Sequence[str]]) -> np.ndarray:
         from cgsweep.backbones.resolve import full_name, resolve
