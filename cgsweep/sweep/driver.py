@@ -18,6 +18,7 @@ from cgsweep.sweep.execution.ray_start import cluster_ray, embedded_ray
 from cgsweep.sweep.execution.resources import cluster_nodes, this_machine, trial_resources
 from cgsweep.sweep.execution.worker import Executor, describe_outage
 from cgsweep.sweep.loader import Loader
+from cgsweep.sweep.packing import resources_in_driver
 from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.search_phase import search
 from cgsweep.sweep.selection.assessment import assess
@@ -112,6 +113,10 @@ class Driver:
             resources = trial_resources(run.spec, this_machine(), run.task.frozen)
             run.mlflow.start()
             return InlineExecutor(run.cache, resources, run.raise_if_stopped)
+        if not self._on_cluster and (own := resources_in_driver(run)):
+            run.log.info("The features are cached and the heads are small, so Ray is not needed.")
+            run.mlflow.start()
+            return InlineExecutor(run.cache, own, run.raise_if_stopped)
         if self._ray_scratch is None:
             run.show("Starting Ray")
             ray = cluster_ray() if self._on_cluster else embedded_ray(self._lease.token)

@@ -1,4 +1,4 @@
-"""Which frozen sweeps train in packs."""
+"""Which frozen sweeps train in packs, and which of them need no Ray."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from cgsweep.core.spec import SweepSpec
 from cgsweep.stages import screen
 from cgsweep.store.queue import Queue
 from cgsweep.store.store import Store
-from cgsweep.sweep import packing
+from cgsweep.sweep import driver, packing
 from cgsweep.sweep.execution.lease import Lease
 from cgsweep.sweep.execution.resources import Node
 from cgsweep.sweep.launcher import prepare_sweep
@@ -60,9 +60,10 @@ def loaded(workspace, spec, on_cluster=False, **plan):
     return run
 
 
-def test_a_frozen_sweep_trains_in_packs_of_ten(workspace, pack_sizes):
-    assert workspace.launch(heads(trials=13)).trials_done == 13
-    assert pack_sizes == [10, 3]
+def test_a_frozen_sweep_trains_in_packs_of_ten_and_one_of_fresh_seeds(workspace, pack_sizes):
+    assert workspace.launch(heads(trials=13, seeds=2)).trials_done == 13
+    assert pack_sizes == [10, 3, 2]
+    assert all(trial.seconds > 0 and not trial.cached for trial in workspace.trials("s"))
 
 
 @pytest.mark.parametrize(
@@ -121,3 +122,23 @@ def test_an_error_in_a_pack_fails_only_the_trial_that_causes_it(workspace, monke
     states = {trial.params["lp_lr"]: trial.state for trial in phase(workspace, "s")}
     assert pack_sizes == [3]
     assert states == {0.01: "complete", 0.1: "complete", 1e6: "failed"}
+
+
+def test_packs_on_cached_features_start_no_ray(workspace, monkeypatch):
+    workspace.launch(heads(name="first", trials=1))
+    monkeypatch.setattr(driver, "embedded_ray", lambda token: pytest.fail("Ray was started."))
+    driver.Driver(*queued(workspace, heads(executor="ray"))).run()
+    assert (workspace.status("s").state, workspace.status("s").trials_done) == ("finished", 3)
+
+
+@pytest.mark.parametrize("reason", ["not cached", "large", "requested", "not packed", "plug-in"])
+def test_other_sweeps_get_workers(workspace, monkeypatch, reason):
+    if reason != "not cached":
+        workspace.launch(heads(name="first", trials=1))
+    changes = {"requested": {"max_concurrent": 1}, "not packed": {"method": "group-dro"}}
+    run = loaded(workspace, heads(executor="ray", **changes.get(reason, {})))
+    if reason == "large":
+        monkeypatch.setattr(packing, "MAX_DRIVER_VALUES", 100)
+    if reason == "plug-in":
+        monkeypatch.setattr(run.planner.method, "__module__", "mylab")
+    assert packing.resources_in_driver(run) is None

@@ -6,6 +6,7 @@ from cgsweep.core.records import Metrics, Selection, TestEvaluation, Trial
 from cgsweep.stages.evaluate import GEOMETRY, PREDICTIONS, Geometry, Predictions
 from cgsweep.stages.model import ModelStage
 from cgsweep.store.store import TEST_ROWS, Arrays, unpack
+from cgsweep.sweep.packing import pack_seeds
 from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.trials import TrialRunner, drop_weights
 from cgsweep.training.labels import Examples
@@ -34,7 +35,9 @@ class FinalEvaluation:
                 drop_weights(run, run.end_trial(trial.but(state="failed", error=reason)))
         # An extended sweep whose winner stays the same trains none of these again.
         repeats = {trial.seed: trial for trial in run.trials if trial.confirms == winner.number}
-        for seed in range(run.spec.seed + 1, run.spec.seed + 1 + run.spec.seeds):
+        seeds = range(run.spec.seed + 1, run.spec.seed + 1 + run.spec.seeds)
+        share = pack_seeds(run, winner.params, seeds) if set(seeds) - repeats.keys() else 0
+        for seed in seeds:
             run.wait_for_free_slot()
             run.show_progress(winner.number)
             if not (resumed := seed in repeats):
@@ -42,7 +45,8 @@ class FinalEvaluation:
             trial = repeats[seed]
             extra = [self._predictions(run.planner.model(trial.params, seed))]
             if trial.state == "running":
-                TrialRunner(run, trial, self._after_trial, resumed, extra).start()
+                timed = trial.but(seconds=trial.seconds + share)
+                TrialRunner(run, timed, self._after_trial, resumed or share > 0, extra).start()
             elif trial.state == "complete" and trial.number not in self._recorded:
                 if stored := next((x for x in self._earlier if x.trial == trial.number), None):
                     self._record(trial.number, run.store.predictions(run.id, stored))
