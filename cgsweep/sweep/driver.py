@@ -126,7 +126,6 @@ class Driver:
         # The launch has checked the request. If its nodes have left since, they may come back.
         resources = trial_resources(run.spec, cluster_nodes(), run.task.frozen, self._on_cluster)
         run.log.info("Each trial gets %g CPUs and %g GPUs.", resources.cpus, resources.gpus)
-        run.mlflow.start()
 
         @lru_cache(1)  # Ray is asked at most once a second.
         def slots_at(second: int) -> int:
@@ -147,5 +146,6 @@ class Driver:
             slots=lambda: slots_at(int(time.monotonic())),
             shared=(task.inputs, task.labels, task.test_rows, *folds),
             scratch=self._ray_scratch,
+            while_worker_starts=run.mlflow.start,
         )
         return self._sweep_cleanup.enter_context(closing(executor))

@@ -22,6 +22,21 @@ def test_ray_still_starts_its_api_server_through_the_method_that_we_replace(monk
     assert node.Node.start_api_server(None, include_dashboard=False) is None
 
 
+def test_ray_still_starts_its_autoscaler_through_the_method_that_we_replace():
+    from ray._private.node import Node
+
+    assert "self.start_monitor(" in inspect.getsource(Node.start_head_processes), CHANGED
+
+
+def test_tune_still_counts_its_actors_where_we_look():
+    from ray.tune.execution import tune_controller
+
+    made = "self._actor_manager = RayActorManager("
+    assert made in inspect.getsource(tune_controller.TuneController.__init__), CHANGED
+    manager = tune_controller.RayActorManager(resource_manager=None)
+    assert not ray_internals.has_launched_actor(SimpleNamespace(_actor_manager=manager)), CHANGED
+
+
 def test_tune_still_keeps_idle_actors_in_the_cache_that_we_enlarge():
     from ray.tune.execution import tune_controller
 

@@ -16,6 +16,18 @@ def disable_api_server() -> None:
     Node.start_api_server = lambda *_, **__: None
 
 
+def disable_autoscaler() -> None:
+    """Keep an embedded Ray from starting the autoscaler's process, since it has only one node."""
+    from ray._private.node import Node
+
+    Node.start_monitor = lambda *_, **__: None
+
+
+def has_launched_actor(tune_controller: Any) -> bool:
+    """Return whether Tune has asked Ray for an actor, which then starts without Tune's help."""
+    return bool(tune_controller._actor_manager.num_live_actors)
+
+
 def adjust_idle_actor_limit(tune_controller: Any, trial: Any, count: int) -> None:
     """Change by `count` how many idle actors Tune keeps for trials like this one.
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cgsweep.sweep.execution import watchdog
-from cgsweep.sweep.execution.ray_internals import disable_api_server
+from cgsweep.sweep.execution.ray_internals import disable_api_server, disable_autoscaler
 from cgsweep.sweep.execution.resources import this_machine
 
 TUNE_ENVIRONMENT = {
@@ -57,10 +57,16 @@ def embedded_ray(token: str) -> Iterator[Path]:
         # Ray would start an idle worker for each CPU, which Tune's actors never use.
         RAY_enable_worker_prestart="0",
         RAY_prestart_worker_first_driver="0",
+        # Without a dashboard, nothing reads Ray's metrics or its record of tasks.
+        RAY_enable_metrics_collection="0",
+        RAY_task_events_report_interval_ms="0",
     )
+    # A worker's threads would spin while they wait, on cores that Ray's other processes need.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     import ray
 
     disable_api_server()
+    disable_autoscaler()
     (machine,) = this_machine()
     scratch = watchdog.scratch_folder(token)
     scratch.mkdir(mode=0o700)
@@ -76,6 +82,7 @@ def embedded_ray(token: str) -> Iterator[Path]:
                 resources={"TPU": 0},
                 include_dashboard=False,
                 logging_level=logging.WARNING,
+                runtime_env={"worker_process_setup_hook": "cgsweep.core.settings.speed_up_imports"},
                 _temp_dir=str(scratch),
             )
             signal.signal(signal.SIGTERM, handler)

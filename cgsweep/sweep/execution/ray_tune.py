@@ -20,7 +20,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from cgsweep.cache.cache import Cache
-from cgsweep.sweep.execution.ray_internals import adjust_idle_actor_limit
+from cgsweep.sweep.execution.ray_internals import adjust_idle_actor_limit, has_launched_actor
 from cgsweep.sweep.execution.ray_worker import PluginImport, run_trial, trial_config
 from cgsweep.sweep.execution.resources import TrialResources
 from cgsweep.sweep.execution.worker import Job, JobResult, JobUpdate, describe_timeout
@@ -52,6 +52,8 @@ class RayExecutor:
     shared: Sequence[object]
     """Large objects that many jobs refer to, which are sent to each worker once."""
     scratch: Path
+    while_worker_starts: Callable[[], None]
+    """Called once, in the seconds that the first worker spends on its imports."""
 
     def __post_init__(self) -> None:
         self.closing = False
@@ -184,7 +186,7 @@ class _Searcher(Searcher):
 class _Scheduler(FIFOScheduler):
     def __init__(self, executor: RayExecutor):
         super().__init__()
-        self._executor, self._idle = executor, 0
+        self._executor, self._idle, self._launched = executor, 0, False
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
         """Choose none, so that Tune gives a free actor to a trial that has no actor yet.
@@ -192,6 +194,9 @@ class _Scheduler(FIFOScheduler):
         A chosen trial would get the free actor even while its own is starting, and Tune would end
         that one. Trials that are shorter than an actor's start would then all run on one actor.
         """
+        if not self._launched and has_launched_actor(tune_controller):
+            self._launched = True
+            self._executor.call_in_driver(self._executor.while_worker_starts, None)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         continues, idle = self._executor.call_in_driver(

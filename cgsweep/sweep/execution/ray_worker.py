@@ -16,6 +16,7 @@ from ray import tune
 from cgsweep.cache.cache import Cache
 from cgsweep.sweep.execution.worker import JobUpdate, Work, build_stages
 from cgsweep.system.plugin_files import Plugins, import_plugins
+from cgsweep.system.processes import usable_cores
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,9 @@ def run_trial(config: dict[str, Any], cache: Cache, shared: Sequence[object]) ->
     send(JobUpdate(seconds=0))
     try:
         cache = cache.on_this_node()
-        result = build_stages(work, cache, device, config["threads"], send, reset_timeout)
+        # A job that runs alone is offered the cores of all slots, which may be on other nodes.
+        threads = min(config["threads"], usable_cores())
+        result = build_stages(work, cache, device, threads, send, reset_timeout)
     finally:
         faulthandler.cancel_dump_traceback_later()
     tune.report({"result": result.but(node=ray.util.get_node_ip_address()).model_dump_json()})
