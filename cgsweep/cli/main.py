@@ -1,5 +1,6 @@
 """The entry point, which assembles the commands and turns errors into exit statuses."""
 
+import gc
 import io
 import os
 import signal
@@ -58,4 +59,7 @@ def main() -> None:
     # SIGTERM stops a sweep as Ctrl-C does. SIGINT is set because background jobs ignore it.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    run()
+    try:
+        run()
+    finally:
+        gc.freeze()  # Python's exit would otherwise traverse all of the libraries' objects.

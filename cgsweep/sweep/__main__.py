@@ -1,5 +1,6 @@
 """The driver's process: python -m cgsweep.sweep TOKEN [--attached | --cluster]."""
 
+import gc
 import os
 import signal
 import sys
@@ -10,6 +11,7 @@ from cgsweep.core.settings import Settings, silence_libraries, speed_up_imports
 from cgsweep.store.queue import Queue
 from cgsweep.store.store import Store
 from cgsweep.sweep.execution.lease import Lease
+from cgsweep.system.imports import import_without
 from cgsweep.system.processes import Process
 
 
@@ -39,6 +41,8 @@ def main(token: str, attached: bool, on_cluster: bool) -> None:
         with lease.renewing():
             # Imported late, so that a driver waits in the queue without torch's 400 MB.
             if lease.next_sweep():
+                # The report's importances need no scikit-learn, which takes seconds to import.
+                import_without("optuna.importance", "sklearn")
                 from cgsweep.sweep.driver import Driver
 
                 Driver(store, lease, on_cluster).run()
@@ -51,3 +55,4 @@ def main(token: str, attached: bool, on_cluster: bool) -> None:
 
 if __name__ == "__main__":
     main(sys.argv[1], "--attached" in sys.argv, "--cluster" in sys.argv)
+    gc.freeze()  # Python's exit would otherwise traverse all of the libraries' objects.
