@@ -29,7 +29,7 @@ class ProgressDisplay:
         self.is_live = console.is_terminal
         self.live = Live(console=console, transient=True, redirect_stdout=False)
         self._spinner = Spinner("dots")
-        self._printed_at = time.monotonic()
+        self._printed_at, self._last_line = time.monotonic(), ""
         self._activity, self._started_at, self._done_at_start = "", 0.0, 0.0
 
     def __call__(
@@ -50,8 +50,10 @@ class ProgressDisplay:
             remaining = max(total - position, 0) * elapsed / advanced
             count += f", {duration(round(remaining))} left"
         if not self.is_live:
-            if now - self._printed_at > _SECONDS_BETWEEN_LINES:
-                self.say(f"{what}: {count}" if count else what)
+            line = f"{what}: {count}" if count else what
+            if now - self._printed_at > _SECONDS_BETWEEN_LINES and line != self._last_line:
+                self._last_line = line
+                self.say(line)
             return
         bars = Table.grid(padding=(0, 1))
         bar = ProgressBar(total, position, width=30) if total else ""

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from cgsweep.cli.progress import trials_in_progress
+from cgsweep.cli.progress import ProgressDisplay, trials_in_progress
 from cgsweep.core.records import Activity
 from cgsweep.core.spec import SweepSpec
 from tests.specs import quick
@@ -180,3 +180,11 @@ def test_compare_gives_each_method_the_same_budget_and_data(cli, workspace):
     assert [(s.id, s.trials_done) for s in sweeps] == [("c-crm", 3), ("c-cfa", 3)]
     assert cli("resume", "c", "--trials", "4", "--json").json["state"] == "finished"
     assert "Delete that instead" in cli("delete", "c-crm").err
+
+
+def test_piped_progress_never_repeats_a_line(monkeypatch, capsys):
+    monkeypatch.setattr("cgsweep.cli.progress._SECONDS_BETWEEN_LINES", -1)
+    display = ProgressDisplay()
+    for what in ("Starting Ray", "Starting Ray", "Saving the model"):
+        display(what, 0, 0)
+    assert capsys.readouterr().err.splitlines() == ["Starting Ray", "Saving the model"]
