@@ -28,17 +28,21 @@ class Meter:
         """Returns when the command has ended."""
         root = psutil.Process(command.pid)
         used: dict[psutil.Process, float] = {}
+        commands: dict[psutil.Process, str] = {}
         self._moments, self._totals = [time.time()], [0.0]
         while command.poll() is None:
             with suppress(psutil.Error):
                 for process in (root, *root.children(recursive=True)):
                     with suppress(psutil.Error):
                         used[process] = sum(process.cpu_times()[:2])
+                        commands[process] = " ".join(process.cmdline()) or commands.get(process, "")
             self._moments.append(time.time())
             self._totals.append(sum(used.values()))
             tick()
             time.sleep(0.25)
         self.total = self._totals[-1]
+        self.processes = [(commands.get(process, ""), seconds) for process, seconds in used.items()]
+        """Each process's last command line, and its CPU seconds."""
 
     def at(self, moment: float) -> float:
         return float(np.interp(moment, self._moments, self._totals))
