@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -87,6 +88,8 @@ class Database:
                     with FileLock(self._settings.home / "migration.lock"):
                         self._migrate(engine)
                 self._engine = engine
+                # Closing moves SQLite's log into its file, and exit skips the garbage collector.
+                weakref.finalize(self, engine.dispose)
             return self._engine
 
     def _migrate(self, engine: sa.Engine) -> None:
