@@ -98,7 +98,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="pacs/, reviews.csv and nli.csv")
     parser.add_argument("--home", type=Path, required=True, help="keeps features and results")
     parser.add_argument("--draws", type=int, default=6)
-    parser.add_argument("--first-draw", type=int, default=0)
+    parser.add_argument("--first-draw", type=int, default=10, help="those before 10 were seen")
     parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
     parser.add_argument("--only-auto", action="store_true", help="for more runs of the estimate")
     given = parser.parse_args()

@@ -29,7 +29,7 @@ class Problem:
 
         Every row of a missing cell is a test row, so training and validation have none.
         """
-        rows = self._rows(data)
+        rows = read_rows(data, self.source, self.text)
         cells, sizes = (
             rows.groupby(["domain", "label"]).ngroup(),
             rows[["domain", "label"]].nunique(),
@@ -45,14 +45,15 @@ class Problem:
         own = {"text": self.text} if self.text else {"image_root": str(data / self.source)}
         return {"dataset": str(path), "data": own, **self.options}
 
-    def _rows(self, data: Path) -> pd.DataFrame:
-        if self.text:
-            table = next(data.glob(f"{self.source}.csv*"))
-            rows = pd.read_csv(table, dtype=str, keep_default_na=False)
-            return rows[[*self.text.split(","), "label", "domain"]]
-        root = data / self.source
-        paths = sorted(path.relative_to(root) for path in root.glob("*/*/*"))
-        return pd.DataFrame([(x, *x.parts[:2]) for x in paths], columns=["path", "domain", "label"])
+
+def read_rows(data: Path, source: str, text: str | None) -> pd.DataFrame:
+    """Return a data set's inputs, which are paths unless `text` names columns, and its labels."""
+    if text:
+        rows = pd.read_csv(next(data.glob(f"{source}.csv*")), dtype=str, keep_default_na=False)
+        return rows[[*text.split(","), "label", "domain"]]
+    root = data / source
+    paths = sorted(path.relative_to(root) for path in root.glob("*/*/*"))
+    return pd.DataFrame([(x, *x.parts[:2]) for x in paths], columns=["path", "domain", "label"])
 
 
 PROBLEMS = {
@@ -60,6 +61,5 @@ PROBLEMS = {
     "PACS, DINOv2": Problem("pacs", DINOV2),
     "Reviews, DistilBERT": Problem("reviews", DISTILBERT, "title"),
     "Reviews, MiniLM": Problem("reviews", MINILM, "title"),
-    "Pairs, DistilBERT": Problem("nli", DISTILBERT, "premise,hypothesis"),
     "Pairs, MiniLM": Problem("nli", MINILM, "premise,hypothesis"),
 }

@@ -1,0 +1,1 @@
+"""The benchmark of docs/search.md: searches, replayed on recorded fine-tunes."""

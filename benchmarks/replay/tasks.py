@@ -1,0 +1,44 @@
+"""The tasks of the replay benchmark. Each is small enough to record on one core."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.selection.problems import MINILM, read_rows
+
+SHALLOW = {"backbone": "timm:resnet18.a1_in1k@layer2", "image_size": 32}
+TOP_BLOCK = MINILM | {"set": {"adapt": "last:1"}}
+
+
+@dataclass(frozen=True)
+class ReplayTask:
+    source: str
+    """`digits`, `pacs`, or the name of a table without its suffix."""
+    options: dict[str, Any]
+    rows: tuple[int, int, int] = (0, 0, 0)
+    """The training, validation and test rows to draw, before cells are held out."""
+    text: str | None = None
+
+    def spec(self, data: Path, table: Path) -> dict[str, Any]:
+        """Write a sample of the data to `table`, and return the options of a sweep on it."""
+        if self.source == "digits":
+            return {"dataset": "digits", **self.options}
+        rows = read_rows(data, self.source, self.text).sample(frac=1, random_state=0)
+        rows = rows.drop_duplicates(rows.columns[0]).head(sum(self.rows))
+        rows.assign(split=np.repeat(["train", "val", "test"], self.rows)).to_csv(table, index=False)
+        own = {"text": self.text} if self.text else {"image_root": str(data / self.source)}
+        return {"dataset": str(table), "data": own, "holdout": "0.25", **self.options}
+
+
+TASKS = {
+    "digits-cfa": ReplayTask("digits", {"method": "cfa"}),
+    "digits-crm": ReplayTask("digits", {"method": "crm"}),
+    "pacs-cfa": ReplayTask("pacs", SHALLOW | {"method": "cfa"}, (1400, 800, 500)),
+    "pacs-lp-ft": ReplayTask("pacs", SHALLOW | {"method": "lp-ft"}, (1400, 800, 500)),
+    "reviews-crm": ReplayTask("reviews", TOP_BLOCK | {"method": "crm"}, (2000, 900, 600), "title"),
+    "pairs-lp-ft": ReplayTask(
+        "nli", TOP_BLOCK | {"method": "lp-ft"}, (1400, 700, 400), "premise,hypothesis"
+    ),
+}
