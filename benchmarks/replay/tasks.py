@@ -8,7 +8,8 @@ import numpy as np
 
 from benchmarks.selection.problems import MINILM, read_rows
 
-SHALLOW = {"backbone": "timm:resnet18.a1_in1k@layer2", "image_size": 32}
+SHALLOW = {"backbone": "timm:resnet18.a1_in1k@layer2"}
+PACS_ROWS = (1400, 800, 400)
 TOP_BLOCK = MINILM | {"set": {"adapt": "last:1"}}
 
 
@@ -33,10 +34,10 @@ class ReplayTask:
 
 
 TASKS = {
-    "digits-cfa": ReplayTask("digits", {"method": "cfa"}),
-    "digits-crm": ReplayTask("digits", {"method": "crm"}),
-    "pacs-cfa": ReplayTask("pacs", SHALLOW | {"method": "cfa"}, (1400, 800, 500)),
-    "pacs-lp-ft": ReplayTask("pacs", SHALLOW | {"method": "lp-ft"}, (1400, 800, 500)),
+    "digits-crm": ReplayTask("digits", {"method": "crm", "image_size": 16}),
+    "digits-lp-ft": ReplayTask("digits", {"method": "lp-ft", "image_size": 16}),
+    "pacs-cfa": ReplayTask("pacs", SHALLOW | {"method": "cfa", "image_size": 24}, PACS_ROWS),
+    "pacs-lp-ft": ReplayTask("pacs", SHALLOW | {"method": "lp-ft", "image_size": 32}, PACS_ROWS),
     "reviews-crm": ReplayTask("reviews", TOP_BLOCK | {"method": "crm"}, (2000, 900, 600), "title"),
     "pairs-lp-ft": ReplayTask(
         "nli", TOP_BLOCK | {"method": "lp-ft"}, (1400, 700, 400), "premise,hypothesis"
