@@ -16,6 +16,7 @@ from unittest.mock import patch
 
 import torch
 
+from benchmarks.replay.table import TABLES
 from benchmarks.replay.tasks import TASKS
 from cgsweep import SweepSpec, Workspace
 from cgsweep.cache.shared import open_cache
@@ -28,17 +29,16 @@ from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.stages.train import starting_probe
 from cgsweep.sweep.loader import Loader
 from cgsweep.sweep.preflight import preflight
+from cgsweep.sweep.search.finetuning import FINETUNE_NAMES
 from cgsweep.training.heads import Head
 from cgsweep.training.labels import Examples
 from cgsweep.training.validation import DivergedError, FeatureStream, Validator, predict
 
-TABLES = Path(__file__).parent / "tables"
 SEEDS = (0, 1)
 FROZEN_HEADS = 30
 PACK = 10
 TUNED_HEADS = 2
 RATES = 7
-FINETUNE_NAMES = ("lr", "epochs", "batchnorm")
 VALIDATION, TRUTH = "val/all_cells_accuracy", "test/all_cells_accuracy"
 Line = dict[str, Any]
 
@@ -124,7 +124,7 @@ class Recorder:
         self._forget(screen)
 
     def _probe(self, probe: Stage) -> list[float]:
-        """Train a starting probe alone, once, and keep its cost for the fine-tunes that share it."""
+        """Train a starting probe alone, once, and keep its cost for all that share it."""
         kept = self.context.cache.checkpoints(f"probe-{probe.key}") / "result.json"
         if not kept.exists():
             self._forget(probe)
@@ -178,8 +178,13 @@ def _finetunes(space: Space) -> list[Params]:
     """Return a grid of the fine-tuning parameters for each of a few heads, the first one first."""
     rate = space.dimensions["lr"]
     assert isinstance(rate, Range)
-    axes = {name: space.dimensions[name].grid() for name in FINETUNE_NAMES if name in space.searched}
-    axes |= {"lr": rate.but(points=RATES).grid(), "epochs": [min(axes["epochs"]), max(axes["epochs"])]}
+    axes = {
+        name: space.dimensions[name].grid() for name in FINETUNE_NAMES if name in space.searched
+    }
+    axes |= {
+        "lr": rate.but(points=RATES).grid(),
+        "epochs": [min(axes["epochs"]), max(axes["epochs"])],
+    }
     heads = _draws(space, TUNED_HEADS)
     grid = [_rounded(dict(zip(axes, values, strict=True))) for values in product(*axes.values())]
     return [heads[0], *(head | each for head in heads for each in grid)]

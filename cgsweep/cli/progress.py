@@ -135,7 +135,7 @@ class Dashboard:
             self._display(now.what, now.done, now.total, trials, self._leaderboard(sweep))
 
     def _leaderboard(self, sweep: Sweep) -> list[RenderableType]:
-        complete = [t for t in self._trials if t.state == "complete" and t.phase == "search"]
+        complete = [trial for trial in self._trials if trial.competes]
         if not (complete and self._display.is_live):
             return []
         best = sorted(complete, key=lambda trial: -trial.metrics[sweep.objective])
@@ -151,5 +151,5 @@ def trials_in_progress(sweep: Sweep, trials: Sequence[Trial]) -> list[Trial]:
     if sweep.activity is None:
         return []
     totals = {"search": sweep.trials_total, "confirm": sweep.spec.seeds}
-    running = (trial for trial in trials if trial.state == "running")
+    running = (trial for trial in trials if trial.state == "running" and not trial.metrics)
     return [trial for trial in running if totals.get(trial.phase) == sweep.activity.total]

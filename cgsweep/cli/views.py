@@ -92,17 +92,22 @@ def show_sweeps(sweeps: Sequence[Sweep]) -> None:
 
 
 def show_trials(sweep: Sweep, trials: Sequence[Trial], with_screened: bool) -> None:
-    shown = [trial for trial in trials if with_screened or trial.phase != "screen"]
-    names, cells = _param_columns(shown)
     trade = trade_off(trials, sweep.objective)
     sides = [trade.seen, trade.unseen] if trade.trials else ["id_val/accuracy"]
     metrics = list(dict.fromkeys([sweep.objective, *sides]))
     front = {trial.number for trial in trade.front} if len(trade.trials) > 1 else set()
-    stopped = sweep.state != "running"
+    heads = (trial for trial in trials if trial.phase == "screen" and trial.competes)
+    best_head = max(heads, key=lambda trial: trial.metrics[sweep.objective], default=None)
+    shown = [
+        trial
+        for trial in trials
+        if with_screened or trial.phase != "screen" or trial.number in front or trial is best_head
+    ]
+    names, cells = _param_columns(shown)
     rows = (
         [
             *(f"{trial.number} *" if trial.number in front else trial.number, trial.phase),
-            "unfinished" if stopped and trial.state == "running" else trial.state,
+            _trial_state(trial, sweep),
             *(_score(trial.metrics.get(name)) for name in metrics),
             "cached" if trial.cached else duration(trial.seconds),
             *cells(trial),
@@ -120,7 +125,13 @@ def show_trials(sweep: Sweep, trials: Sequence[Trial], with_screened: bool) -> N
         if trial.error:
             output.say(trial_line(trial, sweep), "red")
     if hidden := len(trials) - len(shown):
-        output.say(f"--all also shows the {hidden} heads that were screened.", "dim")
+        output.say(f"--all also shows {hidden} more heads that were screened.", "dim")
+
+
+def _trial_state(trial: Trial, sweep: Sweep) -> str:
+    if trial.state == "running" and trial.metrics:
+        return "paused"
+    return "unfinished" if trial.state == "running" != sweep.state else trial.state
 
 
 def show_status(workspace: BaseWorkspace, status: Status) -> None:

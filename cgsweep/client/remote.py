@@ -193,7 +193,7 @@ def _parse(kind: type[Record], response: Any) -> Record:
 def _body(spec: AnySpec) -> dict[str, Any]:
     if isinstance(spec, SweepSpec):
         # An older service refuses the options that it does not know, even at their defaults.
-        return spec.model_dump(mode="json", exclude_defaults=True)
+        return spec.given()
     if spec.table is None:
         return {**spec.options, "methods": list(spec.methods)}
     return {**spec.options, "table": spec.table}

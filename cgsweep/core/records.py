@@ -59,6 +59,8 @@ class Plan(Frozen):
     """The further backbones that `auto` chooses among."""
     folds: tuple[tuple[tuple[str, str], ...], ...] = ()
     """The (domain, class) cells that each validation fold hides from training."""
+    head_space: Space | None = None
+    """The space of the frozen heads that compete with the fine-tunes, if any do."""
     plugins: dict[str, str] = Field(default_factory=dict)
     """The source of each plug-in file at launch, by its path. The sweep runs this copy."""
 
@@ -118,7 +120,7 @@ class Sweep(Frozen):
     objective: str
     """The metric that selects the best trial, as SPLIT/METRIC."""
     best_value: float | None
-    """The objective of the best search trial so far."""
+    """The objective of the best search trial or frozen head so far."""
     trials_done: int
     """The number of search trials that have ended."""
     trials_total: int
@@ -145,7 +147,7 @@ class Point(Frozen):
     metrics: Metrics
     """Validation scores, `train/loss`, its terms and `train/lr`. A point may lack either kind."""
     rung: int | None = None
-    """The pruning rung that this point decides, if any."""
+    """The rung of successive halving that this point decides, if any."""
 
     @property
     def scores(self) -> Metrics:
@@ -167,7 +169,7 @@ class Trial(Frozen):
     params: Params
     """The parameter values."""
     metrics: Metrics = Field(default_factory=dict)
-    """The validation scores, by SPLIT/METRIC."""
+    """The validation scores, by SPLIT/METRIC. A running trial has some only while it is paused."""
     seconds: float = 0.0
     """The time that the trial has taken."""
     error: str | None = None
@@ -186,6 +188,16 @@ class Trial(Frozen):
     """When the trial started."""
     finished_at: datetime | None = None
     """When the trial ended."""
+
+    @property
+    def is_candidate(self) -> bool:
+        """Whether the sweep may select this trial. The first release's screened heads are not."""
+        return self.phase == "search" or (self.phase == "screen" and "train_encoder" in self.params)
+
+    @property
+    def competes(self) -> bool:
+        """Whether the trial is a candidate, and complete."""
+        return self.is_candidate and self.state == "complete"
 
 
 class Model(Frozen):

@@ -12,6 +12,8 @@ from cgsweep.core.frozen import Frozen
 
 Params = dict[str, JsonValue]
 Scalar = bool | int | float | str | None
+HEAD_ONLY: Params = {"train_encoder": False}
+"""Makes a setting of a fine-tuning method stop at its frozen head."""
 
 
 class _Conditional(Frozen):

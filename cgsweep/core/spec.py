@@ -111,11 +111,13 @@ class SweepSpec(Frozen):
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     """How settings are proposed."""
     pruner: Literal["asha", "none"] = "asha"
-    """Whether poor fine-tunes stop early."""
+    """Whether fine-tunes pause part of the way, and only the best go on."""
     screen: bool = True
-    """With TPE, try many heads on cached features first, and fine-tune the promising ones."""
+    """With TPE, try frozen heads first. The best one competes with the fine-tunes."""
     trials: int = Field(20, ge=1, le=MAX_TRIALS)
     """The number of search trials."""
+    stop_early: bool = True
+    """Stop fine-tuning when more trials are unlikely to help. Off if `trials` is given."""
     budget: Duration | None = None
     """No new search trial starts once the trials have taken this long in all, such as 2h."""
     seeds: int = Field(3, ge=0, le=100)
@@ -161,9 +163,21 @@ class SweepSpec(Frozen):
         if not isinstance(values, Mapping):
             return values
         values = with_underscores(values)
+        values.setdefault("stop_early", "trials" not in values)
         if isinstance(names := values.get("backbone"), list | tuple) and names:
             values |= {"backbone": names[0], "other_backbones": names[1:]}
         return values
+
+    def but(self, **changes: Any) -> Self:
+        """Return a validated copy with some fields changed. A given `trials` is run in full."""
+        return super().but(**({"stop_early": False} if "trials" in changes else {}) | changes)
+
+    def given(self) -> dict[str, Any]:
+        """Return the fewest options, as JSON values, that make this spec."""
+        options = self.model_dump(mode="json", exclude_defaults=True, exclude={"stop_early"})
+        if not self.stop_early:
+            return options | {"trials": self.trials}
+        return options | ({"stop_early": True} if "trials" in options else {})
 
     @property
     def backbones(self) -> tuple[str | None, ...]:

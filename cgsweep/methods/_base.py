@@ -2,12 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
 from cgsweep.core.errors import InputError
 from cgsweep.core.frozen import Frozen
+from cgsweep.core.space import Params
 from cgsweep.stages.blend import WISE_ALPHAS, WiseFT
 from cgsweep.stages.domains import DomainLabels
 from cgsweep.stages.model import FreshHead, ModelStage
@@ -210,6 +212,8 @@ class HeadMethod(Method):
 class FinetuneMethod(HeadMethod):
     """A method that trains the encoder too, unless the sweep is frozen."""
 
+    train_encoder: bool = True
+    """False makes a trial the method's frozen head, as in a frozen sweep."""
     probed_start: bool = False
     """Fine-tune from a probed head, instead of an untrained one."""
     lr: Positive = 1e-4
@@ -383,6 +387,13 @@ class FinetuneMethod(HeadMethod):
         while size < 256 and rows > 8000 * (size // 32) ** 2:
             size *= 2
         return self.batch_size or size
+
+
+def plan_setting(method: type[Method], params: Params, task: Task, seed: int) -> ModelStage:
+    """Return the last stage of one setting of a method."""
+    setting = method.parse(params, "parameter")
+    head_only = isinstance(setting, FinetuneMethod) and not setting.train_encoder
+    return setting.plan(replace(task, frozen=True) if head_only else task, seed)
 
 
 METHODS = Registry("method", Method, "cgsweep.methods", "cgsweep.methods")  # type: ignore[type-abstract]

@@ -9,7 +9,7 @@ from cgsweep.core.errors import InputError, unknown
 from cgsweep.core.files import read_yaml
 from cgsweep.core.space import Choices, Dimension, Fixed, Params, Range, Space, parse_dimension
 from cgsweep.core.spec import SweepSpec
-from cgsweep.methods._base import HeadMethod, Method
+from cgsweep.methods._base import HeadMethod, Method, plan_setting
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.task import Task
 
@@ -80,7 +80,7 @@ def resolve_space(
     space = _settle_conditions(method, dimensions)
 
     def key(params: Params) -> str:
-        model = method.parse(params, "parameter").plan(task, spec.seed)
+        model = plan_setting(method, params, task, spec.seed)
         if not isinstance(model, ModelStage):
             raise InputError(
                 f"{method.__name__}.plan must return a stage, as in "

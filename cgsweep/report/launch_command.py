@@ -9,13 +9,13 @@ import yaml
 from cgsweep.core.records import Sweep, Trial
 
 _FILE_OPTIONS = {"space", "prompts", "class_names"}
-_SEARCH_OPTIONS = {"space", "sampler", "pruner", "screen", "budget", "keep"}
+_SEARCH_OPTIONS = {"space", "sampler", "pruner", "screen", "stop_early", "budget", "keep"}
 
 
 def _options(sweep: Sweep) -> dict[str, Any]:
     """Return the spec without its name, which is taken, and with the current number of trials."""
-    spec = sweep.spec.but(trials=sweep.trials_total, name=None)
-    options = spec.model_dump(mode="json", exclude_defaults=True)
+    spec = sweep.spec.but(trials=sweep.trials_total, stop_early=sweep.spec.stop_early, name=None)
+    options = spec.given()
     if options.pop("other_backbones", None):
         options["backbone"] = list(spec.backbones)
     return options

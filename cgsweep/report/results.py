@@ -59,8 +59,8 @@ class SweepResults:
 
     @cached_property
     def trade_off(self) -> TradeOff:
-        """The search trials by their ID and OOD validation scores."""
-        return trade_off(self.search_trials, self.plan.objective)
+        """The competing trials by their ID and OOD validation scores."""
+        return trade_off(self.trials, self.plan.objective)
 
     @cached_property
     def has_unseen_domain(self) -> bool:

@@ -9,7 +9,7 @@ from cgsweep.core.records import Trial
 
 @dataclass(frozen=True)
 class TradeOff:
-    """A sweep's complete search trials, with their validation scores on seen and unseen cells."""
+    """A sweep's competing trials, with their validation scores on seen and unseen cells."""
 
     seen: str
     unseen: str
@@ -35,5 +35,5 @@ def trade_off(trials: Sequence[Trial], objective: str) -> TradeOff:
     if metric in GRID_METRICS:  # These are sums over cells, as balanced accuracy is.
         metric = "balanced_accuracy"
     seen, unseen = f"id_val/{metric}", f"ood_val/{metric}"
-    complete = (t for t in trials if t.phase == "search" and t.state == "complete")
+    complete = (trial for trial in trials if trial.competes)
     return TradeOff(seen, unseen, [t for t in complete if {seen, unseen} <= t.metrics.keys()])

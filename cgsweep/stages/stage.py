@@ -84,11 +84,13 @@ class BuildContext:
     progress: Progress = silent
     """Takes a description, the units done and the units in all."""
     report: Callable[[Point], None] = lambda point: None
-    """Takes the points of a fine-tune's curve, and raises to prune it."""
+    """Takes the points of a fine-tune's curve."""
     building: list[str] = field(default_factory=list)
     """The keys of the stages that are being built, the innermost last."""
     built_seconds: float = 0.0
     """The time spent building so far."""
+    pauses: dict[str, int] = field(default_factory=dict)
+    """The rung at which a fine-tune pauses, by its key."""
 
     def get(self, stage: Stage, build: Build | None = None, spent: float = 0.0) -> CacheEntry:
         """Return a stage's cache entry, building it first if it is missing.

@@ -186,8 +186,13 @@ def _claim(
         total, state = trials or row.trials_total, current_state(row)
         if total != row.trials_total:
             _check_total(connection, row.id, total, state)
-        if state in ACTIVE or (state == "finished" and total == row.trials_total):
+        # A search that may stop early runs in full once its number of trials is given.
+        insists = trials is not None and row.spec.get("stop_early", False)
+        has_more = total != row.trials_total or (insists and row.trials_done < total)
+        if state in ACTIVE or (state == "finished" and not has_more):
             continue
+        if insists:
+            connection.execute(update_sweep(row.id, spec=row.spec | {"stop_early": False}))
         claimed += 1
         cleared = dict.fromkeys(("stop", "error", "activity", "finished_at"))
         queued = update_sweep(row.id, state="queued", driver=token, trials_total=total, **cleared)
@@ -252,6 +257,7 @@ def _is_known(connection: Connection, name: str, spec: SweepSpec, plan: Plan | N
     if found is None:
         return False
     before, now = SweepSpec.model_validate(found.spec).fields(), spec.fields()
+    del now["stop_early"]  # A resume changes it, and the first release's sweeps lack it.
     if differing := [field for field in now if before[field] != now[field]]:
         raise _taken(found.id, f"by a sweep that differs in {', '.join(differing)}")
     if plan is not None and plan.fingerprint != found.plan["fingerprint"]:

@@ -50,16 +50,17 @@ class SweepWriter:
         self._put(trials, _columns(trial))
 
     def end_trial(self, trial: Trial, value: float | None) -> None:
-        """Record a trial's result. `value` is the objective of a complete search trial."""
+        """Record a trial's result. `value` is its objective, if it competes."""
         # A trial that has ended already is not counted again.
         running = self._trial(trial.number) & (trials.c.state == "running")
-        counted = update_sweep(self.sweep_id, trials_done=sweeps.c.trials_done + 1)
+        done = sweeps.c.trials_done + int(trial.phase == "search")
+        counted = update_sweep(self.sweep_id, trials_done=done)
         counted = counted.where(exists().where(running))
         if value is not None:
             best = sweeps.c.best_value
             counted = counted.values(best_value=case((best >= value, best), else_=value))
         ended = update(trials).where(running).values(_columns(trial))
-        self._write([counted, ended] if trial.phase == "search" else [ended])
+        self._write([counted, ended] if trial.is_candidate else [ended])
 
     @_retried
     def add_points(self, trial: int, points: Sequence[Point]) -> None:
@@ -77,7 +78,11 @@ class SweepWriter:
         """Record what the sweep is doing, and the progress of its running trials."""
         statements = [update_sweep(self.sweep_id, activity=activity and activity.model_dump())]
         for trial in running:
-            values = {"progress": trial.progress, "seconds": trial.seconds}
+            values = {
+                "progress": trial.progress,
+                "seconds": trial.seconds,
+                "metrics": trial.metrics,
+            }
             statements.append(update(trials).where(self._trial(trial.number)).values(values))
         self._write(statements)
 

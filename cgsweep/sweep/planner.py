@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cgsweep.core.records import Trial
-from cgsweep.core.space import Params
-from cgsweep.methods._base import Method
+from cgsweep.core.space import HEAD_ONLY, Params
+from cgsweep.methods._base import Method, plan_setting
 from cgsweep.stages.evaluate import FoldScores, Scores
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.task import Task
@@ -22,7 +22,7 @@ class Planner:
 
     def model(self, params: Params, seed: int) -> ModelStage:
         """Return the model that is trained on all training rows."""
-        return self.method.parse(params, "parameter").plan(self.task, seed)
+        return plan_setting(self.method, params, self.task, seed)
 
     def validated(self, params: Params, seed: int) -> list[ModelStage]:
         """Return the models whose validation scores are the setting's: one for each fold."""
@@ -33,7 +33,13 @@ class Planner:
         """Return the models that a trial trains. A fresh seed of the winner needs no folds."""
         if trial.phase == "confirm":
             return [self.model(trial.params, trial.seed)]
-        return self.validated(trial.params, trial.seed)
+        return self.validated(_params(trial), trial.seed)
+
+    def trial_scores(self, trial: Trial) -> Scores | FoldScores:
+        """Return the stage whose result has the trial's validation scores."""
+        if trial.phase == "confirm":
+            return Scores(model=self.model(trial.params, trial.seed))
+        return self.scores(_params(trial), trial.seed)
 
     def scores(self, params: Params, seed: int) -> Scores | FoldScores:
         """Return the stage whose result has the setting's validation scores."""
@@ -46,5 +52,9 @@ class Planner:
         return FoldScores(folds=scores, head_folds=tuple(Scores(model=head) for head in heads))
 
     def _on_folds(self, params: Params, seed: int) -> list[ModelStage]:
-        method = self.method.parse(params, "parameter")
-        return [method.plan(fold, seed) for fold in self.folds]
+        return [plan_setting(self.method, params, fold, seed) for fold in self.folds]
+
+
+def _params(trial: Trial) -> Params:
+    # The first release did not mark its screened heads.
+    return trial.params | HEAD_ONLY if trial.phase == "screen" else trial.params

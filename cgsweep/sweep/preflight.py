@@ -2,22 +2,23 @@
 
 import platform
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import PackageNotFoundError, version
 
 from cgsweep.backbones.architecture import Backbone
 from cgsweep.core.errors import InputError, unknown
 from cgsweep.core.metrics import SEEN_CELLS
 from cgsweep.core.records import Plan
-from cgsweep.core.space import Params
+from cgsweep.core.space import Fixed, Params, Space
 from cgsweep.core.spec import SweepSpec
 from cgsweep.core.version import __version__
 from cgsweep.data.dataset import Dataset, Split
 from cgsweep.data.source import DATA_REVISION
-from cgsweep.methods._base import METHODS, FinetuneMethod
+from cgsweep.methods._base import METHODS, FinetuneMethod, Method, plan_setting
 from cgsweep.methods._spaces import resolve_space, user_dimensions
 from cgsweep.methods.auto import Auto
 from cgsweep.stages.task import Task
+from cgsweep.stages.train import starting_probe
 from cgsweep.sweep.environment import sqlite_warning
 from cgsweep.sweep.execution.resources import TrialResources, this_machine, trial_resources
 from cgsweep.sweep.loader import Loader
@@ -30,6 +31,7 @@ from cgsweep.training.labels import Examples
 
 _LIBRARIES = ("torch", "timm", "open_clip_torch", "transformers", "ray", "optuna", "mlflow")
 _LARGE_BACKBONE = 20_000_000
+_MIN_SCREENED_TRIALS = 4
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def preflight(spec: SweepSpec, loader: Loader) -> CheckedSpec:
     notes = [*dataset.notes, *validation.notes, *backbone.notes, *space_notes]
     notes += filter(None, [sqlite_warning(settings)])
     if not resources.gpus and task.backbone.parameters > _LARGE_BACKBONE:
-        tunes = method.parse(first).plan(task, spec.seed).is_finetuned
+        tunes = plan_setting(method, first, task, spec.seed).is_finetuned
         tunes |= "train_encoder" in space.searched
         notes.append(
             f"{task.backbone.name} has {task.backbone.parameters / 1e6:.0f} million parameters "
@@ -112,8 +114,23 @@ def preflight(spec: SweepSpec, loader: Loader) -> CheckedSpec:
         data_revision=DATA_REVISION,
         other_backbones=tuple(each.model_dump(mode="json") for each in others),
         folds=validation.folds,
+        head_space=_head_space(method, spec, task, first),
     )
     return CheckedSpec(plan, first, make_planner(spec, dataset, plan), resources)
+
+
+def _head_space(method: type[Method], spec: SweepSpec, task: Task, first: Params) -> Space | None:
+    """Return the space that the sweep would have if it were frozen, if it screens heads."""
+    screens = spec.screen and spec.sampler == "tpe" and spec.trials >= _MIN_SCREENED_TRIALS
+    if not screens or "train_encoder" in first or not issubclass(method, FinetuneMethod):
+        return None
+    if starting_probe(plan_setting(method, first, task, spec.seed)) is None:
+        return None
+    try:
+        space, _ = resolve_space(method, spec, replace(task, frozen=True), spec.dataset)
+    except InputError:  # A plug-in may only fine-tune.
+        return None
+    return space.but(dimensions=space.dimensions | {"train_encoder": Fixed(value=False)})
 
 
 def _backbones(spec: SweepSpec, dataset: Dataset, loader: Loader) -> list[Backbone]:

@@ -41,7 +41,10 @@ class SweepRun:
     def load(self, loader: Loader) -> Dataset:
         """Load the sweep, and return its data. This object never keeps the test labels."""
         sweep = self.store.sweep(self.id)
-        self.spec = spec = sweep.spec.but(trials=sweep.trials_total)  # A resume may add trials.
+        # A resume may add trials.
+        self.spec = spec = sweep.spec.but(
+            trials=sweep.trials_total, stop_early=sweep.spec.stop_early
+        )
         self.log.info(
             f"Running {spec.method} on {spec.dataset}: {sweep.trials_done} of {spec.trials} "
             f"trials are done, and {self.plan.objective} selects."
@@ -61,11 +64,15 @@ class SweepRun:
         return trial.metrics[self.plan.objective]
 
     def ranked(self) -> list[Trial]:
-        """Return the complete search trials, best first. The earlier one wins a tie."""
-        complete = (t for t in self.trials if t.phase == "search" and t.state == "complete")
+        """Return the trials that compete, best first. The earlier one wins a tie."""
+        complete = (trial for trial in self.trials if trial.competes)
         # One of auto's fine-tunes must gain clearly over its heads to be worth its cost.
         handicap = CLEAR_GAIN if self.spec.method == "auto" else 0
         return sorted(complete, key=lambda t: handicap * is_finetune(t) - self.score(t))
+
+    def ranked_finetunes(self) -> list[Trial]:
+        """Return the ranking without its frozen heads. The first `keep` keep their weights."""
+        return [trial for trial in self.ranked() if trial.params.get("train_encoder", True)]
 
     def add_trial(
         self, phase: Phase, params: Params, seed: int, confirms: int | None = None
@@ -85,11 +92,15 @@ class SweepRun:
 
     def end_trial(self, trial: Trial) -> Trial:
         trial = trial.but(finished_at=datetime.now(UTC))
-        competes = trial.state == "complete" and trial.phase == "search"
-        self.writer.end_trial(trial, self.score(trial) if competes else None)
+        self.writer.end_trial(trial, self.score(trial) if trial.competes else None)
         self.trials[trial.number] = trial
         self.in_flight.discard(trial.number)
         return trial
+
+    def update_trial(self, trial: Trial) -> None:
+        """Record the progress, time and scores of a trial that pauses or goes on."""
+        self.trials[trial.number] = trial
+        self.writer.set_activity(self._activity, [trial])
 
     # What the user sees
 

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from cgsweep.core.records import Point, Trial, TrialState
+from cgsweep.core.records import Point, Trial
 from cgsweep.core.space import show_value
-from cgsweep.stages.evaluate import FoldScores, Scores, mean_scores
+from cgsweep.stages.evaluate import Scores, mean_scores
 from cgsweep.stages.features import Pretrained
 from cgsweep.stages.stage import Stage
 from cgsweep.stages.train import starting_probe
 from cgsweep.store.writer import safe_text
 from cgsweep.sweep.execution.worker import Job, JobResult, JobUpdate, Work
 from cgsweep.sweep.run import SweepRun
-from cgsweep.sweep.search.pruner import Pruner
+from cgsweep.sweep.search.halving import Halving
+from cgsweep.sweep.search.policy import as_pruned
 from cgsweep.training.checkpoints import STATE, Checkpoints
 
 
@@ -25,75 +26,84 @@ class TrialRunner:
     """True if a pack or an earlier driver began the trial. A cache hit is then not `cached`."""
     extra_stages: Sequence[Stage] = ()
     """Stages to build after the model, while its weights are on the worker."""
-    pruner: Pruner | None = None
+    halving: Halving | None = None
 
     def __post_init__(self) -> None:
         self._models = self.run.planner.trained(self.trial)
-        self._model = self._models[0]  # Its curve is the trial's, and decides pruning.
-        self._scores = _scores(self.run, self.trial)
-        self._last_validation: Point | None = None
+        self._model = self._models[0]  # Its curve is the trial's, and decides promotion.
+        self._scores = self.run.planner.trial_scores(self.trial)
 
-    def start(self) -> None:
-        """End the trial at once if the cache decides it. Otherwise submit it as a job."""
+    def start(self, until: int | None = None) -> None:
+        """Train to the end, or to the rung `until`. What the cache has is not trained again."""
         run, stages = self.run, (self._scores, *self.extra_stages)
+        if self.trial.metrics:  # It was paused.
+            self.trial = self.trial.but(metrics={})
+            run.update_trial(self.trial)
         # A cached curve is judged as a live one would be, so the cache changes no decision.
-        curve = self._cached_curve()
-        pruned_at = next((i for i, point in enumerate(curve) if self._should_prune(point)), None)
-        if pruned_at is not None:
-            run.writer.add_points(self.trial.number, curve[: pruned_at + 1])
-            self._last_validation = curve[pruned_at]
-            self._end(JobResult(seconds=0, pruned=True), cached=not self.resumed)
+        curve, checkpoints = self._cached_curve(until)
+        if stop := next((n for n, x in enumerate(curve, 1) if checkpoints.pauses_at(x)), None):
+            self._add_points(curve[:stop])
+            self._end(JobResult(seconds=0, paused=True))
         elif all(run.cache.find(stage.key) for stage in stages):
-            self._end(JobResult(seconds=0), cached=not self.resumed)
+            self._end(JobResult(seconds=0))
         else:
             run.build_shared_stages(self._model)
             executor = run.executor()
             run.in_flight.add(self.trial.number)
             run.show_progress(self.trial.confirms)
-            work = Work(stages, run.spec.trial_timeout, self._model.curve_stage.key)
+            work = Work(stages, run.spec.trial_timeout, self._model.curve_stage.key, until)
             executor.submit(Job(work, self._end, self._on_update))
 
-    def _cached_curve(self) -> list[Point]:
-        if entry := self.run.cache.find(self._scores.key):
-            return [Point(**point) for point in entry.result.get("curve", ())]
-        return Checkpoints(self.run.cache.checkpoints(self._model.curve_stage.key)).curve()
+    def prune(self, point: Point) -> None:
+        """End a paused trial, with the scores of the point at which it waits."""
+        self._record(as_pruned(self.trial, point), JobResult(seconds=0))
 
-    def _should_prune(self, point: Point) -> bool:
-        return self.pruner is not None and self.pruner.should_prune(self.trial.number, point)
+    def _cached_curve(self, until: int | None) -> tuple[list[Point], Checkpoints]:
+        cache = self.run.cache
+        checkpoints = Checkpoints(cache.checkpoints(self._model.curve_stage.key), until)
+        if entry := cache.find(self._scores.key):
+            return [Point(**point) for point in entry.result.get("curve", ())], checkpoints
+        return checkpoints.curve(), checkpoints
+
+    def _add_points(self, points: Sequence[Point]) -> None:
+        self.run.writer.add_points(self.trial.number, points)
+        if self.halving:
+            for point in points:
+                self.halving.record(self.trial.number, point)
 
     def _on_update(self, update: JobUpdate) -> bool:
-        run, number, point = self.run, self.trial.number, update.point
-        if point:
-            run.writer.add_points(number, [point])
-            self._last_validation = point if point.scores else self._last_validation
-        progress = run.trials[number].progress if update.fraction is None else update.fraction
+        run, number = self.run, self.trial.number
+        if update.point:
+            self._add_points([update.point])
+        progress = max(run.trials[number].progress, update.fraction or 0)
         seconds = self.trial.seconds + update.seconds
         run.trials[number] = self.trial.but(progress=progress, seconds=seconds)
         run.show()
-        return point is not None and self._should_prune(point)
+        return False
 
-    def _end(self, job: JobResult, cached: bool = False) -> None:
-        run, last = self.run, self._last_validation
+    def _end(self, job: JobResult) -> None:
+        run, number = self.run, self.trial.number
         run.check_result(job)
-        state: TrialState = "failed" if job.error else "pruned" if job.pruned else "complete"
-        progress, metrics = (last.fraction, last.scores) if last else (0.0, {})
-        if state == "complete":
+        trial = self.trial.but(seconds=round(self.trial.seconds + job.seconds, 3))
+        if job.paused:
+            run.in_flight.discard(number)
+            if point := self.halving and self.halving.paused_at(trial):
+                trial = trial.but(metrics=point.scores, progress=point.fraction)
+            run.update_trial(trial)
+        elif job.error:
+            progress, error = run.trials[number].progress, safe_text(job.error)
+            self._record(trial.but(state="failed", progress=progress, error=error), job)
+        else:
             result = run.result(self._scores)
-            progress, metrics = 1.0, result["metrics"]
-            run.writer.add_points(self.trial.number, [Point(**p) for p in result.get("curve", ())])
-        trial = self.trial.but(
-            state=state,
-            metrics={} if job.error else metrics,
-            progress=progress,
-            seconds=round(self.trial.seconds + job.seconds, 3),
-            error=safe_text(job.error),
-            cached=cached,
-            probe_score=self._probe_score(),
-            model_key=self._model.key,
-        )
-        trial = run.end_trial(trial)
-        run.log.info(self._describe(trial, job))
-        self.on_end(run, trial)
+            self._add_points([Point(**point) for point in result.get("curve", ())])
+            self._record(trial.but(state="complete", metrics=result["metrics"], progress=1), job)
+
+    def _record(self, trial: Trial, job: JobResult) -> None:
+        cached = not (self.resumed or trial.seconds or trial.error or job.seconds)
+        trial = trial.but(cached=cached, probe_score=self._probe_score(), model_key=self._model.key)
+        trial = self.run.end_trial(trial)
+        self.run.log.info(self._describe(trial, job))
+        self.on_end(self.run, trial)
 
     def _probe_score(self) -> float | None:
         probes = (starting_probe(model) for model in self._models)
@@ -103,7 +113,8 @@ class TrialRunner:
 
     def _describe(self, trial: Trial, job: JobResult) -> str:
         plan = self.run.plan
-        searched = (name for name in plan.space.searched if name in trial.params)
+        names = [*plan.space.searched, *(plan.head_space.searched if plan.head_space else ())]
+        searched = (name for name in dict.fromkeys(names) if name in trial.params)
         setting = " ".join(f"{name}={show_value(trial.params[name])}" for name in searched)
         metric = plan.objective if plan.objective in trial.metrics else self.run.task.objective
         result = trial.error or f"{metric} {trial.metrics[metric]:.4f}"
@@ -111,12 +122,6 @@ class TrialRunner:
         where = f" on {job.node}" if job.node not in (None, "127.0.0.1") else ""
         name = f"Trial {trial.number} ({trial.phase}, seed {trial.seed})"
         return f"{name} {trial.state} {cost}{where}: {result} [{setting}]"
-
-
-def _scores(run: SweepRun, trial: Trial) -> Scores | FoldScores:
-    if trial.phase == "confirm":
-        return Scores(model=run.planner.model(trial.params, trial.seed))
-    return run.planner.scores(trial.params, trial.seed)
 
 
 def _lineage(run: SweepRun, trial: Trial) -> list[Stage]:
@@ -131,7 +136,7 @@ def drop_weights(run: SweepRun, trial: Trial) -> None:
     if not large:
         return
     running = [t for t in run.trials if t.state == "running" and t.phase != "screen"]
-    kept = [*run.ranked()[: run.spec.keep], *running]
+    kept = [*run.ranked_finetunes()[: run.spec.keep], *running]
     needed = {stage.key for t in kept for stage in _lineage(run, t)}
     for stage in large:
         if stage.key in needed:
@@ -147,9 +152,8 @@ def note_cache_savings(run: SweepRun) -> None:
     """Tell the user how long earlier sweeps took to build the stages that this one reused."""
     # The launch copies the pretrained weights before the sweep exists, so they do not count.
     began, seconds = run.store.sweep(run.id).created_at, {}
-    for trial, model in ((t, model) for t in run.trials for model in run.planner.trained(t)):
-        screened = starting_probe(model) if trial.phase == "screen" else None
-        for stage in (screened or model).lineage():
+    for model in (model for t in run.trials for model in run.planner.trained(t)):
+        for stage in model.lineage():
             if stage.key not in seconds and not isinstance(stage, Pretrained):
                 # A fine-tune's weights may be gone, but its scores record its time.
                 entry = run.cache.find(Scores(model=stage).key if stage is model else stage.key)

@@ -22,11 +22,15 @@ _CHEAP_SAVE_SECONDS = 1.0
 _TRAINING_PER_SAVE = 10
 
 
+class Paused(BaseException):
+    """A fine-tune has saved itself at a rung. No handler of a method's errors should catch this."""
+
+
 class Checkpoints:
     """Batch order and dropout follow from the step, so no random state is stored."""
 
-    def __init__(self, folder: Path):
-        self.folder = folder
+    def __init__(self, folder: Path, pause_rung: int | None = None):
+        self.folder, self._pause_rung = folder, pause_rung
         self._saved_at, self._pause = time.monotonic(), 0.0
 
     def curve(self) -> list[Point]:
@@ -37,6 +41,11 @@ class Checkpoints:
 
     def save_curve(self, curve: list[Point]) -> None:
         write_atomically(self.folder / CURVE, json.dumps([point.model_dump() for point in curve]))
+
+    def pauses_at(self, point: Point) -> bool:
+        """Return whether the run stops here for now. A short schedule may skip a rung."""
+        until = self._pause_rung
+        return until is not None and point.rung is not None and point.rung >= until
 
     def is_due(self, validated: bool) -> bool:
         """Return whether to save now: after a validation or five minutes, if saving is cheap."""

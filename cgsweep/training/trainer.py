@@ -14,7 +14,7 @@ from cgsweep.core.records import Metrics, Point
 from cgsweep.system.progress import Progress, silent
 from cgsweep.training.batches import Batch
 from cgsweep.training.callbacks import Callback
-from cgsweep.training.checkpoints import Checkpoints
+from cgsweep.training.checkpoints import Checkpoints, Paused
 from cgsweep.training.curve import LOSS_POINTS, rungs_by_step, training_metrics
 from cgsweep.training.gradients import fast_products
 from cgsweep.training.heads import Head
@@ -60,12 +60,15 @@ class Trainer:
 
         Args:
             progress: Called after each step.
-            report: Called once with each point of the curve. It may raise, to prune the run.
+            report: Called once with each point of the curve. It may raise, to end the run.
             checkpoints: Where to save the run as it goes.
             initial_scores: The validation scores at step 0, if they are known already.
 
         Returns:
             The finished head, its scores and the curve. An encoder is trained in place.
+
+        Raises:
+            Paused: The run has reached the rung at which `checkpoints` pauses it.
         """
         schedule = self._schedule
         # The saved curve can be ahead of the saved weights. Those steps are trained again.
@@ -92,10 +95,14 @@ class Trainer:
                 if checkpoints and recorded:
                     checkpoints.save_curve(self._curve)
                 last = step == schedule.steps
-                if checkpoints and not last and checkpoints.is_due(schedule.validates(step)):
+                pauses = checkpoints and recorded and checkpoints.pauses_at(self._curve[-1])
+                due = checkpoints and not last and checkpoints.is_due(schedule.validates(step))
+                if checkpoints and (due or pauses):
                     self._save(checkpoints, step)
                 if recorded and not (reported and step <= reported[-1].step):
                     report(self._curve[-1])
+                if pauses:
+                    raise Paused
 
         if self._best_point() in (None, self._curve[-1]):
             self._model.modules.load_state_dict(self._replacements(), strict=False)

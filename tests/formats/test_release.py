@@ -83,11 +83,11 @@ def test_the_interrupted_sweep_goes_on_from_its_checkpoint(request, lab, expecte
     added = {now[key]["stage"] for key in now.keys() - entries.keys()}
     assert not added & {"Pretrained", "Decoded", "Features", "Screen"}
 
-    # Only the first trial and the first round of screening do not depend on Optuna's TPE model.
+    # Only the first trial is the same setting whatever the search.
     request.getfixturevalue("released_splits")
     lab.launch(stored.INTERRUPTED | {"name": "again"})
-    again = lab.trials("again")[:17]
-    assert [(t.model_key, t.cached) for t in again] == [(t.model_key, True) for t in ended[:17]]
+    first = next(trial for trial in lab.trials("again") if trial.phase == "search")
+    assert (first.model_key, first.cached) == (ended[0].model_key, True)
 
 
 def test_the_same_spec_is_served_from_the_stored_cache(released_splits, lab, expected):

@@ -2,39 +2,48 @@
 
 import subprocess
 import sys
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import pytest
 
 from cgsweep.core.records import Point, Trial
-from cgsweep.core.space import Choices, Range, Space
+from cgsweep.core.space import Choices, Fixed, Range, Space
 from cgsweep.core.spec import SweepSpec
-from cgsweep.sweep.search import screening
+from cgsweep.sweep.search.finetuning import Strategy
+from cgsweep.sweep.search.halving import Halving
 from cgsweep.sweep.search.policy import (
     AddTrial,
     Fail,
     Finish,
-    RunScreening,
+    Prune,
+    RunPack,
     RunTrial,
     SearchPolicy,
     Wait,
+    as_pruned,
 )
-from cgsweep.sweep.search.pruner import Pruner
 from cgsweep.sweep.search.sampler import Sampler
-from cgsweep.sweep.search.screening import Screening
 
 UNIT = Range(low=0, high=1)
 SPACE = Space(
     dimensions={"head": UNIT, "lr": UNIT, "epochs": Choices(choices=(1, 2, 3))},
     first={"head": 0.1, "lr": 0.5, "epochs": 2},
 )
+HEADS = Space(dimensions={"head": UNIT, "train_encoder": Fixed(value=False)}, first={"head": 0.1})
+STRATEGY = Strategy(tuple({"lr": lr, "epochs": 3} for lr in (0.2, 0.9, 0.7)))
 
 
-def policy(space=SPACE, screened=False, known_failures=0, **options):
+def policy(screened=False, halved=False, known_failures=0, **options):
     spec = SweepSpec(method="any", dataset="any", **options)
-    heads = Screening(space, {"head"}, lambda params: params.get("epochs", 1), 0, "m")
-    sampler = Sampler(space, spec.sampler, 0, "m")
-    return SearchPolicy(spec, sampler, heads if screened else None, known_failures)
+    return SearchPolicy(
+        spec,
+        Sampler(SPACE, spec.sampler, 0, "m"),
+        Sampler(HEADS, "tpe", 0, "m") if screened else None,
+        STRATEGY if halved else None,
+        Halving("m") if halved else None,
+        known_failures,
+    )
 
 
 def new_trial(number, params, phase="search", **fields):
@@ -42,24 +51,56 @@ def new_trial(number, params, phase="search", **fields):
     return Trial(number=number, phase=phase, params=params, **fields)
 
 
-def simulate(make_policy, probe=lambda p: p["head"], tune=lambda p: p["head"], restart=False):
-    """Returns the screened settings, the searched ones and the last action."""
-    trials, current = [], make_policy()
-    while True:
-        match (make_policy() if restart else current).next_action(trials):
+def at_rung(rung, score):
+    return Point(step=rung + 1, fraction=(rung + 1) / 4, metrics={"m": score}, rung=rung)
+
+
+@dataclass
+class Simulation:
+    """Does as a policy asks. With `restart`, each decision is a new policy's."""
+
+    options: dict
+    probe: object = lambda params: params["head"] / 2
+    tune: object = lambda params: params["lr"]
+    start: float | None = None
+    restart: bool = False
+    trials: list = field(default_factory=list)
+    points: list = field(default_factory=list)
+
+    def __post_init__(self):
+        self.policy, self.last = policy(**self.options), None
+        while self.last is None:
+            if self.restart:
+                self.policy = policy(**self.options)
+                for number, point in self.points:
+                    self.policy.halving.record(number, point)
+            self.do(self.policy.next_action(self.trials))
+        self.tuned = [trial for trial in self.trials if trial.phase == "search"]
+
+    def do(self, action):
+        trials = self.trials
+        match action:
             case AddTrial(phase, params):
                 trials.append(new_trial(len(trials), params, phase))
+            case RunTrial(t, 0 | 1 as rung):
+                self.points.append((t.number, at_rung(rung, self.tune(t.params))))
+                self.policy.halving.record(*self.points[-1])
             case RunTrial(t):
-                scores = {"metrics": {"m": tune(t.params)}, "probe_score": probe(t.params)}
-                trials[t.number] = t.but(state="complete", seconds=10, **scores)
-            case RunScreening(members):
+                scores = {"metrics": {"m": self.tune(t.params)}, "probe_score": self.start}
+                trials[t.number] = t.but(state="complete", seconds=10, progress=1, **scores)
+            case RunPack(members):
                 for t in members:
-                    trials[t.number] = t.but(state="complete", metrics={"m": probe(t.params)})
-            case last:
-                settings = (
-                    [t.params for t in trials if t.phase == x] for x in ("screen", "search")
-                )
-                return *settings, last
+                    trials[t.number] = t.but(state="complete", metrics={"m": self.probe(t.params)})
+            case Prune(t, point):
+                trials[t.number] = as_pruned(t, point)
+            case _:
+                self.last = action
+
+    def outcome(self):
+        return [(t.phase, t.params, t.state, t.progress) for t in self.trials], self.last
+
+
+FULL = {"screened": True, "halved": True}
 
 
 def test_the_policy_imports_no_ray_sql_or_torch():
@@ -68,11 +109,9 @@ def test_the_policy_imports_no_ray_sql_or_torch():
     assert "optuna" in loaded and not {"ray", "sqlalchemy", "torch"} & set(loaded)
 
 
-@pytest.mark.parametrize(
-    "options", [{"trials": 11}, {"trials": 3, "screened": True}, {"sampler": "random"}]
-)
+@pytest.mark.parametrize("options", [{"trials": 11}, FULL | {"trials": 14}, {"sampler": "random"}])
 def test_a_policy_made_anew_for_each_decision_decides_the_same(options):
-    assert simulate(lambda: policy(**options), restart=True) == simulate(lambda: policy(**options))
+    assert Simulation(options, restart=True).outcome() == Simulation(options).outcome()
 
 
 def test_asking_twice_gives_the_same_action():
@@ -88,8 +127,9 @@ def test_an_unfinished_trial_is_continued_before_another_is_added():
 
 
 def test_the_search_ends_when_its_budget_is_spent():
-    _, tuned, last = simulate(lambda: policy(budget=25))
-    assert (len(tuned), last) == (3, Finish(("The budget of 25 s was spent after 3 trials.",)))
+    done = Simulation({"budget": 25})
+    assert done.last == Finish(("The budget of 25 s was spent after 3 trials.",))
+    assert len(done.tuned) == 3
 
 
 @pytest.mark.parametrize(("budget", "sizes"), [(None, [10, 10]), (45, [1, 4]), (125, [1, 9, 3])])
@@ -118,62 +158,70 @@ def test_failures_end_the_search_only_when_alike_and_new():
     assert (action(alike[:3]), action(alike[:4])) == (AddTrial, Fail)
     assert action([*alike, "Diverged."]) is AddTrial
     assert action([*alike, *["Diverged."] * 4], known_failures=5) is Fail
-    assert (action(alike[:4], known_failures=4), action(alike, known_failures=4)) == (
-        AddTrial,
-        Fail,
-    )
+    assert action(alike[:4], known_failures=4) is AddTrial
+    assert action(alike, known_failures=4) is Fail
 
 
-@pytest.mark.parametrize(("slope", "epochs"), [(1, 2), (0.01, 1)])
-def test_the_cheapest_move_comes_first_unless_a_head_is_clearly_better(slope, epochs):
-    heads, tuned, _ = simulate(lambda: policy(screened=True, trials=2), lambda p: slope * p["head"])
-    best = max(each["head"] for each in heads)
-    assert (len(heads), tuned[1]) == (32, {"head": best, "lr": 0.5, "epochs": epochs})
+def test_heads_come_first_and_the_portfolio_starts_from_the_best():
+    done = Simulation(FULL)
+    assert [trial.phase for trial in done.trials[:21]] == ["screen"] * 20 + ["search"]
+    best = max(trial.params["head"] for trial in done.trials[:20])
+    portfolio = [{"head": best, "lr": lr, "epochs": 3} for lr in (0.2, 0.9, 0.7)]
+    assert [trial.params for trial in done.tuned[:4]] == [SPACE.first, *portfolio]
 
 
-def test_with_no_move_left_the_next_best_heads_are_tuned():
-    space = Space(dimensions={"head": UNIT}, first={"head": 0.1})
-    heads, tuned, _ = simulate(lambda: policy(space, screened=True, trials=3))
-    assert tuned[1:] == sorted(heads, key=lambda each: -each["head"])[:2]
+def test_fine_tuning_stops_when_it_does_not_beat_the_heads():
+    done = Simulation(FULL, probe=lambda params: 0.9)
+    ends = [(trial.state, trial.progress) for trial in done.tuned]
+    assert ends == [("pruned", 0.25), ("pruned", 0.25), ("complete", 1), ("pruned", 0.25)]
+    assert "scored 90.0%, and the best frozen head 90.0%" in done.last.notes[0]
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_screening_stops_when_good_probes_give_bad_fine_tunes(sign):
-    space = Space(dimensions={"head": UNIT}, first={"head": 0.1})
-    heads, tuned, last = simulate(
-        lambda: policy(space, screened=True, trials=11), tune=lambda p: sign * p["head"]
-    )
-    guided = [each in heads for each in tuned[9:]]
-    assert (len(heads), guided) == ((48, [True] * 2) if sign == 1 else (32, [False] * 2))
-    assert f"correlation of {sign:.2f}" in last.notes[0]
-    assert ("went on without it" in last.notes[0]) == (sign == -1)
+def test_a_search_stops_when_it_gains_nothing_unless_its_trials_are_given():
+    def peak(params):
+        return 1 - abs(params["lr"] - 0.9)
+
+    default = Simulation(FULL, tune=peak)
+    assert len(default.tuned) == 3 + STRATEGY.patience
+    assert f"the last {STRATEGY.patience} gained nothing" in default.last.notes[0]
+    given = Simulation(FULL | {"trials": 20}, tune=peak)
+    assert (len(given.tuned), given.last) == (20, Finish())
+    assert {trial.state for trial in given.tuned} == {"complete", "pruned"}
 
 
-def test_rank_correlation_has_its_known_values():
-    assert screening.rank_correlation([(1, 2), (2, 30), (3, 31)]) == pytest.approx(1)
-    assert screening.rank_correlation([(1, 1), (2, 3), (3, 2), (4, 4)]) == pytest.approx(0.8)
-    assert screening.rank_correlation([(1, 5), (2, 5)]) == 0
+def test_a_starting_probe_that_beats_everything_becomes_a_candidate():
+    *_, last = Simulation(FULL, start=0.99).trials
+    assert (last.phase, last.params.keys()) == ("screen", {"head", "train_encoder"})
+    assert Simulation(FULL, start=0.2).trials[-1].phase == "search"
 
 
-def test_asha_stops_a_trial_below_the_median_of_enough_others():
-    def stops(trial, value, rung=0):
-        return pruner.should_prune(
-            trial, Point(step=1, fraction=0.25, metrics={"m": value}, rung=rung)
-        )
+def test_workers_wait_for_the_portfolio_only_if_the_search_may_stop():
+    trials = [new_trial(n, SPACE.first | {"lr": n / 10}) for n in range(4)]
+    assert policy(halved=True).next_action(trials, range(4)) == Wait()
+    assert isinstance(policy(halved=True, trials=20).next_action(trials, range(4)), AddTrial)
 
-    pruner = Pruner("m")
-    assert not any(stops(trial, value) for trial, value in enumerate([0.8, 0.6, 0.4, 0.2]))
-    assert stops(4, 0.45)
-    assert not stops(5, 0.45)
-    assert not stops(6, 0.0, rung=1)
-    assert not stops(7, 0.0, rung=None)
-    assert not stops(3, 0.2), "A rung that was passed stays passed."
 
-    pruner, points = (
-        Pruner("m"),
-        [Point(step=n, fraction=0, metrics={"m": 0}, rung=n) for n in (0, 1)],
-    )
-    pruner.restore(0, points)
-    for trial in range(1, 5):
-        stops(trial, 0.9, rung=0), stops(trial, 0.9, rung=1)
-    assert [pruner.should_prune(0, point) for point in points] == [False, True]
+def test_asha_promotes_the_best_quarter_whenever_it_arrived():
+    halving, trials = Halving("m"), []
+
+    def promoted_after(score):
+        trials.append(new_trial(len(trials), {}))
+        halving.record(trials[-1].number, at_rung(0, score))
+        paused = [trial for trial in trials if halving.paused_at(trial)]
+        if trial := halving.promotion(paused, trials):
+            halving.record(trial.number, Point(step=2, fraction=0.3, metrics={}))
+        return trial and trial.number
+
+    scores = [0.5, 0.8, 0.7, 0.1, 0.2, 0.3, 0.4, 0.6, 0.9]
+    assert [promoted_after(x) for x in scores] == [None] * 3 + [1] + [None] * 3 + [2, 8]
+    halving.record(1, at_rung(0, 0.8))
+    assert not halving.paused_at(trials[1]), "A point that is reported again pauses nothing."
+    assert (halving.next_rung(trials[1]), halving.next_rung(new_trial(9, {}))) == (1, 0)
+
+    paused = [trial for trial in trials if halving.paused_at(trial)]
+    assert halving.hopeless(paused, trials, most=16) == trials[0], "It is fifth, and four go on."
+    assert halving.hopeless(paused, trials, most=36) is None
+    trials[8] = trials[8].but(state="failed")
+    assert halving.promotion(paused, trials) is None
+    trials[1] = trials[1].but(state="failed")
+    assert halving.promotion(paused, trials, closing=True) == trials[7]

@@ -105,6 +105,7 @@ def _curve(method: MethodResults) -> tuple[np.ndarray, np.ndarray]:
         missing = length - len(trials)
         seconds += np.maximum.accumulate(each.cumulative_seconds() + [0] * missing)
         scores = [t.metrics[objective] if t.state == "complete" else np.nan for t in trials]
-        best += np.fmax.accumulate(scores + [np.nan] * missing)
+        heads = [t.metrics[objective] for t in each.trials if t.phase == "screen" and t.competes]
+        best += np.fmax.accumulate(heads + scores + [np.nan] * missing)[len(heads) :]
     known = ~np.isnan(best)
     return seconds[known], 100 * best[known] / len(method.sweeps)

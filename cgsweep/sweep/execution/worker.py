@@ -15,6 +15,7 @@ from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import Activity, Point
 from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.system.plugin_files import describe_with_line
+from cgsweep.training.checkpoints import Paused
 
 _UPDATE_SECONDS = 1.0
 
@@ -34,6 +35,7 @@ class JobResult(Frozen):
 
     seconds: float
     pruned: bool = False
+    paused: bool = False
     error: str | None = None
     traceback: str | None = None
     resumable: bool = False
@@ -50,6 +52,8 @@ class Work:
     """The longest time that the job may go without progress."""
     curve_key: str | None = None
     """The key of the stage whose curve and progress are the trial's."""
+    until: int | None = None
+    """The rung at which that stage pauses."""
 
 
 @dataclass(frozen=True)
@@ -104,10 +108,14 @@ def build_stages(
     threads_before = torch.get_num_threads()
     torch.set_num_threads(threads)
     context = BuildContext(cache, device, threads, progress, report)
+    if work.curve_key and work.until is not None:
+        context.pauses[work.curve_key] = work.until
     try:
         reset_timeout()
         for stage in work.stages:
             context.get(stage)
+    except Paused:
+        return JobResult(seconds=time.monotonic() - started, paused=True)
     except Exception as error:
         outage = describe_outage(error)
         return JobResult(

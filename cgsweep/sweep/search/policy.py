@@ -1,20 +1,26 @@
-"""The search policy: from the trials so far to the next action."""
+"""The search policy: from the trials so far to the next action.
+
+A search of fine-tunes tries frozen heads, then a portfolio of fine-tunes, then the sampler's.
+"""
 
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from cgsweep.core.records import Phase, Trial
-from cgsweep.core.space import Params
+from cgsweep.core.records import Phase, Point, Trial
+from cgsweep.core.space import HEAD_ONLY, Params
 from cgsweep.core.spec import SweepSpec
 from cgsweep.sweep.search.auto import AutoSampler
+from cgsweep.sweep.search.finetuning import FINETUNE_NAMES, Strategy
+from cgsweep.sweep.search.halving import Halving
 from cgsweep.sweep.search.sampler import Sampler
-from cgsweep.sweep.search.screening import ROUND_SIZE, Screening, unfinished_round
 
 MAX_ALIKE_FAILURES = 4
 """A sweep fails early when this many trials have failed for one reason and none has a score."""
 PACK_SIZE = 10
+SCREENED_HEADS = 20
+"""As many as a frozen sweep tries by default, so that fine-tuning never ends under it."""
 
 
 @dataclass(frozen=True)
@@ -30,25 +36,28 @@ class RunTrial:
     """Start a recorded search trial, or continue it from its checkpoint."""
 
     trial: Trial
-
-
-@dataclass(frozen=True)
-class RunScreening:
-    """Train the probes of one round of screening together."""
-
-    trials: tuple[Trial, ...]
+    until: int | None = None
+    """The rung at which it pauses."""
 
 
 @dataclass(frozen=True)
 class RunPack:
-    """Run search trials whose heads are cheaper to train together."""
+    """Run trials whose heads are cheaper to train together."""
 
     trials: tuple[Trial, ...]
 
 
 @dataclass(frozen=True)
+class Prune:
+    """End a paused trial, with the scores of the point at which it waits."""
+
+    trial: Trial
+    point: Point
+
+
+@dataclass(frozen=True)
 class Wait:
-    """Wait for the running trials to end."""
+    """Wait for a running trial to end or pause."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +74,7 @@ class Fail:
     reason: str
 
 
-Action = AddTrial | RunTrial | RunScreening | RunPack | Wait | Finish | Fail
+Action = AddTrial | RunTrial | RunPack | Prune | Wait | Finish | Fail
 
 
 @dataclass
@@ -74,8 +83,11 @@ class SearchPolicy:
 
     spec: SweepSpec
     sampler: Sampler | AutoSampler
-    screening: Screening | None = None
-    """Chooses the heads to fine-tune, if the method has a probed start."""
+    head_sampler: Sampler | None = None
+    """Proposes the frozen heads that compete with the fine-tunes."""
+    strategy: Strategy | None = None
+    """Starts and stops a search of fine-tunes."""
+    halving: Halving | None = None
     known_failures: int = 0
     """The search trials that failed before a resume. Only a new failure ends the sweep again."""
     packed: Callable[[Params], bool] = lambda params: False
@@ -86,34 +98,87 @@ class SearchPolicy:
         searched = [trial for trial in trials if trial.phase == "search"]
         if failure := self._early_failure(searched):
             return failure
-        running = [trial for trial in searched if trial.state == "running"]
-        if waiting := tuple(trial for trial in running if trial.number not in in_flight):
+        if screening := self._screen(trials, in_flight):
+            return screening
+        idle = [t for t in searched if t.state == "running" and t.number not in in_flight]
+        paused = {t.number: p for t in idle if self.halving and (p := self.halving.paused_at(t))}
+        if waiting := tuple(trial for trial in idle if trial.number not in paused):
             if not self.packed(waiting[0].params):
-                return RunTrial(waiting[0])
+                return self._run(waiting[0])
             return self._fill_pack(searched) or RunPack(waiting)
-        if self.screening and (probes := unfinished_round(trials)):
-            if len(probes) < ROUND_SIZE and (head := self.screening.next_head(trials)) is not None:
-                return AddTrial("screen", head)
-            return RunScreening(probes)
+        if self.halving and idle:
+            if promoted := self.halving.promotion(idle, searched):
+                return self._run(promoted)
+            if hopeless := self.halving.hopeless(idle, searched, self.spec.trials):
+                return Prune(hopeless, paused[hopeless.number])
 
-        if len(searched) >= self.spec.trials:
-            return self._end(trials)
-        spent = sum(trial.seconds for trial in trials if trial.phase != "confirm")
-        if self.spec.budget is not None and spent >= self.spec.budget:
-            note = f"The budget of {self.spec.budget:g} s was spent after {len(searched)} trials."
-            return self._end(trials, note)
-
-        if running and self.sampler.needs_results(searched):
+        # To the sampler and the rule for stopping, a paused trial is one that was pruned.
+        known = [as_pruned(t, paused[t.number]) if t.number in paused else t for t in searched]
+        action = self._extend(trials, known)
+        if isinstance(action, AddTrial):
+            return action
+        if in_flight:
             return Wait()
+        if self.halving and (promoted := self.halving.promotion(idle, searched, closing=True)):
+            return self._run(promoted)
+        if action is None:
+            action = self._propose(trials, known)
+        if isinstance(action, AddTrial):
+            return action
+        return Prune(idle[0], paused[idle[0].number]) if idle else self._end(trials, action)
+
+    def _run(self, trial: Trial) -> RunTrial:
+        return RunTrial(trial, self.halving.next_rung(trial) if self.halving else None)
+
+    def _screen(self, trials: Sequence[Trial], in_flight: Collection[int]) -> Action | None:
+        """Return the next step with frozen heads, which come before the first fine-tune."""
+        heads = [trial for trial in trials if trial.phase == "screen"]
+        waiting = tuple(t for t in heads if t.state == "running" and t.number not in in_flight)
+        wanted = len(heads) == len(trials) < SCREENED_HEADS
+        fits = len(heads) % PACK_SIZE if waiting else not self._is_spent(trials)
+        params = self.head_sampler.propose(heads) if self.head_sampler and wanted and fits else None
+        if params is not None:
+            return AddTrial("screen", params)
+        return RunPack(waiting) if waiting else None
+
+    def _extend(self, trials: Sequence[Trial], known: Sequence[Trial]) -> AddTrial | Finish | None:
+        """Return a new trial or the search's end, or None if that depends on unfinished trials."""
+        if len(known) >= self.spec.trials:
+            return Finish()
+        if known and self._is_spent(trials):
+            spent = f"The budget of {self.spec.budget:g} s was spent after {len(known)} trials."
+            return Finish((spent,))
+        if self.sampler.needs_results(known):
+            return None
+        strategy = self.strategy if self.spec.stop_early else None
+        if strategy and len(known) >= (starts := len(strategy.starts(self.sampler.space))):
+            heads = [trial for trial in trials if trial.phase == "screen" and trial.competes]
+            scored = [trial for trial in known if trial.state != "running"]
+            if reason := strategy.reason_to_stop(heads, scored, self.sampler.objective):
+                note = (
+                    f"The search stopped after {len(known)} fine-tunes, since {reason}. To run "
+                    "more, resume it with --trials N."
+                )
+                return Finish((note,))
+            if len(scored) < len(known) == starts:
+                return None
+        return self._propose(trials, known)
+
+    def _propose(self, trials: Sequence[Trial], known: Sequence[Trial]) -> AddTrial | Finish:
+        starts = self.strategy.starts(self.sampler.space) if self.strategy else []
         given = None
-        if screening := self.screening:
-            if screening.needs_round(trials) and (head := screening.next_head(trials)) is not None:
-                return AddTrial("screen", head)
-            given = screening.suggest(trials)
-        if (params := self.sampler.propose(searched, given)) is not None:
+        if 0 < len(known) < len(starts):
+            heads = [t for t in trials if t.phase == "screen" and t.competes]
+            best = max(heads, key=lambda t: t.metrics[self.sampler.objective], default=None)
+            given = starts[len(known)] | (best.params if best else {})
+        if (params := self.sampler.propose(known, given)) is not None:
             return AddTrial("search", params)
-        note = f"The space has only {len(searched)} settings, and all were tried."
-        return self._end(trials) if len(searched) == 1 else self._end(trials, note)
+        note = f"The space has only {len(known)} settings, and all were tried."
+        return Finish() if len(known) == 1 else Finish((note,))
+
+    def _is_spent(self, trials: Sequence[Trial]) -> bool:
+        spent = sum(trial.seconds for trial in trials if trial.phase != "confirm")
+        return self.spec.budget is not None and spent >= self.spec.budget
 
     def _fill_pack(self, searched: Sequence[Trial]) -> AddTrial | None:
         # A pack ends at a fixed count, so that a resumed sweep forms the same ones.
@@ -133,7 +198,8 @@ class SearchPolicy:
         return not costs or sum(costs) + unfinished * fmean(costs) >= self.spec.budget
 
     def _early_failure(self, searched: Sequence[Trial]) -> Fail | None:
-        if any(trial.state == "complete" for trial in searched):
+        scored = self.halving and any(map(self.halving.paused_at, searched))
+        if scored or any(trial.state == "complete" for trial in searched):
             return None
         errors = [trial.error for trial in searched if trial.error]
         reasons = {re.sub(r"\d+", "", error) for error in errors[-MAX_ALIKE_FAILURES:]}
@@ -141,12 +207,22 @@ class SearchPolicy:
             return Fail(f"No trial has a score, and the last ones failed alike. {errors[-1]}")
         return None
 
-    def _end(self, trials: Sequence[Trial], *notes: str) -> Action:
-        states = {trial.state for trial in trials if trial.phase == "search"}
-        if "running" in states:
-            return Wait()
-        if "complete" not in states:
+    def _end(self, trials: Sequence[Trial], finish: Finish) -> Action:
+        if not any(trial.phase == "search" and trial.competes for trial in trials):
             errors = [trial.error for trial in trials if trial.error]
             return Fail(f"No trial gave a score. The last one: {errors[-1]}")
-        summary = self.screening.summary(trials) if self.screening else None
-        return Finish((*notes, summary) if summary else notes)
+        return self._overlooked_probe(trials) or finish
+
+    def _overlooked_probe(self, trials: Sequence[Trial]) -> AddTrial | None:
+        """Add the head that a fine-tune started from as a trial, if it beats all that compete."""
+        if self.head_sampler is None:
+            return None
+        best = max(t.metrics[self.sampler.objective] for t in trials if t.competes)
+        start = max(trials, key=lambda t: (t.phase == "search" and t.probe_score) or 0)
+        params = {k: v for k, v in start.params.items() if k not in FINETUNE_NAMES} | HEAD_ONLY
+        is_new = params not in (trial.params for trial in trials)
+        return AddTrial("screen", params) if is_new and (start.probe_score or 0) > best else None
+
+
+def as_pruned(trial: Trial, point: Point) -> Trial:
+    return trial.but(state="pruned", metrics=point.scores, progress=point.fraction)

@@ -32,10 +32,13 @@ class Sampler:
     """Proposes settings for one sweep. Its Optuna study mirrors the trials that it is shown."""
 
     def __init__(self, space: Space, kind: str, seed: int, objective: str):
-        self._space, self._kind, self._seed, self._objective = space, kind, seed, objective
+        self.space, self._kind, self._seed, self.objective = space, kind, seed, objective
+        self._forget()
+
+    def _forget(self) -> None:
         self._study = create_study()
         self._running: dict[int, optuna.Trial] = {}
-        self._ended: set[int] = set()
+        self._ended: dict[int, tuple[str, float]] = {}
         self._seen: set[str] = set()
 
     def needs_results(self, trials: Sequence[Trial]) -> bool:
@@ -47,12 +50,15 @@ class Sampler:
 
         The values in `given` are kept where possible, and the others are sampled.
         """
+        # A study cannot take back a result, and a trial that was shown as pruned may go on.
+        if any(self._ended.get(t.number, now := (t.state, t.progress)) != now for t in trials):
+            self._forget()
         for trial in trials:
             if trial.number not in self._ended:
                 self._observe(trial)
         rng = random.Random(f"{self._seed} {len(trials)}")
         if given is None:
-            given = self._space.first if not trials and self._kind != "grid" else {}
+            given = self.space.first if not trials and self._kind != "grid" else {}
         if self._kind == "tpe":
             self._study.sampler = optuna.samplers.TPESampler(
                 n_startup_trials=RANDOM_START,
@@ -74,39 +80,44 @@ class Sampler:
             self._seen.add(_text(trial.params))
         if trial.state == "running":
             return
-        self._ended.add(trial.number)
+        self._ended[trial.number] = trial.state, trial.progress
         asked = self._running.pop(trial.number)
         if trial.state == "complete":
-            self._study.tell(asked, trial.metrics[self._objective])
+            self._study.tell(asked, trial.metrics[self.objective])
             return
         # TPE ranks pruned trials below complete ones, by how far they came. It would ignore a
         # failed one, and go on proposing the learning rate that diverged.
         if trial.state == "pruned":
-            asked.report(trial.metrics[self._objective], round(4 * trial.progress))
+            asked.report(trial.metrics[self.objective], round(4 * trial.progress))
         self._study.tell(asked, state=TrialState.PRUNED)
 
     def _suggest(self, given: Params) -> tuple[optuna.Trial, Params]:
-        if fixed := {name: given[name] for name in self._space.searched if name in given}:
+        if fixed := {name: given[name] for name in self.space.searched if name in given}:
             self._study.enqueue_trial(fixed)
         asked = self._study.ask()
-        params: Params = {}
-        for name, each in self._space.ordered():
-            if each.active(params):
-                params[name] = _suggest_value(asked, name, each)
-        return asked, params
+        return asked, suggest(asked, self.space)
 
     def _draw_unseen(self, rng: random.Random, given: Params) -> Params | None:
         on_grid = self._kind == "grid"
         for attempt in range(_DRAWS):
             params: Params = {}
-            for name, each in self._space.ordered():
+            for name, each in self.space.ordered():
                 if each.active(params):
                     drawn = rng.choice(each.grid()) if on_grid else each.draw(rng)
                     params[name] = given.get(name, drawn) if attempt < _DRAWS / 2 else drawn
             if _text(params) not in self._seen:
                 return params
-        every = self._space.grid(every_integer=not on_grid)
+        every = self.space.grid(every_integer=not on_grid)
         return next((params for params in every if _text(params) not in self._seen), None)
+
+
+def suggest(asked: optuna.Trial, space: Space) -> Params:
+    """Return the setting that an Optuna trial takes in a space."""
+    params: Params = {}
+    for name, each in space.ordered():
+        if each.active(params):
+            params[name] = _suggest_value(asked, name, each)
+    return params
 
 
 def _suggest_value(asked: optuna.Trial, name: str, each: Dimension) -> Any:

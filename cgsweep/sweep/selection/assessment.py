@@ -44,10 +44,11 @@ def assess(run: SweepRun, selection: Selection, selected: Contender) -> Assessme
 
 def _estimate(run: SweepRun, selection: Selection, selected: Contender) -> ExpectedAccuracy | None:
     contenders = [selected.validated]
-    for place, trial in enumerate(run.ranked()[:MAX_RIVALS]):
+    kept = run.ranked_finetunes()[: run.spec.keep]
+    for trial in run.ranked()[:MAX_RIVALS]:
         models = run.planner.trained(trial)
         # A fine-tune outside the best few has lost its weights.
-        has_weights = place < run.spec.keep or not models[0].is_finetuned
+        has_weights = trial in kept or not models[0].is_finetuned
         is_selected = selection.model.kind == "trial" and trial.number == selection.trial
         if has_weights and not is_selected and len(models) >= len(selected.validated):
             contenders.append(models)

@@ -16,6 +16,7 @@ WINNERS_LUCK = 0.01
 def select_model(run: SweepRun) -> tuple[Selection, Contender]:
     """Choose the model and record the choice. A choice made among the same trials is kept."""
     _warn_if_untrained(run)
+    _note_frozen_winner(run)
     searched = sum(trial.phase == "search" for trial in run.trials)
     earlier = run.store.selections(run.id)
     if earlier and earlier[-1].searched == searched:
@@ -63,6 +64,14 @@ def select_model(run: SweepRun) -> tuple[Selection, Contender]:
     )
     run.writer.add_selection(selection)
     return selection, selected
+
+
+def _note_frozen_winner(run: SweepRun) -> None:
+    if run.ranked()[0].phase == "screen":
+        run.note(
+            "No fine-tune validated better than the best frozen head, so the model is that head. "
+            "--no-screen returns the best fine-tune instead."
+        )
 
 
 def _warn_if_untrained(run: SweepRun) -> None:

@@ -77,7 +77,7 @@ def _wise(run: SweepRun, winner: Contender, alpha: float | None) -> Contender | 
 
 def _model_soup(run: SweepRun, winner: Contender) -> Contender | None:
     """Average the kept fine-tunes, which all start from the same weights and the same seed."""
-    kept = run.ranked()[: run.spec.keep]
+    kept = run.ranked_finetunes()[: run.spec.keep]
     models = [run.planner.model(trial.params, trial.seed) for trial in kept]
     members = tuple(model for model in models if isinstance(model, Finetune))
     # With folds, each member would have to be trained once more.

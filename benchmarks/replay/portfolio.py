@@ -1,0 +1,45 @@
+"""Learns a portfolio from tables: greedily, the fine-tunes that best complete those before them."""
+
+from collections.abc import Sequence
+from itertools import product
+from statistics import fmean
+
+from benchmarks.replay.table import Setting, Table
+from cgsweep.core.space import Params
+from cgsweep.sweep.search.finetuning import FINETUNE_NAMES, Strategy
+
+SIZE = 3
+CANDIDATES: list[Params] = [
+    {"lr": step / 6, "epochs": epochs, "batchnorm": batchnorm}
+    for step, epochs, batchnorm in product(range(7), (1, 3), ("fixed", "live"))
+]
+
+
+def learn(tables: Sequence[Table]) -> Strategy:
+    portfolio: tuple[Params, ...] = ()
+    for _ in range(SIZE):
+        longer = ((*portfolio, each) for each in CANDIDATES if each not in portfolio)
+        portfolio = max(longer, key=lambda each: _value(Strategy(each), tables))
+    return Strategy(portfolio)
+
+
+def _value(strategy: Strategy, tables: Sequence[Table]) -> tuple[float, float]:
+    """Return the mean of the portfolio's best score, with the best head as a floor and without."""
+    floored, own = [], []
+    for table, seed in product(tables, (0, 1)):
+        head = max(each.final(seed).validation for each in table.heads)
+        for settings in _on_each_head(strategy, table):
+            own.append(max(each.final(seed).validation for each in settings))
+            floored.append(max(head, own[-1]))
+    return round(fmean(floored), 4), fmean(own)
+
+
+def _on_each_head(strategy: Strategy, table: Table) -> list[list[Setting]]:
+    first, *grid = table.finetunes
+    heads = {repr(head): head for each in grid for head in [_head(each.params)]}.values()
+    starts = strategy.starts(table.space)[1:]
+    return [[first, *(table.nearest_finetune(x | head) for x in starts)] for head in heads]
+
+
+def _head(params: Params) -> Params:
+    return {name: value for name, value in params.items() if name not in FINETUNE_NAMES}

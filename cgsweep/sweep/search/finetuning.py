@@ -1,0 +1,61 @@
+"""What a search of fine-tunes knows in advance: where to start, and when to stop.
+
+The numbers here come from the replay benchmark in docs/search.md.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cgsweep.core.records import Trial
+from cgsweep.core.space import Choices, Params, Range, Space
+
+FINETUNE_NAMES = ("lr", "epochs", "batchnorm")
+
+
+@dataclass(frozen=True)
+class Strategy:
+    portfolio: tuple[Params, ...] = (
+        {"lr": 5 / 6, "epochs": 3, "batchnorm": "live"},
+        {"lr": 4 / 6, "epochs": 3, "batchnorm": "live"},
+        {"lr": 3 / 6, "epochs": 3, "batchnorm": "fixed"},
+    )
+    """The fine-tunes that follow the space's first. `lr` is a position in its range, 0 to 1."""
+    clear_gain: float = 0.005
+    """A smaller gain is no reason to go on."""
+    patience: int = 8
+    """A search stops once this many trials in a row have gained nothing."""
+
+    def starts(self, space: Space) -> list[Params]:
+        """Return the values of the first trials. A space without a learning rate has one."""
+        if not isinstance(rate := space.dimensions.get("lr"), Range):
+            return [space.first]
+        starts = [space.first]
+        for entry in self.portfolio:
+            position = entry["lr"]
+            assert isinstance(position, float)
+            allowed = {
+                name: value
+                for name, value in entry.items()
+                if isinstance(space.dimensions.get(name), Choices | Range)
+                and value in space.dimensions[name]
+            }
+            starts.append(space.first | allowed | {"lr": rate.at(position)})
+        return starts
+
+    def reason_to_stop(
+        self, heads: Sequence[Trial], tuned: Sequence[Trial], objective: str
+    ) -> str | None:
+        """Say why more fine-tunes are unlikely to help, if so. `tuned` have been scored."""
+        leader, since = None, 0
+        for trial in tuned:
+            gained = trial.state == "complete" and (
+                leader is None or trial.metrics[objective] > leader + self.clear_gain
+            )
+            leader, since = (trial.metrics[objective], 0) if gained else (leader, since + 1)
+        if leader is None:
+            return None
+        best = max(trial.metrics[objective] for trial in tuned if trial.state == "complete")
+        head = max((t.metrics[objective] for t in heads if t.state == "complete"), default=0)
+        if best <= head + self.clear_gain:
+            return f"the best fine-tune scored {best:.1%}, and the best frozen head {head:.1%}"
+        return f"the last {since} gained nothing" if since >= self.patience else None
