@@ -21,6 +21,12 @@ sections:
       lr: {low: 1e-5, high: 1e-2, log: true}
     first: {lr: 1e-4}
 
+  # The top blocks alone stand larger steps than a whole transformer.
+  - for: {backbone: text, adapt: last}
+    space:
+      lr: {low: 3e-6, high: 3e-3, log: true}
+    first: {lr: 1e-4}
+
   # A probe at 0.01 would wipe out the zero-shot head that it starts from.
   - for: {backbone: clip}
     space: {lp_lr: 1e-3}

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.selection.problems import MINILM, read_rows
+from benchmarks.selection.problems import read_rows
 
 SHALLOW = {"backbone": "timm:resnet18.a1_in1k@layer2"}
 PACS_ROWS = (1400, 800, 400)
-TOP_BLOCK = MINILM | {"set": {"adapt": "last:1"}}
+TINY_BERT = {"backbone": "hf:google/bert_uncased_L-2_H-128_A-2", "set": {"adapt": "last:2"}}
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ TASKS = {
     "digits-lp-ft": ReplayTask("digits", {"method": "lp-ft", "image_size": 16}),
     "pacs-cfa": ReplayTask("pacs", SHALLOW | {"method": "cfa", "image_size": 24}, PACS_ROWS),
     "pacs-lp-ft": ReplayTask("pacs", SHALLOW | {"method": "lp-ft", "image_size": 32}, PACS_ROWS),
-    "reviews-crm": ReplayTask("reviews", TOP_BLOCK | {"method": "crm"}, (2000, 900, 600), "title"),
+    "reviews-crm": ReplayTask("reviews", TINY_BERT | {"method": "crm"}, (2400, 900, 400), "title"),
     "pairs-lp-ft": ReplayTask(
-        "nli", TOP_BLOCK | {"method": "lp-ft"}, (1400, 700, 400), "premise,hypothesis"
+        "nli", TINY_BERT | {"method": "lp-ft"}, (1400, 700, 300), "premise,hypothesis"
     ),
 }

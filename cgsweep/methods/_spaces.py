@@ -68,6 +68,7 @@ def resolve_space(
         "backbone": {tag for each in task.backbones for tag in each.tags},
         "frozen": {task.frozen},
         "size": {"small" if len(task.labels.train) < SMALL_ROWS else "large"},
+        "adapt": {str(spec.set.get("adapt", "full")).partition(":")[0]},
         "probe": {"custom" if given.keys() & _TRAINED_PROBE else "default"},
     }
     default = default_space(spec.method, method, facts)
