@@ -13,6 +13,7 @@ _USUAL: dict[str, set[object]] = {
     "backbone": set(),
     "frozen": {False},
     "size": {"large"},
+    "adapt": {"full"},
     "probe": {"default"},
 }
 

@@ -5,6 +5,7 @@ a driver. If that driver is gone, readers see the sweep as interrupted without a
 """
 
 import json
+import json
 import time
 import uuid
 from collections.abc import Sequence
@@ -187,12 +188,13 @@ def _claim(
         if total != row.trials_total:
             _check_total(connection, row.id, total, state)
         # A search that may stop early runs in full once its number of trials is given.
-        insists = trials is not None and row.spec.get("stop_early", False)
+        spec = json.loads(row.spec)
+        insists = trials is not None and spec.get("stop_early", False)
         has_more = total != row.trials_total or (insists and row.trials_done < total)
         if state in ACTIVE or (state == "finished" and not has_more):
             continue
         if insists:
-            connection.execute(update_sweep(row.id, spec=row.spec | {"stop_early": False}))
+            connection.execute(update_sweep(row.id, spec=spec | {"stop_early": False}))
         claimed += 1
         cleared = dict.fromkeys(("stop", "error", "activity", "finished_at"))
         queued = update_sweep(row.id, state="queued", driver=token, trials_total=total, **cleared)

@@ -5,6 +5,8 @@ import pytest
 from cgsweep import SweepSpec
 from cgsweep.stages.screen import Screen
 from cgsweep.store.store import Store
+from cgsweep.sweep.loader import Loader
+from cgsweep.sweep.preflight import preflight
 from cgsweep.sweep.run import SweepRun
 from cgsweep.training.trainer import Trainer
 from tests.sweep.outcomes import findings, phase
@@ -67,12 +69,14 @@ def test_a_spec_stops_early_unless_its_trials_are_given(options, stops):
     assert not spec.but(trials=20).stop_early
 
 
-@pytest.mark.parametrize(
-    "changes", [{"screen": False}, {"frozen": True}, {"sampler": "random"}, {"method": "ft"}]
-)
-def test_nothing_is_screened_where_it_is_off_or_has_no_meaning(workspace, tuning, changes):
-    assert workspace.preview(tuning(trials=4), timed=False).plan.head_space
-    assert not workspace.preview(tuning(trials=4, **changes), timed=False).plan.head_space
+def test_nothing_is_screened_where_it_is_off_or_has_no_meaning(workspace, tuning):
+    def screens(**changes):
+        spec = SweepSpec.parse(tuning(trials=4) | changes)
+        return preflight(spec, Loader(workspace.settings)).plan.head_space is not None
+
+    assert screens()
+    assert not (screens(screen=False) or screens(sampler="random") or screens(trials=3))
+    assert not (screens(frozen=True) or screens(method="ft"))
 
 
 def test_a_small_space_of_heads_is_screened_once(workspace, tuning, monkeypatch):

@@ -190,7 +190,7 @@ def test_a_search_stops_when_it_gains_nothing_unless_its_trials_are_given():
 
 
 def test_a_starting_probe_that_beats_everything_becomes_a_candidate():
-    *_, last = Simulation(FULL, start=0.99).trials
+    *_, last = Simulation(FULL, start=1).trials
     assert (last.phase, last.params.keys()) == ("screen", {"head", "train_encoder"})
     assert Simulation(FULL, start=0.2).trials[-1].phase == "search"
 
