@@ -143,10 +143,10 @@ class Account:
             self._offer(setting)
         return curve[step].validation
 
-    def judged(self, spent: float = float("inf")) -> Result | None:
-        """Return the other seed's result for the best model that `spent` seconds had found."""
+    def judged(self, spent: float) -> Result:
+        """Return the other seed's result for the best model after `spent`, or else the first."""
         found = [setting for at, setting in self.history if at <= spent]
-        return found[-1].final(1 - self.seed) if found else None
+        return (found[-1] if found else self.history[0][1]).final(1 - self.seed)
 
     def _offer(self, setting: Setting) -> None:
         score = setting.final(self.seed).validation
