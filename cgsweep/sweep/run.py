@@ -155,10 +155,9 @@ class SweepRun:
         if not missing:
             return JobResult(seconds=0)
 
-        def show_update(update: JobUpdate) -> bool:
+        def show_update(update: JobUpdate) -> None:
             if activity := update.activity:
                 self.show(activity.what, activity.done, activity.total)
-            return False
 
         executor, results = self.executor(), list[JobResult]()
         self.show(what)

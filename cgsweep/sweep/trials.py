@@ -71,7 +71,7 @@ class TrialRunner:
             for point in points:
                 self.halving.record(self.trial.number, point)
 
-    def _on_update(self, update: JobUpdate) -> bool:
+    def _on_update(self, update: JobUpdate) -> None:
         run, number = self.run, self.trial.number
         if update.point:
             self._add_points([update.point])
@@ -79,7 +79,6 @@ class TrialRunner:
         seconds = self.trial.seconds + update.seconds
         run.trials[number] = self.trial.but(progress=progress, seconds=seconds)
         run.show()
-        return False
 
     def _end(self, job: JobResult) -> None:
         run, number = self.run, self.trial.number

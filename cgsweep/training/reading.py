@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -38,7 +38,7 @@ class Reader:
     pixels: np.ndarray | None = None
     """All images, if they have been decoded already."""
     by_length: bool = False
-    """Whether texts of like length are encoded together. That changes dropout's draws."""
+    """Whether training too encodes texts of like length together. That changes dropout's draws."""
 
     def batches(self, row_batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
         with ThreadPoolExecutor(1) as loader:
@@ -53,9 +53,10 @@ class Reader:
         if not len(rows):
             return
         self.encoder.eval()
+        reader = replace(self, by_length=True)
         for batch in self.batches(self.split(rows)):
             with torch.no_grad():
-                features = self.encode(batch)
+                features = reader.encode(batch)
             yield features
 
     def encode(self, batch: Tensor) -> Tensor:

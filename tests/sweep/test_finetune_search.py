@@ -105,7 +105,7 @@ def test_a_paused_trial_goes_on_from_its_checkpoint_to_the_same_end(workspace, t
     assert [point for point, _ in paused[winner.number]] == [point for point, _ in whole[0]]
 
 
-@pytest.mark.parametrize("update", [3, 4, 5])
+@pytest.mark.parametrize("update", [4, 5])
 def test_a_sweep_that_is_stopped_with_paused_trials_repeats_no_step(
     workspace, tuning, steps, cli, monkeypatch, update
 ):

@@ -62,7 +62,6 @@ class Simulation:
     options: dict
     probe: object = lambda params: params["head"] / 2
     tune: object = lambda params: params["lr"]
-    start: float | None = None
     restart: bool = False
     trials: list = field(default_factory=list)
     points: list = field(default_factory=list)
@@ -86,8 +85,8 @@ class Simulation:
                 self.points.append((t.number, at_rung(rung, self.tune(t.params))))
                 self.policy.halving.record(*self.points[-1])
             case RunTrial(t):
-                scores = {"metrics": {"m": self.tune(t.params)}, "probe_score": self.start}
-                trials[t.number] = t.but(state="complete", seconds=10, progress=1, **scores)
+                scores = {"m": self.tune(t.params)}
+                trials[t.number] = t.but(state="complete", seconds=10, progress=1, metrics=scores)
             case RunPack(members):
                 for t in members:
                     trials[t.number] = t.but(state="complete", metrics={"m": self.probe(t.params)})
@@ -190,9 +189,12 @@ def test_a_search_stops_when_it_gains_nothing_unless_its_trials_are_given():
 
 
 def test_a_starting_probe_that_beats_everything_becomes_a_candidate():
-    *_, last = Simulation(FULL, start=1).trials
-    assert (last.phase, last.params.keys()) == ("screen", {"head", "train_encoder"})
-    assert Simulation(FULL, start=0.2).trials[-1].phase == "search"
+    def action(probe_score):
+        scores = {"state": "complete", "metrics": {"m": 0.6}, "probe_score": probe_score}
+        return policy(screened=True, trials=1).next_action([new_trial(0, SPACE.first, **scores)])
+
+    assert action(0.7) == AddTrial("screen", {"head": 0.1, "train_encoder": False})
+    assert action(0.5) == Finish()
 
 
 def test_workers_wait_for_the_portfolio_only_if_the_search_may_stop():

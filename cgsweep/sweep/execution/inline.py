@@ -15,10 +15,10 @@ from cgsweep.sweep.execution.worker import Job, JobResult, JobUpdate, build_stag
 
 
 class _StopJob(BaseException):
-    """Carries a pruning, or an error of the driver, past the handler of the job's own errors."""
+    """Carries an error of the driver past the handler of the job's own errors."""
 
-    def __init__(self, seconds: float, error: Exception | None = None):
-        self.seconds, self.error = seconds, error
+    def __init__(self, error: Exception):
+        self.error = error
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,9 @@ class InlineExecutor:
         def send(update: JobUpdate) -> None:
             try:
                 self.raise_if_stopped()
-                pruned = job.on_update(update)
+                job.on_update(update)
             except Exception as error:
-                raise _StopJob(update.seconds, error) from None
-            if pruned:
-                raise _StopJob(update.seconds)
+                raise _StopJob(error) from None
 
         device = torch.device("cuda" if self.resources.gpus else "cpu")
         threads = max(1, int(self.resources.cpus))
@@ -52,9 +50,7 @@ class InlineExecutor:
             with _alarm(job.work.timeout) as reset_timeout:
                 return build_stages(job.work, self.cache, device, threads, send, reset_timeout)
         except _StopJob as stop:
-            if stop.error is not None:
-                raise stop.error from None
-            return JobResult(seconds=stop.seconds, pruned=True)
+            raise stop.error from None
 
 
 @contextmanager

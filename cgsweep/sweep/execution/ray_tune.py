@@ -138,13 +138,12 @@ class RayExecutor:
         job.on_result(JobResult(seconds=submitted.seconds, error=reason, traceback=str(cause)))
 
     def _result_of(self, submitted: _Submitted, report: dict[str, Any]) -> JobResult | None:
-        """Return the job's result if this report ends it, by finishing or by being pruned."""
+        """Return the job's result if this report ends it, and otherwise pass the update on."""
         if "result" in report:
             return JobResult.model_validate_json(report["result"])
         update = JobUpdate.model_validate_json(report["update"])
         submitted.seconds, submitted.updated_at = update.seconds, time.monotonic()
-        if submitted.job.on_update(update):
-            return JobResult(seconds=update.seconds, pruned=True, node=report.get("node_ip"))
+        submitted.job.on_update(update)
         return None
 
     def _answer_tune(self, timeout: float) -> None:

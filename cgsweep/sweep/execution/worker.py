@@ -34,7 +34,6 @@ class JobResult(Frozen):
     """How a job ended. What it built is in the cache."""
 
     seconds: float
-    pruned: bool = False
     paused: bool = False
     error: str | None = None
     traceback: str | None = None
@@ -62,8 +61,7 @@ class Job:
 
     work: Work
     on_result: Callable[[JobResult], None]
-    on_update: Callable[[JobUpdate], bool] = lambda update: False
-    """Returns True to prune the job."""
+    on_update: Callable[[JobUpdate], None] = lambda update: None
     alone: bool = False
     """Whether the sweep runs nothing else meanwhile, so that the job may use all of its cores."""
 
