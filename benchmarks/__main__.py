@@ -6,16 +6,11 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import cost, driver, finetuning, probes
+from benchmarks import driver, finetuning, probes
 from benchmarks.common import table
 from cgsweep.core.settings import silence_libraries
 
 CPU = torch.device("cpu")
-
-
-def _cost(scratch: Path, quick: bool) -> None:
-    datasets = ["digits"] if quick else ["digits", "color-fashion"]
-    cost.measure(scratch, datasets, seeds=1 if quick else 5, trials=20 if quick else 40)
 
 
 def _warm(scratch: Path, quick: bool) -> None:
@@ -51,7 +46,7 @@ def _memory(scratch: Path, quick: bool) -> None:
 
 
 def main() -> None:
-    parts = (_packs, _lbfgs, _throughput, _memory, _warm, _overhead, _cost)
+    parts = (_packs, _lbfgs, _throughput, _memory, _warm, _overhead)
     by_name = {part.__name__[1:]: part for part in parts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="smaller, for tuning")

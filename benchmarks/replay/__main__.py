@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.common import table as show
 from benchmarks.replay import portfolio, searches
-from benchmarks.replay.searches import OptunaSearch, Shipped
+from benchmarks.replay.searches import PEER, OptunaSearch, Shipped
 from benchmarks.replay.table import Account, Exhausted, Table
 from benchmarks.replay.tasks import TASKS
 from cgsweep.sweep.search.finetuning import Strategy
@@ -23,8 +23,6 @@ Search = Callable[[Account, int], None]
 TABLES = [Table(name) for name in TASKS]
 CLEAR_GAIN = 0.02
 HELPED = np.array([table.gain() >= CLEAR_GAIN for table in TABLES])
-PEER = OptunaSearch("asha")
-"""The best of `peers`, chosen on the very tables that judge it."""
 
 
 @cache

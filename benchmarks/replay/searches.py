@@ -85,13 +85,15 @@ class OptunaSearch:
     heads_first: bool = False
     """Borrow cgsweep's frozen heads, to show how much of a gain is theirs."""
 
+    def sampler(self, seed: int) -> optuna.samplers.TPESampler:
+        joint = {"multivariate": self.multivariate, "group": self.multivariate}
+        return optuna.samplers.TPESampler(n_startup_trials=self.random_start, seed=seed, **joint)
+
     def __call__(self, account: Account, seed: int) -> None:
         if self.heads_first:
             _best_head(account, seed)
         study, space = create_study(f"peer {seed}"), account.table.space
-        study.sampler = optuna.samplers.TPESampler(
-            n_startup_trials=self.random_start, multivariate=self.multivariate, seed=seed
-        )
+        study.sampler = self.sampler(seed)
         study.pruner = {
             "asha": optuna.pruners.SuccessiveHalvingPruner(1, self.reduction),
             "hyperband": optuna.pruners.HyperbandPruner(1, QUARTERS[-1], self.reduction),
@@ -110,6 +112,10 @@ class OptunaSearch:
             return score
 
         study.optimize(objective, MOST_TRIALS)
+
+
+PEER = OptunaSearch("asha")
+"""The best of the options that `--only peers` tries, on the very tables that judge it."""
 
 
 def random_search(account: Account, seed: int) -> None:
