@@ -5,7 +5,6 @@ a driver. If that driver is gone, readers see the sweep as interrupted without a
 """
 
 import json
-import json
 import time
 import uuid
 from collections.abc import Sequence
