@@ -53,7 +53,12 @@ def explain(
         reason = "; ".join(_difference(d.field, d.cached, d.wanted) for d in each.differences)
         miss = ["miss", reason or "the cache had no such stage"]
         rows.append([each.stage, *(["hit", reason] if each.hit else miss)])
-    header = [f"{id}, trial {trial}", "", "difference from the nearest entry"]
+    on_folds = store.plan(id).folds and store.trials(id)[trial].phase != "confirm"
+    header = [
+        f"{id}, trial {trial}{', fold 1' if on_folds else ''}",
+        "",
+        "difference from the nearest entry",
+    ]
     output.result(stages, as_json, output.table(header, rows))
 
 

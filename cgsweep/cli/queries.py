@@ -72,7 +72,9 @@ def best(id: SweepId, as_json: Json = False) -> None:
     For a comparison, it is that of the method which validation prefers.
     """
     workspace = connect()
-    output.result(workspace.best(views.model_sweep(workspace, id)), as_json, views.show_best)
+    found = workspace.best(views.model_sweep(workspace, id))
+    output.notes(*found.notes)
+    output.result(found, as_json, views.show_best)
 
 
 @app.command()

@@ -83,7 +83,9 @@ def predict(
     if out is not None:
         check_output(out, inputs)
     with output.printing_to_stderr():
-        found = predict_arguments(_load(model), inputs, options.get("data", {}))
+        classifier = _load(model)
+        found = predict_arguments(classifier, inputs, options.get("data", {}))
+    _show_training_notes(classifier.notes)
     output.notes(*found.notes, *(f"Skipped {x}." for x in found.skipped[:_MOST_SKIPPED_SHOWN]))
     if len(found.skipped) > _MOST_SKIPPED_SHOWN:
         output.notes(f"Skipped {len(found.skipped) - _MOST_SKIPPED_SHOWN:,} more.")
@@ -99,6 +101,10 @@ def predict(
         shown = [[_cell(value, most) for value in column] for column in (*given, labels)]
         shown.append(["" if value is None else f"{value:.3f}" for value in probabilities])
         output.show(output.table(list(columns), zip(*shown, strict=True)))
+
+
+def _show_training_notes(notes: tuple[str, ...]) -> None:
+    output.notes(*(f"In training: {note}" for note in notes))
 
 
 def _cell(value: object, most: int | None) -> str:
@@ -128,9 +134,12 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a sweep's best model as safetensors and JSON, with a model card."""
+    from cgsweep.models.description import Description
+
     workspace = connect()
     chosen = views.model_sweep(workspace, id)
     written = workspace.export(chosen, folder)
+    _show_training_notes(Description.read(written).notes)
     message = f"Wrote {written}. Use it with: cgsweep predict {folder} INPUT..."
     output.result({"id": chosen, "folder": str(written)}, as_json, message)
 

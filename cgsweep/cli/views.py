@@ -172,13 +172,12 @@ def show_outcome(workspace: BaseWorkspace, status: Status) -> None:
 
 
 def model_sweep(workspace: BaseWorkspace, id: str) -> str:
-    """Return the id of the sweep whose model `id` means, and show which it is and its notes."""
+    """Return the id of the sweep whose model `id` means, and for a comparison say which it is."""
     sweep = workspace.status(workspace.preferred(id))
     assert isinstance(sweep, Sweep)
     if sweep.id != id:
         text = f"In {id}, validation prefers {sweep.method} by {sweep.objective}. Using {sweep.id}."
         output.say(text, stderr=True)
-    output.notes(*(f"In training: {note}" for note in sweep.notes))
     return sweep.id
 
 

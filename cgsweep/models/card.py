@@ -14,8 +14,8 @@ _KINDS = {
     "wise": "a WiSE-FT blend of trial {trials}, at α = {alpha}",
     "soup": "the average of the weights of trials {trials}",
 }
-_REFIT = """This model has no scores. That setting was trained again on every labelled row, the
-validation and test rows included, so no data is left to measure it on."""
+_REFIT = """This model has no scores. It was trained on every labelled row, the validation and test
+rows included, so no data is left to measure it on."""
 
 
 def model_card(description: Description, test: Metrics) -> str:
@@ -23,6 +23,7 @@ def model_card(description: Description, test: Metrics) -> str:
     model, text = description.model, markdown_text
     trials = ", ".join(map(str, model.trials))
     kind = _KINDS[model.kind].format(trials=trials, alpha=model.wise_alpha)
+    kind = f"a refit of {kind}" if description.refit else kind
     settings = [[text(name), text(show_value(value))] for name, value in description.params.items()]
     pixels = description.pixel_mapping
     mapping = [f"Pixels: {pixels.describe()}"] if pixels else []

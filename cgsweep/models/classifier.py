@@ -33,6 +33,7 @@ class Classifier:
         classes: The class names, in the order of the probabilities.
         modality: The kind of input: `image`, `text`, `text_pair` or `vector`.
         input_columns: The data option that named the training table's input, with its columns.
+        notes: What to know about the model's scores, such as that its domains were model-labelled.
     """
 
     def __init__(self, folder: Path | str, device: str = "cpu"):
@@ -40,6 +41,7 @@ class Classifier:
         description = Description.read(folder)
         self.classes: tuple[str, ...] = description.classes
         self.input_columns: dict[str, tuple[str, ...]] = description.input_columns
+        self.notes: tuple[str, ...] = description.notes
         self._pairs = description.text_pairs
         self._mapping = description.pixel_mapping
         self._device = _device(device)

@@ -28,6 +28,7 @@ from cgsweep.report.records import (
     Verdict,
     WeakestCell,
 )
+from cgsweep.report.remarks import describe_estimate
 from cgsweep.report.results import MethodResults, ResultGroup, SweepResults
 from cgsweep.report.verdicts import decide, scope, without_pairs
 from cgsweep.store.store import Store
@@ -87,6 +88,10 @@ def _judge(
     if metric is None or len(compared) < 2:
         verdict = without_pairs(rows, metric)
         limits = scope(group, metric, ()) if metric and verdict.kind == "single" else []
+        if limits and not group.has_ood_test and len(rows[0].models) == 1:
+            # The test score leaves out the missing cells, so alone it would promise too much.
+            (model,) = rows[0].models
+            limits += [describe_estimate(model.estimate)] if model.folds and model.estimate else []
         return verdict.but(detail=" ".join([verdict.detail, *limits])), (), ()
     experiment = experiment_of(group, metric)
     pairs = compare_pairs(experiment)

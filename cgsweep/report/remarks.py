@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from cgsweep.core.records import ExpectedAccuracy
 from cgsweep.report.records import ReportColumn, SelectedModel
 from cgsweep.system.formatting import join_names, percent
 
@@ -32,13 +33,18 @@ def describe_folds(folds: Sequence[Sequence[tuple[str, str]]]) -> list[str]:
     return [f"Fold {number} hides {cells}." for number, cells in enumerate(hidden, 1)]
 
 
+def describe_estimate(expected: ExpectedAccuracy) -> str:
+    """Return a sentence with the estimate and its interval."""
+    return (
+        f"From validation, expect {percent(expected.value)}% over all cells (90% interval "
+        f"{percent(expected.low)} to {percent(expected.high)})."
+    )
+
+
 def _describe(model: SelectedModel) -> str:
     sentences = [model.reason] if model.reason else []
-    if expected := model.estimate:
-        sentences.append(
-            f"From validation, expect {percent(expected.value)}% over all cells (90% interval "
-            f"{percent(expected.low)} to {percent(expected.high)})."
-        )
+    if model.estimate:
+        sentences.append(describe_estimate(model.estimate))
     if model.refit_uri:
         sentences.append(f"{model.refit_uri} was trained on all rows, and has no test score.")
     return " ".join(sentences)

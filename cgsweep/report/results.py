@@ -33,7 +33,8 @@ class SweepResults:
     def __init__(self, store: Store, sweep: Sweep):
         self.store, self.sweep, self.id = store, sweep, sweep.id
         self.plan = store.plan(sweep.id)
-        self.backbone = str(self.plan.backbone["name"]).removesuffix(":")
+        backbones = (self.plan.backbone, *self.plan.other_backbones)
+        self.backbone = " or ".join(str(each["name"]).removesuffix(":") for each in backbones)
         # Read the selection first, so that the reads below cover it even while the sweep runs.
         self.selection = selection = store.tested_selection(sweep.id)
         self.trials = store.trials(sweep.id)

@@ -52,8 +52,9 @@ class NearCopyCheck(Stage):
             for pair in result["examples"]
         )
         return (
-            f"Near-copies cross the splits: {result['found']:,} of the {result['scored']:,} "
-            f"validation and test rows have one in another split, such as {examples}. They can "
-            "inflate the scores. If rows belong together, as one patient's do, name their group "
-            "with --data group=COLUMN, or for a folder with a pattern on the path."
+            f"Near-copies may cross the splits: in their features, {result['found']:,} of the "
+            f"{result['scored']:,} validation and test rows nearly equal a row of another split, "
+            f"such as {examples}. If they are copies, they inflate the scores. If rows belong "
+            "together, as one patient's do, name their group with --data group=COLUMN, or for a "
+            "folder with a pattern on the path."
         )

@@ -32,7 +32,7 @@ def test_patients_score_about_chance_only_when_they_are_named(tmp_path, workspac
     leaky = workspace.launch(spec)
     assert workspace.best(leaky.id).model.metrics["test/accuracy"] > 0.95
     assert any("--data group=patient" in note for note in leaky.notes)
-    assert any("Near-copies cross" in note for note in leaky.notes)
+    assert any("Near-copies may cross" in note for note in leaky.notes)
     grouped = workspace.launch(spec | {"data": {"group": "patient"}})
     assert workspace.best(grouped.id).model.metrics["test/accuracy"] < 0.75
     assert not any("inflate" in note for note in grouped.notes)
@@ -49,7 +49,7 @@ def test_near_copies_are_noted_unless_their_group_is_named(tmp_path, options, no
     result = BuildContext(Cache(tmp_path / "cache")).get(check).result
     assert result["found"] == result["scored"] * noted
     assert all(first // 8 == second // 8 for (first, _), (second, _) in result["examples"])
-    assert (check.note(result) or "").startswith("Near-copies cross") == noted
+    assert (check.note(result) or "").startswith("Near-copies may cross") == noted
 
 
 def test_planted_near_copies_are_found_among_many_rows_and_nothing_else():

@@ -8,7 +8,9 @@ from scipy.special import logsumexp
 
 from cgsweep.core.errors import InputError
 from cgsweep.data.dataset import Split
+from cgsweep.data.loading import load_dataset
 from cgsweep.data.sets.gaussians import Gaussians
+from cgsweep.data.source import Request
 from cgsweep.methods.crm import MAX_GROUPS, EnergyLoss
 from cgsweep.stages.evaluate import PREDICTIONS, Predictions
 from cgsweep.training.batches import Batch, TrainingSet
@@ -28,7 +30,8 @@ RAW = {"normalize_features": False, "head": "free", "head_init": "zero", "logit_
 
 def gaps_to_bayes(context, scratch, **options):
     """In points of test accuracy, at a sweep's first trial: CRM, its learned bias, and ERM."""
-    dataset = load("gaussians", scratch, **options)
+    # Revision 1 tests on every group. Later ones keep half of the dropped groups for validation.
+    dataset = load_dataset(Request("gaussians", scratch, scratch, options=options, revision=1))
     task, bayes = task_of(dataset), Gaussians(**options).bayes_accuracy()
     true = dataset.labels[dataset.rows(Split.ID_TEST, Split.OOD_TEST)]
 

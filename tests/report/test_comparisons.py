@@ -85,6 +85,15 @@ def test_test_rows_in_seen_cells_say_nothing_of_unseen_ones(workspace, on_table)
         assert "holds for those only" in detail and "held-out" not in detail
 
 
+def test_a_verdict_on_seen_cells_adds_the_estimate_from_folds(workspace, on_table, tmp_path):
+    given, table = on_table(holdout="none", folds=2, seeds=0), tmp_path / "rows.csv"
+    lines = table.read_text().splitlines()
+    table.write_text("\n".join(line for line in lines if not line.endswith("cat,art")))
+    best = workspace.best(workspace.launch(given | {"method": "crm"}).id)
+    (column,) = report_of(workspace, best.id)["columns"]
+    assert f"expect {100 * best.estimate.value:.1f}% over all cells" in column["verdict"]["detail"]
+
+
 def test_rows_that_belong_together_count_once(workspace, on_table, tmp_path):
     given, table = on_table(data={"group": "patient"}), tmp_path / "rows.csv"
     header, *lines = table.read_text().splitlines()
@@ -114,6 +123,11 @@ def test_model_labelled_domains_are_named_with_every_result(workspace, on_table,
         assert "model-labelled" in workspace.report(id, format=format), format
     for command in ("best", "trials", "status"):
         assert "model-labelled" in cli(command, id).err, command
+    # A model's user gets that note, and none of those on how the data was read and split.
+    assert len(workspace.status(id).notes) > 1
+    for command in (("export", id, tmp_path / "model"), ("predict", tmp_path / "model", table)):
+        notes = [line for line in cli(*command).err.splitlines() if "In training" in line]
+        assert len(notes) == 1 and "model-labelled" in notes[0], command
 
 
 def test_a_comparisons_model_is_the_one_that_validation_prefers(results, cli, tmp_path):

@@ -13,7 +13,7 @@ from cgsweep.system.formatting import single_line
 
 _MAX_POINTS = 300
 _MAX_TICKS = 5
-_TICK_CHARACTERS = 25
+_TICK_CHARACTERS = 22
 _EDGE_SHARE = 0.05
 
 
@@ -69,12 +69,19 @@ def _slice(results: SweepResults, name: str, series: Mapping[Marker, Sequence[Tr
             size = 9 if marker.shape == "diamond" else 7
             plot.scatter(axes, x, y, marker, size, tooltips, alpha=0.9)
     ticks = _ticks(dimension)
-    length = min(12, _TICK_CHARACTERS // len(ticks)) if isinstance(dimension, Choices) else 12
-    labels = [single_line(show_value(tick))[:length] for tick in ticks]
+    length = max(5, _TICK_CHARACTERS // len(ticks)) if isinstance(dimension, Choices) else 12
+    labels = _shortened([single_line(show_value(tick)) for tick in ticks], length)
     axes.set_xticks([_position(dimension, tick) for tick in ticks], labels)
     axes.set_xlim(-0.06, 1.06)
     plot.percent_axis(axes.yaxis)
     return plot.finish(axes, name, alt=f"The objective against {name}")
+
+
+def _shortened(labels: Sequence[str], length: int) -> list[str]:
+    """Cut long labels. Those that begin alike, as backbones do, keep their ends."""
+    starts = [x if len(x) <= length else f"{x[: length - 1]}…" for x in labels]
+    ends = [x if len(x) <= length else f"…{x[1 - length :]}" for x in labels]
+    return starts if len(set(starts)) >= len(set(ends)) else ends
 
 
 def _position(dimension: Choices | Range, value: Any) -> float:

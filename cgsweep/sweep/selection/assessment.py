@@ -13,6 +13,7 @@ from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.search.auto import CLEAR_GAIN, is_finetune
 from cgsweep.sweep.selection.contenders import Contender
 from cgsweep.sweep.selection.estimate import Answers, estimate_accuracy
+from cgsweep.system.formatting import join_names
 from cgsweep.training.labels import RowIndices
 
 MAX_RIVALS = 20
@@ -94,7 +95,7 @@ def _reason(run: SweepRun, selection: Selection) -> str:
         for kind, best in kinds.items()
         if best
     ]
-    sentence += f", against at best {' and '.join(rivals)}" if rivals else ""
+    sentence += f", against at best {join_names(rivals)}" if rivals else ""
     if any(run.score(trial) > run.score(winner) for trial in others):
         sentence += f"; a fine-tune must gain more than {CLEAR_GAIN:.0%} to be chosen"
     if (count := len(selection.model.trials)) > 1:

@@ -16,7 +16,7 @@ from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.selection.contenders import Contender
 from cgsweep.training.labels import Examples
 
-_NEAR_COPIES = "Near-copies cross the splits, which can inflate the scores."
+_NEAR_COPIES = "Near-copies may cross the splits, which would inflate the scores."
 
 
 def export_model(

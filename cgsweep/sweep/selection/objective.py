@@ -40,7 +40,11 @@ def choose_validation(spec: SweepSpec, dataset: Dataset, finetunes: bool) -> Val
     folds = make_folds(dataset.grid, labels.train_counts, count)
     scored = zip(folds, fold_labels(dataset, folds), strict=True)
     if folds := [fold for fold, each in scored if each.can_score(objective)]:
-        return Validation(objective, tuple(folds), (_describe(folds, whole_domain, spec.folds),))
+        note = _describe(folds, whole_domain, spec.folds)
+        may_tune = spec.method == "auto" and not spec.frozen and dataset.inputs.modality != "vector"
+        if may_tune and automatic and len(folds) > FINETUNE_FOLDS:
+            note += " A fine-tune is trained on the first fold only."
+        return Validation(objective, tuple(folds), (note,))
     if spec.folds:
         raise InputError(
             "--folds cannot be used: no training cell can be hidden and still be reached from the "
