@@ -21,7 +21,7 @@ pytestmark = needs_gpu
 
 # Training stops well short of convergence, where right and wrong runs would look alike.
 SHORT = {"steps": 12, "batch_size": 16, "validate_every": 4, "lr": 3e-4}
-SHORT |= {"lp_iterations": 20, "lp_lr": 0.01}
+SHORT |= {"lp_iterations": 20, "lp_lr": 0.01, "train_encoder": True}
 PROBED = [name for name in METHODS.names() if "lp_lr" in METHODS.load(name).model_fields]
 FINE_TUNED = [name for name in METHODS.names() if "lr" in METHODS.load(name).model_fields]
 UNTRAINED = [name for name in METHODS.names() if name not in {*PROBED, *FINE_TUNED}]

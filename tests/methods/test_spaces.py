@@ -34,8 +34,10 @@ def test_every_space_resolves_and_its_first_trial_trains(context, request, metho
             task = replace(request.getfixturevalue(name), frozen=frozen)
             space, notes = space_of(method, task, dataset, recipe=recipe)
             assert notes == []
-            assert ("lr" in space.searched) == (not frozen and method != "lp")
-            params = first_trial(space) | {"lp_iterations": 2}
+            fields = METHODS.load(method).model_fields
+            assert ("lr" in space.searched) == (not frozen and "lr" in fields)
+            params = first_trial(space)
+            params |= {"lp_iterations": 2} if "lp_iterations" in fields else {}
             params |= {"steps": 2} if "lr" in params else {}
             assert task.objective in context.get(plan(method, task, **params)).result["metrics"]
 

@@ -121,9 +121,9 @@ def test_what_is_inside_the_data_root_is_read(post, changes):
         {"backbone": "timm:door/net@layer2"},
         {"backbone": "./linked-net"},
         {"backbone": "timm:./linked-net@layer2"},
-        {"backbone": ["./net", "door/net"]},
-        {"other_backbones": ["timm:TOP/data-other/net"]},
-        {"other-backbones": "./linked-net"},
+        {"method": "auto", "backbone": ["./net", "door/net"]},
+        {"method": "auto", "other_backbones": ["timm:TOP/data-other/net"]},
+        {"method": "auto", "other-backbones": "./linked-net"},
         *(
             {"weights": f"{folder}/model.safetensors"}
             for folder in ("TOP/data-other/net", "../data-other/net", "door/net", "linked-net")
@@ -154,7 +154,7 @@ def test_launches_and_comparisons_are_confined_too(post, held):
     ("changes", "words"),
     [
         ({"backbone": "./pickled"}, "pickles"),
-        ({"other_backbones": ["./pickled"]}, "pickles"),
+        ({"method": "auto", "other_backbones": ["./pickled"]}, "pickles"),
         ({"weights": "pickled/pytorch_model.bin"}, "pickles"),
         ({"backbone": "timm:./pickled@layer2"}, "pickles"),
         ({"dataset": "officehome", "data": {"mask": "cells.csv"}}, "pickle"),
