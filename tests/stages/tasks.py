@@ -49,7 +49,7 @@ def task_of(
     )
 
 
-def plan(method: str, task: Task, seed: int = 0, **params) -> ModelStage:
+def plan(method: str, task: Task, /, seed: int = 0, **params) -> ModelStage:
     return METHODS.load(method).parse(params, "parameter").plan(task, seed)
 
 
