@@ -13,7 +13,7 @@ from cgsweep.system.formatting import single_line
 
 _MAX_POINTS = 300
 _MAX_TICKS = 5
-_TICK_CHARACTERS = 22
+_TICK_CHARACTERS = 17
 _EDGE_SHARE = 0.05
 
 
@@ -69,8 +69,9 @@ def _slice(results: SweepResults, name: str, series: Mapping[Marker, Sequence[Tr
             size = 9 if marker.shape == "diamond" else 7
             plot.scatter(axes, x, y, marker, size, tooltips, alpha=0.9)
     ticks = _ticks(dimension)
-    length = max(5, _TICK_CHARACTERS // len(ticks)) if isinstance(dimension, Choices) else 12
-    labels = _shortened([single_line(show_value(tick)) for tick in ticks], length)
+    labels = [single_line(show_value(tick)) for tick in ticks]
+    if not all(isinstance(tick, int | float) for tick in ticks):
+        labels = _shortened(labels, max(4, _TICK_CHARACTERS // len(ticks)))
     axes.set_xticks([_position(dimension, tick) for tick in ticks], labels)
     axes.set_xlim(-0.06, 1.06)
     plot.percent_axis(axes.yaxis)
