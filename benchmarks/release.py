@@ -24,7 +24,7 @@ ONE_STEP = ("--trials=1", "--seeds=0", "--no-blend", "--set=lp_iterations=1", "-
 FROZEN_METHODS = ("cfa", "crm", "lp")
 # Each part is told by a word in a process's command line. All other processes are Ray's own.
 PARTS = {"Command": "cgsweep launch", "Driver": "-m cgsweep.sweep", "Workers": "ray::Implicit"}
-HEADER = ["Sweep", "Side", *PARTS, "Ray", "CPU s", "Share of the release", "OOD test"]
+HEADER = ["Sweep", "Side", *PARTS, "Ray", "CPU s", "Share of the release", "ID test"]
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,10 @@ class Side:
     scratch: Path
 
     def launch(self, workspace: str, *arguments: str) -> tuple[Meter, float]:
-        """Run a sweep on the digits. Return its meter, and its model's OOD test accuracy."""
+        """Run a sweep on the digits. Return its meter, and its model's ID test accuracy.
+
+        The sides' OOD accuracies cannot be compared, since the release tests on other cells.
+        """
         folder = self.scratch / self.name / workspace
         folder.mkdir(parents=True, exist_ok=True)
         variables = {"PYTHONPATH": str(self.checkout), "CGSWEEP_HOME": str(folder / "home")}
@@ -47,7 +50,7 @@ class Side:
             sys.exit(f"`{' '.join(launch)}` failed:\n{(folder / 'err').read_text()}")
         sweep = json.loads((folder / "out").read_text())["id"]
         best = subprocess.check_output([*command, "best", sweep, "--json"], env=place, cwd=folder)
-        return meter, json.loads(best)["model"]["metrics"]["ood_test/accuracy"]
+        return meter, json.loads(best)["model"]["metrics"]["id_test/accuracy"]
 
 
 def compare(sides: list[Side], title: str, workspace: str, *arguments: str) -> Iterator[list[str]]:
