@@ -44,7 +44,10 @@ def gaps_to_bayes(context, scratch, **options):
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
-@pytest.mark.parametrize(("design", "most", "worse_by"), [("A", 0.5, 4), ("B", 3.5, 10)])
+@pytest.mark.parametrize(
+    ("design", "most", "worse_by"),
+    [("A", 0.5, 4), pytest.param("B", 3.5, 10, marks=pytest.mark.slow)],
+)
 def test_crm_nears_bayes_only_with_the_extrapolated_bias(
     context, tmp_path, design, most, worse_by, seed
 ):

@@ -63,6 +63,7 @@ def made(tmp_path_factory):
     return SimpleNamespace(folder=folder, inputs=inputs, expected=expected)
 
 
+@pytest.mark.slow
 def test_an_export_predicts_alike_in_a_new_process_with_nothing_else(made, tmp_path):
     asked = {str(made.folder / name): inputs for name, inputs in made.inputs.items()}
     bare = {k: v for k, v in os.environ.items() if not k.startswith(("CGSWEEP", "HF_", "XDG_"))}

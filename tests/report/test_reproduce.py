@@ -37,7 +37,11 @@ def test_a_full_dry_run_counts_the_runs_and_names_the_missing_data(cli, table):
         assert {len(figures) for figures in column.published.values()} <= {len(column.measures)}
 
 
-@pytest.mark.parametrize("table", table_names())
+@pytest.mark.parametrize(
+    "table",
+    # Table 5 fixes the number of probe steps, so it cannot be shortened.
+    [pytest.param(x, marks=pytest.mark.slow if x == "cfa-table5" else ()) for x in table_names()],
+)
 def test_one_cell_runs_on_the_miniatures(cli, workspace, tmp_path, clip, cnn, table):
     *_, dataset, row, published = TABLES[table]
     MINIATURES[dataset](tmp_path / "data")

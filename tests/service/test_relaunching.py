@@ -90,6 +90,7 @@ def test_a_sweep_that_was_stopped_stays_stopped(service):
     assert kill_and_relaunch(service) == ["interrupted", "cancelled"]
 
 
+@pytest.mark.slow
 def test_a_sweep_outlives_its_service_and_its_driver(tmp_path, workspace):
     log, token, spec = tmp_path / "service.log", "token-of-the-lab", quick(name="a", trials=40)
     with service_process(log, CGSWEEP_TOKEN=token) as first, client_of(first.url, token) as http:

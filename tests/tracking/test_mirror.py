@@ -29,6 +29,7 @@ def client_of(workspace):
     return MlflowClient(workspace.tracking_uri, workspace.tracking_uri)
 
 
+@pytest.mark.slow
 def test_a_moved_workspaces_model_gives_its_validation_score_in_a_new_process(
     workspace, home, tuning, tmp_path
 ):
