@@ -9,9 +9,10 @@ from cgsweep.core.space import Params
 from cgsweep.sweep.search.finetuning import FINETUNE_NAMES, Strategy
 
 SIZE = 3
+RATES = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2)
 CANDIDATES: list[Params] = [
-    {"lr": step / 6, "epochs": epochs, "batchnorm": batchnorm}
-    for step, epochs, batchnorm in product(range(7), (1, 3), ("fixed", "live"))
+    {"lr": rate, "epochs": epochs, "batchnorm": batchnorm}
+    for rate, epochs, batchnorm in product(RATES, (1, 3), ("fixed", "live"))
 ]
 
 

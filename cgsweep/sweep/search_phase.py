@@ -86,10 +86,11 @@ def _policy(run: SweepRun) -> policy.SearchPolicy:
     sampler = make_sampler(spec, plan.space, plan.objective, run.task)
     first = sampler.propose([])
     tunes = first is not None and run.planner.model(first, spec.seed).is_finetuned
+    heads = Sampler(plan.head_space, "tpe", spec.seed, plan.objective) if plan.head_space else None
     return policy.SearchPolicy(
         spec,
         sampler,
-        head_sampler=plan.head_space and Sampler(plan.head_space, "tpe", spec.seed, plan.objective),
+        head_sampler=heads,
         strategy=Strategy() if tunes and spec.sampler == "tpe" and spec.method != "auto" else None,
         halving=_halving(run) if spec.pruner == "asha" and spec.trials >= MIN_TRIALS else None,
         known_failures=sum(t.phase == "search" and t.state == "failed" for t in run.trials),

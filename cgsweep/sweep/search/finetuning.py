@@ -7,19 +7,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cgsweep.core.records import Trial
-from cgsweep.core.space import Choices, Params, Range, Space
+from cgsweep.core.space import Params, Range, Space
 
 FINETUNE_NAMES = ("lr", "epochs", "batchnorm")
+_SPREAD = (0.7, 0.3, 0.85)
+"""Where the portfolio's rates are out of range, as for a whole transformer, these positions in the
+range stand in. No table covers that case."""
 
 
 @dataclass(frozen=True)
 class Strategy:
     portfolio: tuple[Params, ...] = (
-        {"lr": 5 / 6, "epochs": 3, "batchnorm": "live"},
-        {"lr": 4 / 6, "epochs": 3, "batchnorm": "live"},
-        {"lr": 3 / 6, "epochs": 3, "batchnorm": "fixed"},
+        {"lr": 3e-3, "epochs": 3, "batchnorm": "live"},
+        {"lr": 1e-3, "epochs": 3, "batchnorm": "live"},
+        {"lr": 1e-3, "epochs": 3, "batchnorm": "fixed"},
     )
-    """The fine-tunes that follow the space's first. `lr` is a position in its range, 0 to 1."""
+    """The fine-tunes that follow the space's first."""
     clear_gain: float = 0.005
     """A smaller gain is no reason to go on."""
     patience: int = 8
@@ -30,16 +33,9 @@ class Strategy:
         if not isinstance(rate := space.dimensions.get("lr"), Range):
             return [space.first]
         starts = [space.first]
-        for entry in self.portfolio:
-            position = entry["lr"]
-            assert isinstance(position, float)
-            allowed = {
-                name: value
-                for name, value in entry.items()
-                if isinstance(space.dimensions.get(name), Choices | Range)
-                and value in space.dimensions[name]
-            }
-            starts.append(space.first | allowed | {"lr": rate.at(position)})
+        for entry, position in zip(self.portfolio, _SPREAD, strict=False):
+            allowed = {k: v for k, v in entry.items() if v in space.dimensions.get(k, ())}
+            starts.append(space.first | (allowed if "lr" in allowed else {"lr": rate.at(position)}))
         return starts
 
     def reason_to_stop(
