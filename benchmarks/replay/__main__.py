@@ -17,7 +17,7 @@ from benchmarks.replay import portfolio, searches
 from benchmarks.replay.searches import PEER, OptunaSearch, Shipped
 from benchmarks.replay.table import Account, Exhausted, Table
 from benchmarks.replay.tasks import TASKS
-from cgsweep.sweep.search.finetuning import Strategy
+from cgsweep.sweep.search.finetuning import FINETUNE_NAMES, Strategy
 
 Search = Callable[[Account, int], None]
 TABLES = [Table(name) for name in TASKS]
@@ -41,6 +41,14 @@ def ours(
         Shipped(strategy, **options)(account, seed)  # type: ignore[arg-type]
 
     return search
+
+
+def _after_like_task(account: Account, seed: int) -> None:
+    """Put the best fine-tune of the task beside this one, on like data, before the portfolio."""
+    like = TABLES[TABLES.index(account.table) ^ 1]
+    winner = max(like.finetunes, key=lambda each: each.final(account.seed).validation)
+    entry = {k: v for k, v in winner.params.items() if k in FINETUNE_NAMES}
+    Shipped(Strategy((entry, *learnt_without(account.table.dataset).portfolio[:-1])))(account, seed)
 
 
 def replay(
@@ -101,6 +109,9 @@ def compare(seeds: int) -> None:
     rows.append(
         ["TPE over cgsweep", *ratio_cells(*map(costs, (runs["TPE with ASHA"], runs["cgsweep"])))]
     )
+    floor = np.array([[table.least_cost(seed % 2) for seed in range(seeds)] for table in TABLES])
+    bound = ratio_cells(costs(runs["TPE with ASHA"]), floor)
+    rows.append(["TPE over a search that knows the answer", *(x.split()[0] for x in bound)])
     show(["CPU s to the target", *TASKS, "All", "Where it helps"], rows)
 
     spent = np.array([[each.spent for each in task] for task in default])
@@ -118,7 +129,8 @@ def options(seeds: int) -> None:
             "Without frozen heads": ours(screens=False),
             "Without the portfolio": ours(size=0),
             "Without halving": ours(reduction=None),
-            "Halving by 2 and 2": ours(reduction=(2, 2)),
+            "Promoting a quarter": ours(reduction=4),
+            "Starting from a like task's winner": _after_like_task,
             "TPE with ASHA, after the frozen heads": replace(PEER, heads_first=True),
         },
         seeds,
@@ -126,13 +138,14 @@ def options(seeds: int) -> None:
 
 
 def stopping(seeds: int) -> None:
+    searches = {f"Patience {count}": ours(count, stops=True) for count in (4, 8, 20)}
     rows = []
-    for patience in (4, 8, 20):
-        runs = replay_to_the_end(ours(patience, stops=True), seeds)
+    for name, search in (searches | {"Without halving": ours(stops=True, reduction=None)}).items():
+        runs = replay_to_the_end(search, seeds)
         spent = np.array([[each.spent for each in task] for task in runs])
         scores = (f"{100 * _judged(runs, spent, x).mean():.1f}" for x in ("validation", "test"))
-        rows.append([patience, f"{_geometric(spent.mean(1)):.0f}", *scores])
-    show(["Patience", "CPU s", "Validation", "Test"], rows)
+        rows.append([name, f"{_geometric(spent.mean(1)):.0f}", *scores])
+    show(["A default sweep", "CPU s", "Validation", "Test"], rows)
 
 
 def peers(seeds: int) -> None:

@@ -25,14 +25,13 @@ def learn(tables: Sequence[Table]) -> Strategy:
 
 
 def _value(strategy: Strategy, tables: Sequence[Table]) -> tuple[float, float]:
-    """Return the mean of the portfolio's best score, with the best head as a floor and without."""
-    floored, own = [], []
+    """Return the mean gain over the best head: of the best member, and to break ties, of all."""
+    gains = []
     for table, seed in product(tables, (0, 1)):
         head = max(each.final(seed).validation for each in table.heads)
         for settings in _on_each_head(strategy, table):
-            own.append(max(each.final(seed).validation for each in settings))
-            floored.append(max(head, own[-1]))
-    return round(fmean(floored), 4), fmean(own)
+            gains.append([max(0, each.final(seed).validation - head) for each in settings])
+    return round(fmean(map(max, gains)), 3), fmean(map(sum, gains))
 
 
 def _on_each_head(strategy: Strategy, table: Table) -> list[list[Setting]]:

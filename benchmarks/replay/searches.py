@@ -30,7 +30,7 @@ class Shipped:
     stops: bool = False
     """As a default sweep does. Otherwise as with `--trials 40`."""
     screens: bool = True
-    reduction: tuple[int, ...] | None = Halving.reduction
+    reduction: int | None = Halving.reduction
 
     def __call__(self, account: Account, seed: int) -> None:
         spec = SweepSpec(method="any", dataset="any", seed=seed)

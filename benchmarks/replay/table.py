@@ -51,6 +51,18 @@ class Table:
         best = max(self.heads + self.finetunes, key=lambda each: each.final(seed).validation)
         return best.final(1 - seed).validation - TOLERANCE
 
+    @cache  # noqa: B019
+    def least_cost(self, seed: int) -> float:
+        """Return the cost of the cheapest setting that meets the target, with what it needs."""
+        costs = [x.final(seed).seconds for x in self.heads if self.is_good(x, seed)]
+        for each in (x for x in self.finetunes if self.is_good(x, seed)):
+            needs = self.header["finetune_inputs"] + Result(*each.lines[seed]["probe"]).seconds
+            costs.append(needs + each.final(seed).seconds)
+        return self.header["features"] + min(costs)
+
+    def is_good(self, setting: Setting, seed: int) -> bool:
+        return setting.final(1 - seed).validation >= self.target(seed)
+
     def gain(self) -> float:
         """Return the best fine-tune's lead over the best head, each judged on the other seed."""
 
@@ -152,8 +164,7 @@ class Account:
         score = setting.final(self.seed).validation
         if not self.history or score > self.history[-1][1].final(self.seed).validation:
             self.history.append((self.spent, setting))
-            good = setting.final(1 - self.seed).validation >= self.table.target(self.seed)
-            if good and self.reached_at is None:
+            if self.reached_at is None and self.table.is_good(setting, self.seed):
                 self.reached_at = self.spent
         if self.horizon is not None and self.reached_at and self.spent >= self.horizon:
             raise Exhausted

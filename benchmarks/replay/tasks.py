@@ -33,6 +33,7 @@ class ReplayTask:
         return {"dataset": str(table), "data": own, "holdout": "0.25", **self.options}
 
 
+# Each pair of neighbours has like data.
 TASKS = {
     "digits-crm": ReplayTask("digits", {"method": "crm", "image_size": 16}),
     "digits-lp-ft": ReplayTask("digits", {"method": "lp-ft", "image_size": 16}),

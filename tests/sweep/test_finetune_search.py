@@ -93,7 +93,7 @@ def test_a_paused_trial_goes_on_from_its_checkpoint_to_the_same_end(workspace, t
     sweep = workspace.launch(tuning(**HALVED, set=STEPS))
     tuned = phase(workspace, sweep.id)
     assert {trial.state for trial in tuned} == {"complete", "pruned"}
-    assert len(steps) == sum(8 * trial.progress for trial in tuned) < 8 * 6 * 0.6
+    assert len(steps) == sum(8 * trial.progress for trial in tuned) < 8 * 6
     assert not list(workspace.home.rglob("state.safetensors"))
 
     winner = workspace.trials(sweep.id)[workspace.best(sweep.id).trial]
@@ -105,11 +105,11 @@ def test_a_paused_trial_goes_on_from_its_checkpoint_to_the_same_end(workspace, t
     assert [point for point, _ in paused[winner.number]] == [point for point, _ in whole[0]]
 
 
-@pytest.mark.parametrize("update", [4, 5])
+@pytest.mark.parametrize("update", [2, 3])
 def test_a_sweep_that_is_stopped_with_paused_trials_repeats_no_step(
     workspace, tuning, steps, cli, monkeypatch, update
 ):
-    """The fourth update pauses the first rung's last trial, and the fifth promotes one."""
+    """The second update pauses a trial, and the third promotes one."""
     spec = tuning(**HALVED, set=STEPS)
     unbroken = workspace.launch(spec)
     expected, count = findings(workspace, unbroken.id), len(steps)

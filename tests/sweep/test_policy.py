@@ -172,7 +172,8 @@ def test_heads_come_first_and_the_portfolio_starts_from_the_best():
 def test_fine_tuning_stops_when_it_does_not_beat_the_heads():
     done = Simulation(FULL, probe=lambda params: 0.9)
     ends = [(trial.state, trial.progress) for trial in done.tuned]
-    assert ends == [("pruned", 0.25), ("pruned", 0.25), ("complete", 1), ("pruned", 0.25)]
+    # The first wins the first pair, and is finished before the better third has begun.
+    assert ends == [("complete", 1), ("pruned", 0.25), ("complete", 1), ("complete", 1)]
     assert "scored 90.0%, and the best frozen head 90.0%" in done.last.notes[0]
 
 
@@ -186,6 +187,19 @@ def test_a_search_stops_when_it_gains_nothing_unless_its_trials_are_given():
     given = Simulation(FULL | {"trials": 20}, tune=peak)
     assert (len(given.tuned), given.last) == (20, Finish())
     assert {trial.state for trial in given.tuned} == {"complete", "pruned"}
+
+
+def test_the_portfolio_keeps_to_the_space():
+    def rates(low, high, **others):
+        dimensions = {"lr": Range(low=low, high=high, log=True), **others}
+        space = Space(dimensions=dimensions, first={"lr": low})
+        starts = Strategy().starts(space)
+        assert all(start[name] in dimensions[name] for start in starts for name in start)
+        return [start["lr"] for start in starts]
+
+    both = Choices(choices=("fixed", "live"))
+    assert rates(1e-5, 1e-2, batchnorm=both) == [1e-5, *(x["lr"] for x in Strategy.portfolio)]
+    assert len(set(rates(1e-5, 1e-2))) == len(set(rates(1e-6, 1e-4, epochs=Fixed(value=1)))) == 4
 
 
 def test_a_starting_probe_that_beats_everything_becomes_a_candidate():
@@ -204,7 +218,7 @@ def test_workers_wait_for_the_portfolio_only_if_the_search_may_stop():
 
 
 def test_asha_promotes_the_best_quarter_whenever_it_arrived():
-    halving, trials = Halving("m"), []
+    halving, trials = Halving("m", reduction=4), []
 
     def promoted_after(score):
         trials.append(new_trial(len(trials), {}))

@@ -11,16 +11,16 @@ from cgsweep.core.space import Params, Range, Space
 
 FINETUNE_NAMES = ("lr", "epochs", "batchnorm")
 _SPREAD = (0.7, 0.3, 0.85)
-"""Where the portfolio's rates are out of range, as for a whole transformer, these positions in the
-range stand in. No table covers that case."""
+"""Positions in the range of `lr`. They stand in for an entry of the portfolio that is a repeat, or
+out of range, as for a whole transformer."""
 
 
 @dataclass(frozen=True)
 class Strategy:
     portfolio: tuple[Params, ...] = (
+        {"lr": 1e-3, "epochs": 3, "batchnorm": "fixed"},
         {"lr": 3e-3, "epochs": 3, "batchnorm": "live"},
         {"lr": 1e-3, "epochs": 3, "batchnorm": "live"},
-        {"lr": 1e-3, "epochs": 3, "batchnorm": "fixed"},
     )
     """The fine-tunes that follow the space's first."""
     clear_gain: float = 0.005
@@ -35,7 +35,11 @@ class Strategy:
         starts = [space.first]
         for entry, position in zip(self.portfolio, _SPREAD, strict=False):
             allowed = {k: v for k, v in entry.items() if v in space.dimensions.get(k, ())}
-            starts.append(space.first | (allowed if "lr" in allowed else {"lr": rate.at(position)}))
+            if "lr" not in allowed:
+                allowed = {"lr": rate.at(position)}
+            elif space.first | allowed in starts:
+                allowed["lr"] = rate.at(position)
+            starts.append(space.first | allowed)
         return starts
 
     def reason_to_stop(

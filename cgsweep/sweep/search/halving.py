@@ -21,7 +21,7 @@ class Halving:
     """The rungs of one sweep. A trial is paused if the last point of its curve is at a rung."""
 
     objective: str
-    reduction: tuple[int, ...] = (4, 2)
+    reduction: int = 2
     """One in this many goes on from each rung."""
     _scores: dict[int, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))
     _last: dict[int, Point] = field(default_factory=dict)
@@ -53,7 +53,7 @@ class Halving:
         """
         for rung in sorted(self._scores, reverse=True):
             ranking, waiting = self._ranking(rung, trials), self._waiting(rung, paused)
-            share = len(ranking) / self.reduction[rung]
+            share = len(ranking) / self.reduction
             best = ranking[: math.ceil(share) if rung or closing else math.floor(share)]
             if found := [waiting[number] for number in best if number in waiting]:
                 return found[0]
@@ -63,7 +63,7 @@ class Halving:
         """Return a paused trial that cannot be promoted even if its rung grows to `most` trials."""
         for rung in self._scores:
             waiting = self._waiting(rung, paused)
-            rest = self._ranking(rung, trials)[math.ceil(most / self.reduction[rung]) :]
+            rest = self._ranking(rung, trials)[math.ceil(most / self.reduction) :]
             if found := [waiting[number] for number in rest if number in waiting]:
                 return found[0]
         return None
