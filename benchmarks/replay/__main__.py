@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -30,15 +31,12 @@ def learnt_without(dataset: str) -> Strategy:
     return portfolio.learn([table for table in TABLES if table.dataset != dataset])
 
 
-def ours(
-    patience: int = Strategy.patience, size: int = portfolio.SIZE, **options: object
-) -> Search:
+def ours(changes: Mapping[str, Any] = {}, **options: Any) -> Search:
     """Return the shipped policy, with a portfolio that has not seen the task's data set."""
 
     def search(account: Account, seed: int) -> None:
-        learnt = learnt_without(account.table.dataset)
-        strategy = replace(learnt, portfolio=learnt.portfolio[:size], patience=patience)
-        Shipped(strategy, **options)(account, seed)  # type: ignore[arg-type]
+        strategy = replace(learnt_without(account.table.dataset), **changes)
+        Shipped(strategy, **options)(account, seed)
 
     return search
 
@@ -100,17 +98,20 @@ def compare(seeds: int) -> None:
     default = replay_to_the_end(ours(stops=True), seeds)
     runs = {
         "cgsweep": replay(ours(), seeds),
-        "TPE with ASHA": replay(PEER, seeds, default),
+        "TPE with Hyperband": replay(PEER, seeds, default),
         "Random search": replay(searches.random_search, seeds, default),
         "Best head, then one fine-tune": replay(searches.head_then_one_finetune, seeds, default),
     }
     show(["", *TASKS], [["Fine-tuning's gain", *(f"{100 * x.gain():+.1f}" for x in TABLES)]])
     rows = [[name, *cost_cells(each)] for name, each in runs.items()]
     rows.append(
-        ["TPE over cgsweep", *ratio_cells(*map(costs, (runs["TPE with ASHA"], runs["cgsweep"])))]
+        [
+            "TPE over cgsweep",
+            *ratio_cells(*map(costs, (runs["TPE with Hyperband"], runs["cgsweep"]))),
+        ]
     )
     floor = np.array([[table.least_cost(seed % 2) for seed in range(seeds)] for table in TABLES])
-    bound = ratio_cells(costs(runs["TPE with ASHA"]), floor)
+    bound = ratio_cells(costs(runs["TPE with Hyperband"]), floor)
     rows.append(["TPE over a search that knows the answer", *(x.split()[0] for x in bound)])
     show(["CPU s to the target", *TASKS, "All", "Where it helps"], rows)
 
@@ -127,18 +128,19 @@ def options(seeds: int) -> None:
         {
             "cgsweep": ours(),
             "Without frozen heads": ours(screens=False),
-            "Without the portfolio": ours(size=0),
+            "Without the portfolio": ours({"portfolio": ()}),
             "Without halving": ours(reduction=None),
+            "Pausing the portfolio at a quarter": ours({"first_pause": 0}),
             "Promoting a quarter": ours(reduction=4),
             "Starting from a like task's winner": _after_like_task,
-            "TPE with ASHA, after the frozen heads": replace(PEER, heads_first=True),
+            "TPE with Hyperband, after the frozen heads": replace(PEER, heads_first=True),
         },
         seeds,
     )
 
 
 def stopping(seeds: int) -> None:
-    searches = {f"Patience {count}": ours(count, stops=True) for count in (4, 8, 20)}
+    searches = {f"Patience {count}": ours({"patience": count}, stops=True) for count in (4, 8, 20)}
     rows = []
     for name, search in (searches | {"Without halving": ours(stops=True, reduction=None)}).items():
         runs = replay_to_the_end(search, seeds)

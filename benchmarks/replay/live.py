@@ -1,6 +1,6 @@
 """Checks the replay with live sweeps on Ray, in CPU seconds of all processes, start-up included.
 
-python -m benchmarks.replay.live --data DIR --tasks NAME... [--seeds N] [--cheap]
+python -m benchmarks.replay.live --data DIR [--only confirm no_gain] [--seeds N]
 """
 
 import argparse
@@ -9,13 +9,23 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from benchmarks.common import Meter, table
 from benchmarks.replay.table import Table
-from benchmarks.replay.tasks import TASKS
+from benchmarks.replay.tasks import TASKS, ReplayTask
 from cgsweep import Workspace
+
+CONFIRMED = ("digits-crm", "pacs-cfa")
+ONE_WORKER = {"max_concurrent": 1, "cpus_per_trial": 1}
+NO_GAIN = ReplayTask(
+    "pacs",
+    {"method": "cfa", "backbone": "timm:resnet18.a1_in1k", "image_size": 64},
+    (750, 300, 199),
+)
 
 
 def run(home: Path, spec: dict[str, Any], *arguments: str) -> Meter:
@@ -53,29 +63,33 @@ def peer(home: Path, spec: dict[str, Any], target: float) -> list[str]:
     return ["Not reached", f"{meter.total:.0f}", "", ""]
 
 
+def confirm(data: Path, scratch: Path, seeds: int) -> Iterator[list[object]]:
+    for name, seed in product(CONFIRMED, range(seeds)):
+        spec = TASKS[name].spec(data, scratch / f"{name}.csv") | {"seed": seed} | ONE_WORKER
+        for side, measure in (("cgsweep", own), ("Ray Tune, TPE and Hyperband", peer)):
+            home = scratch / f"{name}-{seed}-{measure.__name__}"
+            yield [name, side, *measure(home, spec, Table(name).target(seed % 2))]
+
+
+def no_gain(data: Path, scratch: Path, seeds: int) -> Iterator[list[object]]:
+    """Compare a default sweep with the cheapest ones, on strong features and few images."""
+    spec = NO_GAIN.spec(data, scratch / "pacs.csv") | ONE_WORKER
+    sides = {"Default": {}, "`--trials 1`": {"trials": 1}, "`--frozen`": {"frozen": True}}
+    for place, (side, changes) in enumerate(sides.items()):
+        yield ["PACS", side, "", *own(scratch / f"no-gain-{place}", spec | changes, 0)[1:]]
+
+
 def main() -> None:
+    parts = {part.__name__: part for part in (confirm, no_gain)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="pacs/, reviews.csv and nli.csv")
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, required=True)
+    parser.add_argument("--data", type=Path, required=True, help="holds pacs/")
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--cheap", action="store_true", help="add a one-trial and a frozen sweep")
     given = parser.parse_args()
-    sides = {"cgsweep": (own, {}), "Ray Tune, TPE and ASHA": (peer, {})}
-    if given.cheap:
-        sides |= {"`--trials 1`": (own, {"trials": 1}), "`--frozen`": (own, {"frozen": True})}
-
-    def rows(scratch: Path) -> Any:
-        for name in given.tasks:
-            spec = TASKS[name].spec(given.data.absolute(), scratch / f"{name}.csv")
-            for seed in range(given.seeds):
-                target, common = Table(name).target(seed % 2), {"seed": seed, "max_concurrent": 1}
-                for place, (side, (measure, changes)) in enumerate(sides.items()):
-                    home = scratch / f"{name}-{seed}-{place}"
-                    yield [name, seed, side, *measure(home, spec | common | changes, target)]
-
     with tempfile.TemporaryDirectory() as scratch:
-        header = ["Task", "Seed", "Side", "To the target", "In all", "Validation", "Test"]
-        table(header, rows(Path(scratch)))
+        for name in given.only:
+            rows = parts[name](given.data.absolute(), Path(scratch), given.seeds)
+            table(["Task", "Side", "To the target", "In all", "Validation", "Test"], rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a competent user would write: Ray Tune, OptunaSearch, ASHA and reused actors.
+"""What a competent user would write: Ray Tune, OptunaSearch, Hyperband and reused actors.
 
     python -m benchmarks.replay.peer SWEEP_FILE TARGET
 
@@ -69,6 +69,7 @@ def main(spec: SweepSpec, target: float) -> None:
 
         # The peer leaves the limit to Tune, which would otherwise draw every trial at once.
         del os.environ["TUNE_MAX_PENDING_TRIALS_PG"]
+        halving = ASHAScheduler("quarters", max_t=4, reduction_factor=PEER.reduction, brackets=3)
         sampler = PEER.sampler(spec.seed)
         given = {"planner": planner, "seed": spec.seed, "target": target, "home": settings.home}
         tune.Tuner(
@@ -77,7 +78,7 @@ def main(spec: SweepSpec, target: float) -> None:
                 metric="score",
                 mode="max",
                 search_alg=OptunaSearch(define, "score", "max", [space.first], sampler),
-                scheduler=ASHAScheduler("quarters", max_t=4, reduction_factor=PEER.reduction),
+                scheduler=halving,
                 num_samples=MOST_TRIALS,
                 reuse_actors=True,
                 max_concurrent_trials=spec.max_concurrent,

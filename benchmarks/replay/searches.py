@@ -63,14 +63,17 @@ class Shipped:
 
 
 def _advance(account: Account, trial: Trial, until: int | None, halving: Halving | None) -> Trial:
-    for step in range(3) if until is None else [until]:
-        if (score := account.finetune(trial.params, step, reloads=bool(until))) is None:
+    first = halving.next_rung(trial) if halving else 0
+    for step in range(first, 3 if until is None else until + 1):
+        if (score := account.finetune(trial.params, step, reloads=step == first > 0)) is None:
             return trial.but(state="failed", error="It diverged.")
-    if step == 2:
-        return trial.but(state="complete", metrics={SCORE: score}, progress=1)
-    assert halving is not None
-    point = Point(step=step + 1, fraction=QUARTERS[step] / 4, metrics={SCORE: score}, rung=step)
-    halving.record(trial.number, point)
+        if step == 2:
+            return trial.but(state="complete", metrics={SCORE: score}, progress=1)
+        if halving:
+            scores, fraction = {SCORE: score}, QUARTERS[step] / 4
+            halving.record(
+                trial.number, Point(step=step, fraction=fraction, metrics=scores, rung=step)
+            )
     return trial
 
 
@@ -114,7 +117,7 @@ class OptunaSearch:
         study.optimize(objective, MOST_TRIALS)
 
 
-PEER = OptunaSearch("asha")
+PEER = OptunaSearch("hyperband", random_start=4, multivariate=True)
 """The best of the options that `--only peers` tries, on the very tables that judge it."""
 
 

@@ -105,11 +105,11 @@ def test_a_paused_trial_goes_on_from_its_checkpoint_to_the_same_end(workspace, t
     assert [point for point, _ in paused[winner.number]] == [point for point, _ in whole[0]]
 
 
-@pytest.mark.parametrize("update", [2, 3])
+@pytest.mark.parametrize("update", [2, 3, 6])
 def test_a_sweep_that_is_stopped_with_paused_trials_repeats_no_step(
     workspace, tuning, steps, cli, monkeypatch, update
 ):
-    """The second update pauses a trial, and the third promotes one."""
+    """The second update promotes a trial, and the third pauses one."""
     spec = tuning(**HALVED, set=STEPS)
     unbroken = workspace.launch(spec)
     expected, count = findings(workspace, unbroken.id), len(steps)
@@ -126,6 +126,6 @@ def test_a_sweep_that_is_stopped_with_paused_trials_repeats_no_step(
     monkeypatch.setattr(SweepRun, "update_trial", stopping)
     with pytest.raises(KeyboardInterrupt):
         workspace.launch(spec | {"name": "stopped"})
-    assert "paused" in cli("trials", "stopped").out
+    assert ("paused" in cli("trials", "stopped").out) == (update != 3)
     assert workspace.resume("stopped").state == "finished"
     assert (findings(workspace, "stopped"), len(steps)) == (expected, count)

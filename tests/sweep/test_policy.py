@@ -81,9 +81,10 @@ class Simulation:
         match action:
             case AddTrial(phase, params):
                 trials.append(new_trial(len(trials), params, phase))
-            case RunTrial(t, 0 | 1 as rung):
-                self.points.append((t.number, at_rung(rung, self.tune(t.params))))
-                self.policy.halving.record(*self.points[-1])
+            case RunTrial(t, 0 | 1 as until):
+                for rung in range(until + 1):
+                    self.points.append((t.number, at_rung(rung, self.tune(t.params))))
+                    self.policy.halving.record(*self.points[-1])
             case RunTrial(t):
                 scores = {"m": self.tune(t.params)}
                 trials[t.number] = t.but(state="complete", seconds=10, progress=1, metrics=scores)
@@ -172,8 +173,8 @@ def test_heads_come_first_and_the_portfolio_starts_from_the_best():
 def test_fine_tuning_stops_when_it_does_not_beat_the_heads():
     done = Simulation(FULL, probe=lambda params: 0.9)
     ends = [(trial.state, trial.progress) for trial in done.tuned]
-    # The first wins the first pair, and is finished before the better third has begun.
-    assert ends == [("complete", 1), ("pruned", 0.25), ("complete", 1), ("complete", 1)]
+    # The first is finished before the better third has begun.
+    assert ends == [("complete", 1), ("pruned", 0.5), ("complete", 1), ("complete", 1)]
     assert "scored 90.0%, and the best frozen head 90.0%" in done.last.notes[0]
 
 

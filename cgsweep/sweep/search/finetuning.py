@@ -18,11 +18,13 @@ out of range, as for a whole transformer."""
 @dataclass(frozen=True)
 class Strategy:
     portfolio: tuple[Params, ...] = (
-        {"lr": 1e-3, "epochs": 3, "batchnorm": "fixed"},
         {"lr": 3e-3, "epochs": 3, "batchnorm": "live"},
+        {"lr": 1e-3, "epochs": 3, "batchnorm": "fixed"},
         {"lr": 1e-3, "epochs": 3, "batchnorm": "live"},
     )
     """The fine-tunes that follow the space's first."""
+    first_pause: int = 1
+    """The rung at which those first pause. Their high rates start slowly, and would lose sooner."""
     clear_gain: float = 0.005
     """A smaller gain is no reason to go on."""
     patience: int = 8

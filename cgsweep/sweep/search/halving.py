@@ -49,7 +49,7 @@ class Halving:
         """Return a paused trial that is among the best of its rung, from the highest rung first.
 
         The first rung's share is rounded down until no more trials are coming (`closing`). The
-        others' is rounded up, so that the first trial to be promoted gives a model.
+        next one's is rounded up, so that the first trial to get there gives a model.
         """
         for rung in sorted(self._scores, reverse=True):
             ranking, waiting = self._ranking(rung, trials), self._waiting(rung, paused)

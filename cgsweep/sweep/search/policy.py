@@ -104,11 +104,11 @@ class SearchPolicy:
         paused = {t.number: p for t in idle if self.halving and (p := self.halving.paused_at(t))}
         if waiting := tuple(trial for trial in idle if trial.number not in paused):
             if not self.packed(waiting[0].params):
-                return self._run(waiting[0])
+                return self._run(waiting[0], searched)
             return self._fill_pack(searched) or RunPack(waiting)
         if self.halving and idle:
             if promoted := self.halving.promotion(idle, searched):
-                return self._run(promoted)
+                return self._run(promoted, searched)
             if hopeless := self.halving.hopeless(idle, searched, self.spec.trials):
                 return Prune(hopeless, paused[hopeless.number])
 
@@ -120,15 +120,23 @@ class SearchPolicy:
         if in_flight:
             return Wait()
         if self.halving and (promoted := self.halving.promotion(idle, searched, closing=True)):
-            return self._run(promoted)
+            return self._run(promoted, searched)
         if action is None:
             action = self._propose(trials, known)
         if isinstance(action, AddTrial):
             return action
         return Prune(idle[0], paused[idle[0].number]) if idle else self._end(trials, action)
 
-    def _run(self, trial: Trial) -> RunTrial:
-        return RunTrial(trial, self.halving.next_rung(trial) if self.halving else None)
+    def _run(self, trial: Trial, searched: Sequence[Trial]) -> RunTrial:
+        if self.halving is None:
+            return RunTrial(trial)
+        rung, starts = self.halving.next_rung(trial), len(self._starts())
+        if self.strategy and starts > 1 and trial in searched[:starts]:
+            rung = max(rung, self.strategy.first_pause)
+        return RunTrial(trial, rung)
+
+    def _starts(self) -> list[Params]:
+        return self.strategy.starts(self.sampler.space) if self.strategy else []
 
     def _screen(self, trials: Sequence[Trial], in_flight: Collection[int]) -> Action | None:
         """Return the next step with frozen heads, which come before the first fine-tune."""
@@ -151,7 +159,7 @@ class SearchPolicy:
         if self.sampler.needs_results(known):
             return None
         strategy = self.strategy if self.spec.stop_early else None
-        if strategy and len(known) >= (starts := len(strategy.starts(self.sampler.space))):
+        if strategy and len(known) >= (starts := len(self._starts())):
             heads = [trial for trial in trials if trial.phase == "screen" and trial.competes]
             scored = [trial for trial in known if trial.state != "running"]
             if reason := strategy.reason_to_stop(heads, scored, self.sampler.objective):
@@ -165,8 +173,7 @@ class SearchPolicy:
         return self._propose(trials, known)
 
     def _propose(self, trials: Sequence[Trial], known: Sequence[Trial]) -> AddTrial | Finish:
-        starts = self.strategy.starts(self.sampler.space) if self.strategy else []
-        given = None
+        starts, given = self._starts(), None
         if 0 < len(known) < len(starts):
             heads = [t for t in trials if t.phase == "screen" and t.competes]
             best = max(heads, key=lambda t: t.metrics[self.sampler.objective], default=None)
