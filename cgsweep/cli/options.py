@@ -58,6 +58,8 @@ def _spec_option(name: str) -> Any:
     kind, help = field.annotation, field.description or ""
     if kind is bool and not field.default:
         return optional(bool, None, help, f"--{flag}")
+    if kind == bool | None:
+        return optional(bool, None, help, f"--{flag}/--no-{flag}")
     if kind is bool:
         return optional(bool, None, f"{help} Default: yes.", f"--{flag}/--no-{flag}")
     if not field.is_required() and field.default is not None:

@@ -24,6 +24,7 @@ from cgsweep.core.settings import absolute
 from cgsweep.core.space import parse_dimension
 
 Modality = Literal["image", "text", "vector"]
+DEFAULT_TRIALS = 20
 MAX_TRIALS = 100_000
 ID_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,79}")
 FROM_SERVICE = "from_service"
@@ -114,10 +115,10 @@ class SweepSpec(Frozen):
     """Whether fine-tunes pause part of the way, and only the best go on."""
     screen: bool = True
     """With TPE, try frozen heads first. The best one competes with the fine-tunes."""
-    trials: int = Field(20, ge=1, le=MAX_TRIALS)
+    trials: int = Field(DEFAULT_TRIALS, ge=1, le=MAX_TRIALS)
     """The number of search trials."""
-    stop_early: bool = True
-    """Stop fine-tuning when more trials are unlikely to help. Off if `trials` is given."""
+    stop_early: bool | None = None
+    """Stop fine-tuning when more trials are unlikely to help. Default: unless `trials` is given."""
     budget: Duration | None = None
     """No new search trial starts once the trials have taken this long in all, such as 2h."""
     seeds: int = Field(3, ge=0, le=100)
@@ -163,21 +164,24 @@ class SweepSpec(Frozen):
         if not isinstance(values, Mapping):
             return values
         values = with_underscores(values)
-        values.setdefault("stop_early", "trials" not in values)
+        if "trials" in values:
+            values.setdefault("stop_early", False)
         if isinstance(names := values.get("backbone"), list | tuple) and names:
             values |= {"backbone": names[0], "other_backbones": names[1:]}
         return values
 
-    def but(self, **changes: Any) -> Self:
-        """Return a validated copy with some fields changed. A given `trials` is run in full."""
-        return super().but(**({"stop_early": False} if "trials" in changes else {}) | changes)
+    @property
+    def may_stop_early(self) -> bool:
+        """Whether the search may end before it has run all of its trials."""
+        return self.trials == DEFAULT_TRIALS if self.stop_early is None else self.stop_early
 
     def given(self) -> dict[str, Any]:
         """Return the fewest options, as JSON values, that make this spec."""
-        options = self.model_dump(mode="json", exclude_defaults=True, exclude={"stop_early"})
-        if not self.stop_early:
-            return options | {"trials": self.trials}
-        return options | ({"stop_early": True} if "trials" in options else {})
+        options = self.model_dump(mode="json", exclude_defaults=True)
+        if self.stop_early is False:
+            del options["stop_early"]
+            options["trials"] = self.trials
+        return options
 
     @property
     def backbones(self) -> tuple[str | None, ...]:

@@ -14,7 +14,7 @@ _SEARCH_OPTIONS = {"space", "sampler", "pruner", "screen", "stop_early", "budget
 
 def _options(sweep: Sweep) -> dict[str, Any]:
     """Return the spec without its name, which is taken, and with the current number of trials."""
-    spec = sweep.spec.but(trials=sweep.trials_total, stop_early=sweep.spec.stop_early, name=None)
+    spec = sweep.spec.but(trials=sweep.trials_total, name=None)
     options = spec.given()
     if options.pop("other_backbones", None):
         options["backbone"] = list(spec.backbones)

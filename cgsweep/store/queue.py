@@ -188,7 +188,7 @@ def _claim(
             _check_total(connection, row.id, total, state)
         # A search that may stop early runs in full once its number of trials is given.
         spec = json.loads(row.spec)
-        insists = trials is not None and spec.get("stop_early", False)
+        insists = trials is not None and spec.get("stop_early", False) is not False
         has_more = total != row.trials_total or (insists and row.trials_done < total)
         if state in ACTIVE or (state == "finished" and not has_more):
             continue

@@ -41,10 +41,7 @@ class SweepRun:
     def load(self, loader: Loader) -> Dataset:
         """Load the sweep, and return its data. This object never keeps the test labels."""
         sweep = self.store.sweep(self.id)
-        # A resume may add trials.
-        self.spec = spec = sweep.spec.but(
-            trials=sweep.trials_total, stop_early=sweep.spec.stop_early
-        )
+        self.spec = spec = sweep.spec.but(trials=sweep.trials_total)  # A resume may add trials.
         self.log.info(
             f"Running {spec.method} on {spec.dataset}: {sweep.trials_done} of {spec.trials} "
             f"trials are done, and {self.plan.objective} selects."

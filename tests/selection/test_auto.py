@@ -100,7 +100,8 @@ def test_it_chooses_among_backbones_and_tries_a_fine_tune(workspace, tmp_path):
         workspace.launch(spec | {"method": "crm"})
     sweep = workspace.launch(spec | {"method": "auto"})
     trials, best = workspace.trials(sweep.id), workspace.best(sweep.id)
-    assert {trial.state for trial in trials} == {"complete"}
+    assert {trial.state for trial in trials if not is_finetune(trial)} == {"complete"}
+    assert {trial.state for trial in trials if is_finetune(trial)} == {"complete", "pruned"}
     assert len({trial.params["backbone"] for trial in trials[:2]}) == 2
     assert [trial.number for trial in trials if is_finetune(trial)][:2] == [6, 7]
     assert Description.read(Path(best.model_path)).backbone == best.params["backbone"]

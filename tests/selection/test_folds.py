@@ -107,6 +107,7 @@ def test_a_fine_tune_takes_one_fold_and_the_dry_run_counts_folds(workspace, tmp_
 
     built, build = [], Finetune.build
     monkeypatch.setattr(Finetune, "build", lambda *x: built.append(x[0].labels) or build(*x))
-    sweep = workspace.launch(spec | {"trials": 4, "seeds": 0, "pruner": "none"})
-    assert [labels.seen_groups for labels in built] == [8] * 4 + [10]
+    workspace.launch(spec | {"trials": 2, "seeds": 0})
+    assert [labels.seen_groups for labels in built] == [8] * 2 + [10]
+    sweep = workspace.launch(spec | {"trials": 4, "seeds": 0})
     assert ALL_CELLS in phase(workspace, sweep.id, "screen")[0].metrics

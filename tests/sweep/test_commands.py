@@ -93,7 +93,8 @@ def test_running_trials_count_as_progress_only_in_their_own_phase(workspace):
     sweep = workspace.launch(quick(trials=3, seeds=2))
     trials = workspace.trials(sweep.id)
     for number in (2, 4):
-        trials[number] = trials[number].but(state="running")
+        trials[number] = trials[number].but(state="running", metrics={})
+    trials[1] = trials[1].but(state="running")  # With scores, it is paused.
 
     def counted(total):
         busy = sweep.but(activity=Activity(what="Anything", total=total))

@@ -124,7 +124,7 @@ def test_cancel_stops_the_driver_and_the_sweep_resumes(workspace, home):
     stopped = workspace.cancel("s")
     driver.join(60)
     assert (stopped.state, driver.exitcode) == ("cancelled", 0)
-    assert workspace.resume("s", stopped.trials_done + 2).state == "finished"
+    assert workspace.resume("s", len(workspace.trials("s")) + 2).state == "finished"
 
 
 def test_eight_launches_at_once_on_a_new_workspace_all_finish(workspace, home):

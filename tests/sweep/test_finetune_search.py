@@ -64,9 +64,9 @@ def test_giving_the_trials_runs_them_all_after_an_early_stop(workspace, tuning):
 )
 def test_a_spec_stops_early_unless_its_trials_are_given(options, stops):
     spec = SweepSpec.parse({"method": "cfa", "dataset": "digits"} | options)
-    assert spec.stop_early == spec.but(seed=1).stop_early == stops
+    assert spec.may_stop_early == spec.but(seed=1).may_stop_early == stops
     assert SweepSpec.parse(spec.given()) == spec
-    assert not spec.but(trials=20).stop_early
+    assert spec.but(trials=30).may_stop_early == ("stop-early" in options)
 
 
 def test_nothing_is_screened_where_it_is_off_or_has_no_meaning(workspace, tuning):

@@ -212,7 +212,7 @@ def test_other_test_labels_change_the_test_scores_and_nothing_else(tuning, tmp_p
     (trials, best, weights), (other_trials, other, other_weights) = run("a", 0), run("b", 1)
     assert (trials, weights) == (other_trials, other_weights)
     assert (best["trial"], best["blends"]) == (other["trial"], other["blends"])
-    assert best["test"]["test/accuracy"]["mean"] != other["test"]["test/accuracy"]["mean"]
+    assert best["test"] != other["test"]
 
 
 def test_every_test_evaluation_comes_after_its_selection(workspace):

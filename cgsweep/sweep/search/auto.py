@@ -14,6 +14,7 @@ from typing import Any, cast
 
 from cgsweep.core.records import Trial
 from cgsweep.core.space import Choices, Fixed, Params, Range, Space
+from cgsweep.sweep.search.finetuning import Strategy
 
 GAUSSIAN = "additive-gaussian"
 # The order comes from the benchmark in docs/selection.md.
@@ -34,10 +35,7 @@ HEAD_SHARE = 0.6
 """The most of the trials that come before the first fine-tune."""
 CLEAR_GAIN = 0.01
 TRANSFORMER_PILOTS: tuple[Params, ...] = ({"lr": 2e-5, "epochs": 2}, {"lr": 1e-4, "epochs": 2})
-CONVOLUTIONAL_PILOTS: tuple[Params, ...] = (
-    {"lr": 1e-4, "epochs": 2, "batchnorm": "fixed"},
-    {"lr": 1e-3, "epochs": 2, "batchnorm": "live"},
-)
+CONVOLUTIONAL_PILOTS = Strategy.portfolio[:2]
 _DRAWS = 50
 
 

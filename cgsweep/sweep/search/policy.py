@@ -133,6 +133,8 @@ class SearchPolicy:
         rung, starts = self.halving.next_rung(trial), len(self._starts())
         if self.strategy and starts > 1 and trial in searched[:starts]:
             rung = max(rung, self.strategy.first_pause)
+        elif isinstance(self.sampler, AutoSampler):  # Its fine-tunes are few, and as bold.
+            rung = max(rung, Strategy.first_pause)
         return RunTrial(trial, rung)
 
     def _starts(self) -> list[Params]:
@@ -158,7 +160,7 @@ class SearchPolicy:
             return Finish((spent,))
         if self.sampler.needs_results(known):
             return None
-        strategy = self.strategy if self.spec.stop_early else None
+        strategy = self.strategy if self.spec.may_stop_early else None
         if strategy and len(known) >= (starts := len(self._starts())):
             heads = [trial for trial in trials if trial.phase == "screen" and trial.competes]
             scored = [trial for trial in known if trial.state != "running"]
