@@ -204,7 +204,9 @@ def test_other_test_labels_change_the_test_scores_and_nothing_else(tuning, tmp_p
                 moved = CLASSES[(CLASSES.index(label) + shift * (split == "test")) % 4]
                 table.writerow([path, moved, domain, split])
         workspace = Workspace(tmp_path / name)
-        workspace.launch(tuning(name="s", dataset=file.name, holdout=[], trials=4))
+        # A head that has learnt nothing would score the same under any labels.
+        learning = {"lp_lr": 0.3, "logit_scale": 100}
+        workspace.launch(tuning(name="s", dataset=file.name, holdout=[], trials=4, set=learning))
         exported = workspace.export("s", tmp_path / f"{name}-model")
         weights = [path.read_bytes() for path in sorted(exported.glob("*.safetensors"))]
         return *findings(workspace, "s"), weights
@@ -212,7 +214,7 @@ def test_other_test_labels_change_the_test_scores_and_nothing_else(tuning, tmp_p
     (trials, best, weights), (other_trials, other, other_weights) = run("a", 0), run("b", 1)
     assert (trials, weights) == (other_trials, other_weights)
     assert (best["trial"], best["blends"]) == (other["trial"], other["blends"])
-    assert best["test"] != other["test"]
+    assert best["test"]["test/accuracy"]["mean"] != other["test"]["test/accuracy"]["mean"]
 
 
 def test_every_test_evaluation_comes_after_its_selection(workspace):
