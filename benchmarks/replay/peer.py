@@ -11,6 +11,7 @@ import os
 import sys
 import time
 import uuid
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from benchmarks.replay.searches import MOST_TRIALS, PEER, QUARTERS
 from cgsweep.cache.cache import Cache
 from cgsweep.core.records import Point
 from cgsweep.core.settings import Settings
+from cgsweep.core.space import Space
 from cgsweep.core.spec import SweepSpec
 from cgsweep.stages.stage import BuildContext
 from cgsweep.sweep.execution.ray_start import embedded_ray
@@ -28,6 +30,22 @@ from cgsweep.sweep.loader import Loader
 from cgsweep.sweep.planner import Planner
 from cgsweep.sweep.preflight import preflight
 from cgsweep.sweep.search.sampler import suggest
+
+
+class AtTarget(tune.Stopper):
+    def __init__(self, home: Path):
+        self._home = home
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return (self._home / "reached").exists()
+
+
+def define(trial: optuna.Trial, space: Space) -> dict[str, Any]:
+    """Suggest a setting, and return its fixed values."""
+    return {k: v for k, v in suggest(trial, space).items() if k not in trial.params}
 
 
 def train(config: dict[str, Any], planner: Planner, seed: int, target: float, home: Path) -> None:
@@ -57,33 +75,24 @@ def main(spec: SweepSpec, target: float) -> None:
         from ray.tune.schedulers import ASHAScheduler
         from ray.tune.search.optuna import OptunaSearch
 
-        def define(trial: optuna.Trial) -> dict[str, Any]:
-            return {k: v for k, v in suggest(trial, space).items() if k not in trial.params}
-
-        class AtTarget(tune.Stopper):
-            def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-                return False
-
-            def stop_all(self) -> bool:
-                return (settings.home / "reached").exists()
-
         # The peer leaves the limit to Tune, which would otherwise draw every trial at once.
         del os.environ["TUNE_MAX_PENDING_TRIALS_PG"]
-        halving = ASHAScheduler("quarters", max_t=4, reduction_factor=PEER.reduction, brackets=3)
-        sampler = PEER.sampler(spec.seed)
+        halving = ASHAScheduler("quarters", "score", "max", 4, 1, PEER.reduction, brackets=3)
+        sampler, drawn = PEER.sampler(spec.seed), partial(define, space=space)
+        search = OptunaSearch(drawn, "score", "max", [space.first], sampler)
         given = {"planner": planner, "seed": spec.seed, "target": target, "home": settings.home}
         tune.Tuner(
             tune.with_parameters(train, **given),
             tune_config=tune.TuneConfig(
-                metric="score",
-                mode="max",
-                search_alg=OptunaSearch(define, "score", "max", [space.first], sampler),
+                search_alg=search,
                 scheduler=halving,
                 num_samples=MOST_TRIALS,
                 reuse_actors=True,
                 max_concurrent_trials=spec.max_concurrent,
             ),
-            run_config=tune.RunConfig(storage_path=str(scratch), stop=AtTarget(), verbose=0),
+            run_config=tune.RunConfig(
+                storage_path=str(scratch), stop=AtTarget(settings.home), verbose=0
+            ),
         ).fit()
 
 
