@@ -37,7 +37,7 @@ from cgsweep.training.validation import DivergedError, FeatureStream, Validator,
 SEEDS = (0, 1)
 FROZEN_HEADS = 30
 PACK = 10
-TUNED_HEADS = 2
+TUNED_HEADS = 1
 RATES = 7
 VALIDATION, TRUTH = "val/all_cells_accuracy", "test/all_cells_accuracy"
 Line = dict[str, Any]

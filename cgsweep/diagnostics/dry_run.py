@@ -25,6 +25,7 @@ from cgsweep.stages.train import Finetune, Probe
 from cgsweep.sweep.execution.resources import this_machine
 from cgsweep.sweep.loader import Loader
 from cgsweep.sweep.preflight import CheckedSpec, preflight
+from cgsweep.sweep.search.halving import MIN_TRIALS
 from cgsweep.training.adaptation import lora_adapters
 from cgsweep.training.batches import Batch, TrainingSet
 from cgsweep.training.curve import RUNGS
@@ -75,9 +76,10 @@ def _estimate(spec: SweepSpec, checked: CheckedSpec) -> Estimate:
     cached = [each for each in speeds.top_blocks.values() if each.bytes]
     repeats = spec.seeds + bool(planner.folds) + spec.refit
     rows, backbone = len(task.inputs), task.backbone
-    # The pretrained weights and the exported model; a running fine-tune also saves two moments.
+    # The pretrained weights and the exported model; a checkpoint also holds two moments.
     folds = max(1, len(planner.folds[: planner.finetune_folds]))
-    copies = 2 + (min(spec.keep, spec.trials) * folds + 4) * tunes
+    paused = spec.trials // 2 if spec.pruner == "asha" and spec.trials >= MIN_TRIALS else 0
+    copies = 2 + (min(spec.keep, spec.trials) * folds + 4 + 3 * paused) * tunes
     crop = backbone.architecture.crop
     pixels = rows * 3 * crop.size**2 if crop and tunes else 0
     return Estimate(

@@ -192,13 +192,17 @@ class Trainer:
         return states | {"memory": self._data.memory, "loss": self._loss_sums}
 
     def _save(self, checkpoints: Checkpoints, step: int) -> None:
-        parts = {"model": self._model.modules.state_dict(), "optimizer": self._optimizer.state()}
+        # What does not train is still as it was at the start, which a continued run loads again.
+        modules = self._model.modules
+        frozen = {name for name, each in modules.named_parameters() if not each.requires_grad}
+        weights = {name: each for name, each in modules.state_dict().items() if name not in frozen}
+        parts = {"model": weights, "optimizer": self._optimizer.state()}
         checkpoints.save(step, parts | {"best": self._best_weights} | self._device_states())
 
     def _restore(self, checkpoints: Checkpoints) -> int:
         step, parts = checkpoints.load()
         if step:
-            self._model.modules.load_state_dict(parts["model"])
+            self._model.modules.load_state_dict(parts["model"], strict=False)
             self._optimizer.load_state(parts["optimizer"])
             self._best_weights = parts["best"]
             for name, state in self._device_states().items():
