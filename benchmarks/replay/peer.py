@@ -32,17 +32,6 @@ from cgsweep.sweep.preflight import preflight
 from cgsweep.sweep.search.sampler import suggest
 
 
-class AtTarget(tune.Stopper):
-    def __init__(self, home: Path):
-        self._home = home
-
-    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return False
-
-    def stop_all(self) -> bool:
-        return (self._home / "reached").exists()
-
-
 def define(trial: optuna.Trial, space: Space) -> dict[str, Any]:
     """Suggest a setting, and return its fixed values."""
     return {k: v for k, v in suggest(trial, space).items() if k not in trial.params}
@@ -75,6 +64,13 @@ def main(spec: SweepSpec, target: float) -> None:
         from ray.tune.schedulers import ASHAScheduler
         from ray.tune.search.optuna import OptunaSearch
 
+        class AtTarget(tune.Stopper):
+            def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+                return False
+
+            def stop_all(self) -> bool:
+                return (settings.home / "reached").exists()
+
         # The peer leaves the limit to Tune, which would otherwise draw every trial at once.
         del os.environ["TUNE_MAX_PENDING_TRIALS_PG"]
         halving = ASHAScheduler("quarters", "score", "max", 4, 1, PEER.reduction, brackets=3)
@@ -90,9 +86,7 @@ def main(spec: SweepSpec, target: float) -> None:
                 reuse_actors=True,
                 max_concurrent_trials=spec.max_concurrent,
             ),
-            run_config=tune.RunConfig(
-                storage_path=str(scratch), stop=AtTarget(settings.home), verbose=0
-            ),
+            run_config=tune.RunConfig(storage_path=str(scratch), stop=AtTarget(), verbose=0),
         ).fit()
 
 
