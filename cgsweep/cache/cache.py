@@ -132,6 +132,12 @@ class Cache:
         """Return the folder in which an unfinished build keeps its checkpoints."""
         return self.root / "checkpoints" / key
 
+    def read_checkpoint(self, key: str, name: str) -> bytes:
+        """Return a file that an unfinished build has saved, or nothing if there is none."""
+        with suppress(FileNotFoundError):
+            return self._read(f"checkpoints/{key}/{name}")
+        return b""
+
     def drop_checkpoint(self, key: str, name: str) -> None:
         (self.checkpoints(key) / name).unlink(missing_ok=True)
 

@@ -5,7 +5,6 @@ builders that ever overlap then cannot mix their files.
 """
 
 import json
-import math
 import os
 import time
 import uuid
@@ -79,11 +78,11 @@ class SharedCache(Cache):
             self.storage.download(f"checkpoints/{key}/{name}", folder / name)
             sent[name] = (folder / name).stat().st_mtime_ns
 
-        def send(largest: float = math.inf) -> None:
+        def send() -> None:
             for file in folder.glob("[!.]*"):
                 with suppress(FileNotFoundError):
                     now = file.stat()
-                    if now.st_mtime_ns != sent.get(file.name) and now.st_size <= largest:
+                    if now.st_mtime_ns != sent.get(file.name):
                         self.storage.upload(file, f"checkpoints/{key}/{file.name}")
                         sent[file.name] = now.st_mtime_ns
 
@@ -91,10 +90,12 @@ class SharedCache(Cache):
             with super().building(key) as files, repeating(send, _CHECKPOINT_SECONDS):
                 yield files
         except BaseException as error:
-            # Tune prunes by raising SystemExit. The driver has already deleted that trial's
-            # weights, so only its curve is uploaded.
-            with suppress(UnavailableError):
-                send(_SMALL_BYTES if isinstance(error, SystemExit) else math.inf)
+            try:
+                send()
+            except UnavailableError:
+                # A pause is no `Exception`. It must not count if its checkpoint is lost.
+                if not isinstance(error, Exception | KeyboardInterrupt | SystemExit):
+                    raise
             raise
         finally:
             self._delete(folder)

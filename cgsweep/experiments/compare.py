@@ -28,7 +28,8 @@ def compared_sweeps(
         raise InputError("Name each method to compare once, as in `compare cfa crm lp-ft`.")
     given = with_underscores(options)
     repeats = Repeats.parse({"repeats": given.pop("repeats", 1)}).repeats
-    common = SweepSpec.parse(given | {"method": methods[0]})
+    # Every method gets the same number of trials, unless the user lets them stop early.
+    common = SweepSpec.parse({"stop_early": False} | given | {"method": methods[0]})
     classes = {method: METHODS.load(method) for method in methods}
     specs = {
         method: common.but(method=method, **own_parameters(common, cls, classes.values()))

@@ -10,7 +10,7 @@ from cgsweep.system.formatting import join_names, plural
 
 # These options change where and how fast a sweep runs, but none of its results.
 _EXECUTION_OPTIONS = {
-    *("name", "data_root", "keep", "stop_early", "executor", "trial_timeout"),
+    *("name", "data_root", "keep", "executor", "trial_timeout"),
     *("gpus_per_trial", "cpus_per_trial", "max_concurrent"),
 }
 

@@ -72,6 +72,9 @@ def preflight(spec: SweepSpec, loader: Loader) -> CheckedSpec:
         space = without_plain_probe(space)
     first = make_sampler(spec, space, objective, task).propose([])
     assert first is not None
+    head_space = _head_space(method, spec, task, first)
+    if head_space and validation.folds:  # Its heads get as many folds as a frozen sweep's.
+        validation = choose_validation(spec, dataset, finetunes=False)
 
     if remote:
         resources = trial_resources(
@@ -114,7 +117,7 @@ def preflight(spec: SweepSpec, loader: Loader) -> CheckedSpec:
         data_revision=DATA_REVISION,
         other_backbones=tuple(each.model_dump(mode="json") for each in others),
         folds=validation.folds,
-        head_space=_head_space(method, spec, task, first),
+        head_space=head_space,
     )
     return CheckedSpec(plan, first, make_planner(spec, dataset, plan), resources)
 

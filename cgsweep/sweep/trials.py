@@ -14,7 +14,7 @@ from cgsweep.sweep.execution.worker import Job, JobResult, JobUpdate, Work
 from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.search.halving import Halving
 from cgsweep.sweep.search.policy import as_pruned
-from cgsweep.training.checkpoints import STATE, Checkpoints
+from cgsweep.training.checkpoints import CURVE, STATE, Checkpoints, parse_curve
 
 
 @dataclass
@@ -59,11 +59,11 @@ class TrialRunner:
         self._record(as_pruned(self.trial, point), JobResult(seconds=0))
 
     def _cached_curve(self, until: int | None) -> tuple[list[Point], Checkpoints]:
-        cache = self.run.cache
-        checkpoints = Checkpoints(cache.checkpoints(self._model.curve_stage.key), until)
+        cache, key = self.run.cache, self._model.curve_stage.key
+        checkpoints = Checkpoints(cache.checkpoints(key), until)
         if entry := cache.find(self._scores.key):
             return [Point(**point) for point in entry.result.get("curve", ())], checkpoints
-        return checkpoints.curve(), checkpoints
+        return parse_curve(cache.read_checkpoint(key, CURVE)), checkpoints
 
     def _add_points(self, points: Sequence[Point]) -> None:
         self.run.writer.add_points(self.trial.number, points)

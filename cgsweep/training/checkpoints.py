@@ -26,6 +26,14 @@ class Paused(BaseException):
     """A fine-tune has saved itself at a rung. No handler of a method's errors should catch this."""
 
 
+def parse_curve(saved: bytes) -> list[Point]:
+    """Return the points of a saved curve, or none if it is empty or damaged."""
+    try:
+        return [Point(**point) for point in json.loads(saved)]
+    except ValueError:
+        return []
+
+
 class Checkpoints:
     """Batch order and dropout follow from the step, so no random state is stored."""
 
@@ -34,10 +42,8 @@ class Checkpoints:
         self._saved_at, self._pause = time.monotonic(), 0.0
 
     def curve(self) -> list[Point]:
-        try:
-            return [Point(**point) for point in json.loads((self.folder / CURVE).read_text())]
-        except (FileNotFoundError, ValueError):
-            return []
+        file = self.folder / CURVE
+        return parse_curve(file.read_bytes()) if file.exists() else []
 
     def save_curve(self, curve: list[Point]) -> None:
         write_atomically(self.folder / CURVE, json.dumps([point.model_dump() for point in curve]))

@@ -17,6 +17,7 @@ from cgsweep.core.errors import InputError, UnavailableError
 from cgsweep.core.settings import check_url
 from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.system.storage import Storage
+from cgsweep.training.checkpoints import Paused
 
 MEGABYTE = 2**20
 BUILT = []
@@ -127,15 +128,25 @@ def test_checkpoints_follow_a_build_to_another_node(node, storage, monkeypatch):
     assert first.unfinished() == {} and first.find("key")
 
 
-def test_a_build_that_tune_stops_sends_its_curve_and_no_weights(node, storage, monkeypatch):
+def test_a_pause_counts_only_once_its_checkpoint_is_stored(node, monkeypatch):
+    def pause(key):
+        with cache.building(key):
+            cache.checkpoints(key).mkdir(parents=True)
+            (cache.checkpoints(key) / "curve").write_text("[]")
+            raise Paused
+
+    def refuse(*_):
+        raise UnavailableError("The storage is down.")
+
     monkeypatch.setattr(shared, "_CHECKPOINT_SECONDS", 1000)
     cache = node("a")
-    with pytest.raises(SystemExit), cache.building("key"):
-        cache.checkpoints("key").mkdir(parents=True)
-        (cache.checkpoints("key") / "state").write_bytes(bytes(2 * MEGABYTE))
-        (cache.checkpoints("key") / "curve").write_text("[]")
-        raise SystemExit
-    assert set(storage.files("checkpoints/key")) == {"curve"}
+    with pytest.raises(Paused):
+        pause("key")
+    assert node("b").read_checkpoint("key", "curve") == b"[]"
+    monkeypatch.setattr(type(cache.storage), "upload", refuse)
+    with pytest.raises(UnavailableError):
+        pause("other")
+    assert node("b").read_checkpoint("other", "curve") == b""
 
 
 def test_a_nodes_copy_is_bounded_and_drops_what_was_used_longest_ago(node, monkeypatch):

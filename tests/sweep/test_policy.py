@@ -190,6 +190,21 @@ def test_a_search_stops_when_it_gains_nothing_unless_its_trials_are_given():
     assert {trial.state for trial in given.tuned} == {"complete", "pruned"}
 
 
+def test_a_trial_killed_just_after_a_rung_that_it_skips_is_not_paused():
+    asked, trial = policy(halved=True), new_trial(0, SPACE.first)
+    asked.halving.record(0, at_rung(0, 0.5))
+    assert asked.next_action([trial]) == RunTrial(trial, 1)
+
+
+def test_listed_rates_get_four_trials_before_the_search_may_stop():
+    asked = policy(screened=True, halved=True)
+    rates = {"lr": Choices(choices=(0.1, 0.5, 0.9))}
+    asked.sampler = Sampler(SPACE.but(dimensions=SPACE.dimensions | rates), "tpe", 0, "m")
+    done = {"state": "complete", "metrics": {"m": 0.5}}
+    head = new_trial(0, {"head": 0.1, "train_encoder": False}, "screen", **done)
+    assert isinstance(asked.next_action([head, new_trial(1, SPACE.first, **done)]), AddTrial)
+
+
 def test_the_portfolio_keeps_to_the_space():
     def rates(low, high, **others):
         dimensions = {"lr": Range(low=low, high=high, log=True), **others}

@@ -101,7 +101,7 @@ class SearchPolicy:
         if screening := self._screen(trials, in_flight):
             return screening
         idle = [t for t in searched if t.state == "running" and t.number not in in_flight]
-        paused = {t.number: p for t in idle if self.halving and (p := self.halving.paused_at(t))}
+        paused = {t.number: point for t in idle if (point := self._paused_at(t, searched))}
         if waiting := tuple(trial for trial in idle if trial.number not in paused):
             if not self.packed(waiting[0].params):
                 return self._run(waiting[0], searched)
@@ -130,12 +130,20 @@ class SearchPolicy:
     def _run(self, trial: Trial, searched: Sequence[Trial]) -> RunTrial:
         if self.halving is None:
             return RunTrial(trial)
-        rung, starts = self.halving.next_rung(trial), len(self._starts())
-        if self.strategy and starts > 1 and trial in searched[:starts]:
-            rung = max(rung, self.strategy.first_pause)
-        elif isinstance(self.sampler, AutoSampler):  # Its fine-tunes are few, and as bold.
-            rung = max(rung, Strategy.first_pause)
+        rung = max(self.halving.next_rung(trial), self._first_pause(trial, searched))
         return RunTrial(trial, rung)
+
+    def _paused_at(self, trial: Trial, searched: Sequence[Trial]) -> Point | None:
+        """Return a trial's pause. One that was killed just after a rung that it skips has none."""
+        point = self.halving.paused_at(trial) if self.halving else None
+        return point if point and (point.rung or 0) >= self._first_pause(trial, searched) else None
+
+    def _first_pause(self, trial: Trial, searched: Sequence[Trial]) -> int:
+        if isinstance(self.sampler, AutoSampler):  # Its fine-tunes are few, and as bold.
+            return Strategy.first_pause
+        starts = len(self._starts())
+        is_start = starts > 1 and trial in searched[:starts]
+        return self.strategy.first_pause if self.strategy and is_start else 0
 
     def _starts(self) -> list[Params]:
         return self.strategy.starts(self.sampler.space) if self.strategy else []
@@ -161,7 +169,7 @@ class SearchPolicy:
         if self.sampler.needs_results(known):
             return None
         strategy = self.strategy if self.spec.may_stop_early else None
-        if strategy and len(known) >= (starts := len(self._starts())):
+        if strategy and len(known) >= (starts := 1 + len(strategy.portfolio)):
             heads = [trial for trial in trials if trial.phase == "screen" and trial.competes]
             scored = [trial for trial in known if trial.state != "running"]
             if reason := strategy.reason_to_stop(heads, scored, self.sampler.objective):

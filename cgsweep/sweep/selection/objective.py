@@ -6,6 +6,7 @@ from cgsweep.core.errors import InputError
 from cgsweep.core.metrics import ALL_CELLS, SEEN_CELLS
 from cgsweep.core.spec import SweepSpec
 from cgsweep.data.dataset import Dataset
+from cgsweep.methods._base import METHODS, FinetuneMethod
 from cgsweep.sweep.selection.folds import (
     FINETUNE_FOLDS,
     HEAD_FOLDS,
@@ -41,7 +42,8 @@ def choose_validation(spec: SweepSpec, dataset: Dataset, finetunes: bool) -> Val
     scored = zip(folds, fold_labels(dataset, folds), strict=True)
     if folds := [fold for fold, each in scored if each.can_score(objective)]:
         note = _describe(folds, whole_domain, spec.folds)
-        may_tune = spec.method == "auto" and not spec.frozen and dataset.inputs.modality != "vector"
+        trains_encoder = issubclass(METHODS.load(spec.method), FinetuneMethod)
+        may_tune = trains_encoder and not spec.frozen and dataset.inputs.modality != "vector"
         if may_tune and automatic and len(folds) > FINETUNE_FOLDS:
             note += " A fine-tune is trained on the first fold only."
         return Validation(objective, tuple(folds), (note,))
