@@ -45,6 +45,7 @@ def test_a_kill_in_every_phase_loses_and_repeats_nothing(tmp_path):
     assert all(landed[name] for name in soak.PHASES)
 
 
+@pytest.mark.slow
 def test_killed_after_3_of_8_trials_it_ends_with_8_and_then_12(workspace, home):
     spec = quick("group-dro", name="s", trials=8, set={"lp_iterations": 200})
     stop_after(home, spec, 3).join()

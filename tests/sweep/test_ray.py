@@ -115,6 +115,7 @@ def all_gone(processes):
     until(lambda: not any(map(alive, processes)), 90)
 
 
+@pytest.mark.slow
 def test_a_ray_sweep_equals_an_inline_one_and_leaves_nothing(shell, workspace, tuning, tmp_path):
     spec = tuning(name="s", trials=5, max_concurrent=1, cpus_per_trial=1)
     command = shell.launch(spec, CGSWEEP_MLFLOW="on")
