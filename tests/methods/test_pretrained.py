@@ -52,7 +52,9 @@ def test_distilbert_learns_texts(shared, tmp_path, method, frozen):
         seeds=0,
         blend=False,
     )
-    assert shared.best(id).model.metrics["ood_test/accuracy"] > 0.7  # Chance is 0.25.
+    # Validation and test divide the three held-out cells, and one trial selects nothing.
+    scores = shared.best(id).model.metrics
+    assert (scores["ood_val/accuracy"] + scores["ood_test/accuracy"]) / 2 > 0.7  # Chance is 0.25.
     check_export(shared, id, tmp_path / "model")
 
 
