@@ -150,7 +150,8 @@ class Cluster:
         return not done.returncode
 
     def api(self, method: str, path: str, body: dict | None = None) -> requests.Response:
-        headers = {"Authorization": f"Bearer {self.secrets['api']}"}
+        # Without Accept, the service would take `requests` for the first release's client.
+        headers = {"Authorization": f"Bearer {self.secrets['api']}", "Accept": "application/json"}
         return self.http.request(method, API + path, json=body, headers=headers)
 
     def ray(self, path: str):
