@@ -155,6 +155,23 @@ class Point(Frozen):
         return {name: x for name, x in self.metrics.items() if not name.startswith("train/")}
 
 
+class Usage(Frozen):
+    """Where a trial trained, and how well it used that device."""
+
+    device: str
+    """The GPU's name, or `cpu`. A trial that moved between kinds of device lists them all."""
+    precision: str
+    """The arithmetic of training: `bf16`, `fp16`, `tf32` or `fp32`."""
+    rows_per_second: float
+    """Training rows, such as images, over `seconds`."""
+    data_wait_share: float
+    """The share of `seconds` in which the device had no work because a batch was not ready."""
+    peak_memory_bytes: int
+    """The most memory that tensors took on the GPU. On a CPU, the process's resident memory."""
+    seconds: float
+    """The time of the training, with its loading, validation and checkpoints."""
+
+
 class Trial(Frozen):
     """One training run with one setting of the parameters."""
 
@@ -188,6 +205,8 @@ class Trial(Frozen):
     """When the trial started."""
     finished_at: datetime | None = None
     """When the trial ended."""
+    usage: Usage | None = None
+    """The trial's device and speed. Null if it has trained nothing, as with a cached result."""
 
     @property
     def is_candidate(self) -> bool:

@@ -13,7 +13,7 @@ from sqlalchemy import (
     Text,
 )
 
-REVISION = "1"
+REVISION = "2"
 metadata = MetaData()
 
 
@@ -82,6 +82,7 @@ trials = Table(
     Column("model_key", Text),
     Column("started_at", Double, nullable=False),
     Column("finished_at", Double),
+    Column("usage", JSON(none_as_null=True)),
 )
 
 points = Table(

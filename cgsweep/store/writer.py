@@ -78,11 +78,7 @@ class SweepWriter:
         """Record what the sweep is doing, and the progress of its running trials."""
         statements = [update_sweep(self.sweep_id, activity=activity and activity.model_dump())]
         for trial in running:
-            values = {
-                "progress": trial.progress,
-                "seconds": trial.seconds,
-                "metrics": trial.metrics,
-            }
+            values = trial.model_dump(include={"progress", "seconds", "metrics", "usage"})
             statements.append(update(trials).where(self._trial(trial.number)).values(values))
         self._write(statements)
 

@@ -1,0 +1,11 @@
+"""Format 2. Its new columns are null in the rows of format 1."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "2"
+down_revision = "1"
+
+
+def upgrade() -> None:
+    op.add_column("trials", sa.Column("usage", sa.JSON))
