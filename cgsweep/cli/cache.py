@@ -10,6 +10,7 @@ from typer import Argument, Option, Typer
 from cgsweep.cli import output
 from cgsweep.cli.options import Json
 from cgsweep.core.errors import InputError
+from cgsweep.core.records import find_trial
 from cgsweep.core.settings import Settings
 from cgsweep.core.spec import as_seconds
 from cgsweep.system.formatting import duration, size
@@ -32,7 +33,9 @@ def list_entries(as_json: Json = False) -> None:
 @app.command()
 def explain(
     id: Annotated[str | None, Argument(metavar="[ID]", help="Default: the newest.")] = None,
-    trial: Annotated[int, Option(metavar="N", help="The trial to explain.")] = 0,
+    trial: Annotated[
+        str, Option(metavar="TRIAL", help="A trial's name, or its `number` in JSON.")
+    ] = "0",
     as_json: Json = False,
 ) -> None:
     """Show which stages a sweep found in the cache, and which field caused each miss."""
@@ -42,20 +45,20 @@ def explain(
     id = id or next((sweep.id for sweep in store.sweeps()), None)
     if id is None:
         raise InputError("There is no sweep to explain yet.")
-    store.sweep(id)  # Reports an unknown id before the slow imports.
+    chosen = find_trial(id, store.trials(id), trial)  # Mistakes are reported before the imports.
     with output.printing_to_stderr():
         from cgsweep.diagnostics import cache_misses
         from cgsweep.sweep.loader import Loader
 
-        stages = cache_misses.explain(store, Loader(store.settings), id, trial)
+        stages = cache_misses.explain(store, Loader(store.settings), id, chosen)
     rows = []
     for each in stages:
         reason = "; ".join(_difference(d.field, d.cached, d.wanted) for d in each.differences)
         miss = ["miss", reason or "the cache had no such stage"]
         rows.append([each.stage, *(["hit", reason] if each.hit else miss)])
-    on_folds = store.plan(id).folds and store.trials(id)[trial].phase != "confirm"
+    on_folds = store.plan(id).folds and chosen.phase != "confirm"
     header = [
-        f"{id}, trial {trial}{', fold 1' if on_folds else ''}",
+        f"{id}, {chosen.name}{', fold 1' if on_folds else ''}",
         "",
         "difference from the nearest entry",
     ]

@@ -60,7 +60,7 @@ class ProgressDisplay:
         bars.add_row(self._spinner, printable(what), bar, count)
         for trial in trials[:_MAX_TRIAL_BARS]:
             bar, spent = ProgressBar(1, trial.progress, width=30), duration(round(trial.seconds))
-            bars.add_row("", f"trial {trial.number}", bar, spent, style="dim")
+            bars.add_row("", trial.name, bar, spent, style="dim")
         self.live.update(Group(*above, bars))
 
     def say(self, text: str, style: str = "") -> None:

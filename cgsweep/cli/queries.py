@@ -9,9 +9,9 @@ from typer import Argument, Option, Typer
 from cgsweep import connect
 from cgsweep.cli import output, views
 from cgsweep.cli.options import Json, SweepId, with_spec_options
-from cgsweep.core.errors import InputError
-from cgsweep.core.records import ACTIVE, Sweep
+from cgsweep.core.records import ACTIVE, Sweep, find_trial
 from cgsweep.core.space import show_value
+from cgsweep.methods._summaries import built_in_summaries
 from cgsweep.report.launch_command import trial_command
 from cgsweep.system.plugin_files import read_plugins
 from cgsweep.system.plugins import using_plugins
@@ -46,7 +46,8 @@ def trials(
     id: SweepId,
     everything: Annotated[bool, Option("--all", help="Also show screened heads.")] = False,
     command: Annotated[
-        int | None, Option(metavar="N", help="Print the command that trains trial N's setting.")
+        str | None,
+        Option(metavar="TRIAL", help="Print the command that trains a trial's setting."),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -56,11 +57,9 @@ def trials(
     assert isinstance(sweep, Sweep)  # Reading the trials of a comparison has already failed.
     if command is None:
         output.result(found, as_json, partial(views.show_trials, sweep, with_screened=everything))
-    elif command in range(len(found)):
-        text = trial_command(sweep, found[command])
-        output.result(text, as_json, text)
     else:
-        raise InputError(f"{id} has no trial {command}. `cgsweep trials {id}` lists them.")
+        text = trial_command(sweep, find_trial(id, found, command))
+        output.result(text, as_json, text)
     if command is None and not as_json:
         output.notes(*sweep.notes)
 
@@ -107,6 +106,9 @@ def methods(
     as_json: Json = False,
 ) -> None:
     """Show the methods, or one method's parameters."""
+    if not (name or as_json or options.get("plugin")) and (summaries := built_in_summaries()):
+        output.show(output.table(["name", ""], summaries.items()))
+        return
     from cgsweep.methods._catalog import describe_method, describe_methods
 
     with using_plugins(read_plugins(options.get("plugin", ()))):

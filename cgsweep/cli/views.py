@@ -12,14 +12,10 @@ from cgsweep.core.records import ACTIVE, Best, Comparison, Preview, Spread, Swee
 from cgsweep.core.space import Fixed, Params, show_value
 from cgsweep.report.remarks import describe_folds
 from cgsweep.report.trade_off import trade_off
-from cgsweep.system.formatting import BLEND_LABELS, duration, join_names, plural, size
+from cgsweep.system.formatting import BLEND_LABELS, duration, join_names, percent, plural, size
 
 if TYPE_CHECKING:
     from cgsweep.experiments.reproduce import Outline
-
-
-def _score(value: float | None) -> str:
-    return "" if value is None else f"{value:.3f}"
 
 
 def _setting(params: Params) -> str:
@@ -56,7 +52,7 @@ def _param_columns(trials: Sequence[Trial]) -> tuple[list[str], Callable[[Trial]
 
 def leaderboard(best: Sequence[Trial], among: Sequence[Trial], objective: str) -> Table:
     names, cells = _param_columns(among)
-    rows = ([t.number, _score(t.metrics[objective]), *cells(t)] for t in best)
+    rows = ([t.name, percent(t.metrics[objective]), *cells(t)] for t in best)
     shown = output.table(["trial", objective, *names], rows)
     for column in shown.columns[:2]:
         column.no_wrap = True
@@ -66,13 +62,13 @@ def leaderboard(best: Sequence[Trial], among: Sequence[Trial], objective: str) -
 
 
 def trial_line(trial: Trial, sweep: Sweep) -> str:
-    name = f"Trial {trial.number}" + (f" (seed {trial.seed})" if trial.phase == "confirm" else "")
+    name = trial.name + (f" (seed {trial.seed})" if trial.phase == "confirm" else "")
     if trial.error:
         return f"{name} failed: {trial.error}"
     cost = "from the cache" if trial.cached else f"in {duration(trial.seconds)}"
     # After folds, a confirm trial trains on every cell, so it has no score on hidden ones.
     metric = sweep.objective if sweep.objective in trial.metrics else "val/accuracy"
-    return f"{name} {trial.state} {cost}: {metric} {_score(trial.metrics.get(metric))}"
+    return f"{name} {trial.state} {cost}: {metric} {percent(trial.metrics.get(metric))}%"
 
 
 def show_sweeps(sweeps: Sequence[Sweep]) -> None:
@@ -80,7 +76,7 @@ def show_sweeps(sweeps: Sequence[Sweep]) -> None:
         [
             *(sweep.id, sweep.method, sweep.dataset, sweep.state),
             f"{sweep.trials_done}/{sweep.trials_total}",
-            *(_score(sweep.best_value), sweep.objective),
+            *(percent(sweep.best_value), sweep.objective),
             f"{sweep.created_at.astimezone():%Y-%m-%d %H:%M}",
         ]
         for sweep in sweeps
@@ -106,19 +102,19 @@ def show_trials(sweep: Sweep, trials: Sequence[Trial], with_screened: bool) -> N
     names, cells = _param_columns(shown)
     rows = (
         [
-            *(f"{trial.number} *" if trial.number in front else trial.number, trial.phase),
+            f"{trial.name} *" if trial.number in front else trial.name,
             _trial_state(trial, sweep),
-            *(_score(trial.metrics.get(name)) for name in metrics),
+            *(percent(trial.metrics.get(name)) for name in metrics),
             "cached" if trial.cached else duration(trial.seconds),
             *cells(trial),
         ]
         for trial in shown
     )
-    output.show(output.table(["trial", "phase", "state", *metrics, "time", *names], rows))
+    output.show(output.table(["trial", "state", *metrics, "time", *names], rows))
     if front:
         output.say(
-            "* The Pareto front: no other trial is better on both ID and OOD. To take trial N, run "
-            f"what this prints: cgsweep trials {sweep.id} --command N",
+            "* The Pareto front: no other trial is better on both ID and OOD. To take one, run "
+            f"what this prints: cgsweep trials {sweep.id} --command {trade.front[0].name}",
             "dim",
         )
     for trial in shown:
@@ -144,7 +140,7 @@ def show_status(workspace: BaseWorkspace, status: Status) -> None:
         output.notes(*(note for note in first if all(note in notes for notes in others)))
     else:
         output.say(f"{status.id} is {status.state}: {headline(status)}.", "bold")
-        best = f" The best score is {_score(status.best_value)}."
+        best = f" The best score is {percent(status.best_value)}%."
         done = f"{status.trials_done} of {status.trials_total} trials are done."
         output.say(done if status.best_value is None else done + best)
         if now := status.activity:
@@ -183,25 +179,29 @@ def model_sweep(workspace: BaseWorkspace, id: str) -> str:
 
 def show_best(best: Best) -> None:
     objective, model = best.objective, best.model
-    winner = f"trial {best.trial}" + (f" of {best.method}" if best.method else "")
-    output.say(f"Best: {winner}, {objective.name} {_score(objective.value)}", "bold")
+    winner = best.trial_name + (f" of {best.method}" if best.method else "")
+    output.say(f"Best: {winner}, {objective.name} {percent(objective.value)}%", "bold")
     output.say(f"  {_setting(best.params)}")
     if best.reason:
         output.say(best.reason)
     if model.kind != "trial":
-        trials = ", ".join(map(str, model.trials))
-        how = f"α = {model.wise_alpha:g}" if model.wise_alpha is not None else f"trials {trials}"
-        reached = _score(best.blends[model.kind])
-        output.say(f"The model uses {BLEND_LABELS[model.kind]} ({how}), and scores {reached}.")
+        trials = ", ".join(model.trial_names)
+        how = f"α = {model.wise_alpha:g}" if model.wise_alpha is not None else trials
+        reached = percent(best.blends[model.kind])
+        output.say(f"The model uses {BLEND_LABELS[model.kind]} ({how}), and scores {reached}%.")
     elif best.blends:
         output.say(f"Tried with no gain: {join_names(BLEND_LABELS[x] for x in best.blends)}.")
     if expected := best.estimate:
         output.say(
-            f"Expected accuracy over all cells, from validation: {_score(expected.value)} "
-            f"(90% interval {_score(expected.low)} to {_score(expected.high)})"
+            f"Expected accuracy over all cells, from validation: {percent(expected.value)}% "
+            f"(90% interval {percent(expected.low)} to {percent(expected.high)})"
         )
     if best.test:
         _show_test(best)
+    if cost := best.cost:
+        spent, cold = duration(cost.seconds), duration(cost.cold_seconds)
+        cached = f", and would have taken {cold} with an empty cache" if cold != spent else ""
+        output.say(f"\nTraining took {spent} of worker time{cached}.")
     output.say("\nLoad the model:", "bold")
     code = f"import cgsweep; model = cgsweep.load_model({best.model_path!r})"
     if best.tracking_uri is not None:
@@ -217,7 +217,7 @@ def _show_test(best: Best) -> None:
     seeds = next(iter(best.test.values())).n
     over = f"mean ± sd over {seeds} fresh seeds" if seeds > 1 else "one run"
     lost = f" ({best.failed_seeds} more failed)" if best.failed_seeds else ""
-    output.say(f"\nTest, {over}{lost}:", "bold")
+    output.say(f"\nTest in percent, {over}{lost}:", "bold")
     names = {"id_test": "ID", "ood_test": "OOD"}
     splits = [split for split in names if f"{split}/accuracy" in best.test]
     if len(splits) > 1:
@@ -236,7 +236,7 @@ def _show_test(best: Best) -> None:
 def _spread(spread: Spread | None) -> str:
     if spread is None:
         return ""
-    return _score(spread.mean) + ("" if spread.sd is None else f" ± {_score(spread.sd)}")
+    return percent(spread.mean) + ("" if spread.sd is None else f" ± {percent(spread.sd)}")
 
 
 def show_preview(preview: Preview) -> None:

@@ -4,11 +4,13 @@ The first release's client rejects fields that it does not know, so the service 
 out of its answers to that client.
 """
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
 from pydantic import Field, JsonValue
 
+from cgsweep.core.errors import InputError
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.space import Params, Space
 from cgsweep.core.spec import SweepSpec
@@ -20,6 +22,7 @@ TrialState = Literal["running", "complete", "pruned", "failed"]
 ModelKind = Literal["trial", "wise", "soup"]
 
 ACTIVE: tuple[State, ...] = ("queued", "running")
+_TRIAL_NOUNS = {"screen": "head", "search": "trial", "confirm": "repeat"}
 
 
 class Plan(Frozen):
@@ -172,11 +175,18 @@ class Usage(Frozen):
     """The time of the training, with its loading, validation and checkpoints."""
 
 
+def trial_name(phase: Phase, ordinal: int) -> str:
+    """Name a trial by its place among those of its phase, from 1."""
+    return f"{_TRIAL_NOUNS[phase]}-{ordinal}"
+
+
 class Trial(Frozen):
     """One training run with one setting of the parameters."""
 
     number: int
     """The trial's position in its sweep, from 0."""
+    name: str = ""
+    """What people see: `trial-N` in the search, `head-N` in screening or `repeat-N`, from 1."""
     phase: Phase
     """`screen` tries heads on cached features, and `confirm` repeats the winner with a new seed."""
     state: TrialState
@@ -219,6 +229,16 @@ class Trial(Frozen):
         return self.is_candidate and self.state == "complete"
 
 
+def find_trial(sweep_id: str, trials: Sequence[Trial], wanted: str) -> Trial:
+    """Return the trial that has this name, or this `number`."""
+    for trial in trials:
+        if wanted in (trial.name, str(trial.number)):
+            return trial
+    raise InputError(
+        f"{sweep_id} has no trial {wanted[:100]}. `cgsweep trials {sweep_id} --all` lists them."
+    )
+
+
 class Model(Frozen):
     """The model that validation selected."""
 
@@ -230,6 +250,8 @@ class Model(Frozen):
     """The trials whose weights are in the model."""
     wise_alpha: float | None = None
     """The mixing coefficient of a WiSE-FT blend."""
+    trial_names: tuple[str, ...] = ()
+    """The names of `trials`."""
 
 
 class Selection(Frozen):
@@ -310,6 +332,15 @@ class Assessment(Frozen):
     """A warning that near-copies cross the splits, which would inflate its scores."""
 
 
+class Cost(Frozen):
+    """How long features, screening, trials and fresh seeds held workers, summed over workers."""
+
+    seconds: float
+    """The time that this sweep spent."""
+    cold_seconds: float
+    """The time that it would have spent with an empty cache."""
+
+
 class Best(Frozen):
     """The result of a sweep: the winning setting, its scores and its model."""
 
@@ -351,6 +382,10 @@ class Best(Frozen):
     """With `refit`, that model's folder in the workspace."""
     notes: tuple[str, ...] = ()
     """The sweep's warnings and remarks, such as that its domains are model-labelled."""
+    trial_name: str = ""
+    """The name of the winning trial."""
+    cost: Cost | None = None
+    """What the training cost. Null for a sweep that the first release finished."""
 
 
 class Member(Frozen):

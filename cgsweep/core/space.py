@@ -128,6 +128,8 @@ def parse_dimension(name: str, written: Any) -> Dimension:
             return Fixed.parse({"value": written}, "key")
         if "value" in written:
             return Fixed.parse(written, "key")
+        if written.keys() & {"min", "max"}:
+            raise InputError("write a range with low and high, as in {low: 0.1, high: 10}.")
         ranged = written.keys() & {"low", "high"}
         return Range.parse(written, "key") if ranged else Choices.parse(written, "key")
     except InputError as error:

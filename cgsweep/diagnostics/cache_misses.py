@@ -7,8 +7,8 @@ from pydantic import JsonValue
 
 from cgsweep.cache.keys import keyed_fields
 from cgsweep.cache.shared import open_cache
-from cgsweep.core.errors import InputError
 from cgsweep.core.frozen import Frozen
+from cgsweep.core.records import Trial
 from cgsweep.stages.evaluate import Scores
 from cgsweep.store.store import Store
 from cgsweep.sweep.loader import Loader
@@ -32,13 +32,11 @@ class Explanation(Frozen):
     """For a miss, how the stage differs from the most similar entry older than the sweep."""
 
 
-def explain(store: Store, loader: Loader, sweep_id: str, number: int) -> list[Explanation]:
-    sweep, plan, trials = store.sweep(sweep_id), store.plan(sweep_id), store.trials(sweep_id)
-    if not 0 <= number < len(trials):
-        raise InputError(f"{sweep_id} has no trial {number}. See `cgsweep trials {sweep_id}`.")
+def explain(store: Store, loader: Loader, sweep_id: str, trial: Trial) -> list[Explanation]:
+    sweep, plan = store.sweep(sweep_id), store.plan(sweep_id)
     with using_plugins(plan.plugins):
         planner = make_planner(sweep.spec, loader.same_dataset(sweep.spec, plan), plan)
-        model = planner.trained(trials[number])[0]
+        model = planner.trained(trial)[0]
     entries = {entry.key: entry for entry in open_cache(store.settings).entries()}
     older = [entry for entry in entries.values() if entry.created_at < sweep.created_at]
     found = {}

@@ -175,9 +175,12 @@ def _search_summary(
     for selection, search_score in zip(selections, search_scores, strict=True):
         for kind, score in selection.blends.items():
             blend_gains[kind].append(score - search_score)
+    costs = [each.store.cost(each.id) for each in sweeps]
+    spent = zip(sweeps, costs, strict=True)
     return SearchSummary(
         trials=sum(len(each.search_trials) for each in sweeps),
-        seconds=sum(each.cumulative_seconds()[-1] for each in sweeps),
+        seconds=sum(cost.seconds if cost else x.cumulative_seconds()[-1] for x, cost in spent),
+        cold_seconds=sum(cost.cold_seconds for cost in costs if cost) if all(costs) else None,
         search_score=fmean(search_scores),
         fresh_score=fresh_score,
         fall=None if fresh_score is None else fmean(search_scores) - fresh_score,

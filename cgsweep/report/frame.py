@@ -6,7 +6,7 @@ import pandas as pd
 
 from cgsweep.core.records import Trial
 
-_COLUMNS = ("number", "phase", "state", "seed", "seconds", "cached", "error")
+_COLUMNS = ("number", "name", "phase", "state", "seed", "seconds", "cached", "error")
 
 
 def trials_frame(trials: Sequence[Trial]) -> pd.DataFrame:

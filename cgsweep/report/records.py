@@ -34,6 +34,9 @@ class SearchSummary(Frozen):
 
     trials: int
     seconds: float
+    """The worker time that its sweeps spent."""
+    cold_seconds: float | None = None
+    """The same with an empty cache. Null for sweeps that the first release finished."""
     search_score: float
     fresh_score: float | None
     """The score of the same setting on fresh seeds. Null without them, and with folds."""

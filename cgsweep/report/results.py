@@ -14,7 +14,7 @@ from cgsweep.core.records import Member, Metrics, Sweep, TestEvaluation, Trial, 
 from cgsweep.report.definitions import Definition, PaperColumn, definition, table_names
 from cgsweep.report.records import ScenarioKind
 from cgsweep.report.trade_off import TradeOff, trade_off
-from cgsweep.store.store import TEST_ROWS, Arrays, Store
+from cgsweep.store.store import COST, TEST_ROWS, Arrays, Store
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,15 @@ class SweepResults:
         return not test["train_counts"][np.unique(test["domains"][test["ood"]])].any()
 
     def cumulative_seconds(self) -> list[float]:
-        """Return the seconds spent by the end of each search trial, screening included."""
+        """Return the worker time by the end of each search trial, had the cache been empty.
+
+        A trial that has no such record, as in the first release, counts with the time that it took.
+        """
+        stored = self.store.attachment(self.id, COST)
+        cold = dict(enumerate(stored["cold_by_trial"] if stored else ()))
         trials = [trial for trial in self.trials if trial.phase != "confirm"]
-        spent = zip(trials, accumulate(trial.seconds for trial in trials), strict=True)
+        costs = (float(cold.get(trial.number, trial.seconds)) for trial in trials)
+        spent = zip(trials, accumulate(costs), strict=True)
         return [seconds for trial, seconds in spent if trial.phase == "search"]
 
     def test_rows(self) -> Arrays:

@@ -134,6 +134,7 @@ def _search_table(column: ReportColumn) -> ReportTable:
             row.name,
             f"{search.trials:,}",
             fmt.duration(search.seconds),
+            "" if search.cold_seconds is None else fmt.duration(search.cold_seconds),
             fmt.percent(search.search_score),
             fmt.percent(search.test_score),
             fmt.points(
@@ -144,8 +145,13 @@ def _search_table(column: ReportColumn) -> ReportTable:
         for row in column.rows
         if (search := row.effort)
     ]
-    header = ["Method", "Trials", "Compute", "Validation", "Test", "Test − validation", "Blends"]
-    note = "Validation is the winning trial's objective, and Test is the same metric on test rows."
+    header = ["Method", "Trials", "Spent", "Cold"]
+    header += ["Validation", "Test", "Test − validation", "Blends"]
+    note = (
+        "Spent is the time that training held workers, summed over them. Methods share the cache, "
+        "so compare them by Cold, which is the same with an empty cache. Validation is the winning "
+        "trial's objective, and Test is the same metric on test rows."
+    )
     if any(model.folds for row in column.rows for model in row.models):
         note += " With folds, Validation is their mean."
     if any(row.effort and row.effort.blends for row in column.rows):

@@ -18,8 +18,12 @@ from cgsweep.cache.cache import Cache, CacheEntry
 from cgsweep.cache.keys import Keyed, keyed_fields
 from cgsweep.core.errors import UnavailableError
 from cgsweep.core.records import Point
+from cgsweep.system.atomic import write_atomically
 from cgsweep.system.digests import digest_json
 from cgsweep.system.progress import Progress, silent
+from cgsweep.training.checkpoints import Paused
+
+_SECONDS = "seconds.txt"
 
 
 class Stage(Keyed):
@@ -114,18 +118,29 @@ class BuildContext:
         with self._lock(stage.key):
             if entry := self.cache.find(stage.key):
                 return entry
+            parts = filter(None, (self.cache.find(part.key) for part in stage.parts()))
+            earlier = unfinished_seconds(self.cache, stage.key) + sum(x.seconds for x in parts)
             started, before = time.monotonic(), self.built_seconds
+
+            def own_seconds() -> float:
+                # An entry's time leaves out that of the parents which it had to build.
+                return spent + time.monotonic() - started - (self.built_seconds - before)
+
             # The stage that asks for this one may have turned gradients off.
             with self.cache.building(stage.key) as folder, torch.enable_grad():
                 self.building.append(stage.key)
                 try:
                     result = (build or stage.build)(self, folder)
+                except Paused:
+                    saved = self.cache.checkpoints(stage.key) / _SECONDS
+                    write_atomically(saved, str(earlier + own_seconds()))
+                    raise
                 finally:
                     self.building.pop()
-                # An entry's time leaves out that of the parents which it had to build.
-                seconds = spent + time.monotonic() - started - (self.built_seconds - before)
+                seconds = own_seconds()
                 self.built_seconds += seconds
-                return self.cache.publish(stage.key, stage.key_name, fields, result, seconds)
+                total = earlier + seconds
+                return self.cache.publish(stage.key, stage.key_name, fields, result, total)
 
     def _lock(self, key: str) -> ExitStack:
         """Take an entry's lock. Waiting for another builder counts as progress, not as a hang."""
@@ -136,6 +151,13 @@ class BuildContext:
                 return held
             self.progress("Waiting for a stage that another trial is building", 0, 0)
             time.sleep(random.SystemRandom().uniform(0.05, 0.5))
+
+
+def unfinished_seconds(cache: Cache, key: str) -> float:
+    """Return how long a paused stage has been built for."""
+    with suppress(ValueError):
+        return float(cache.read_checkpoint(key, _SECONDS))
+    return 0.0
 
 
 def _key(stage: Stage, fields: dict[str, Any]) -> str:

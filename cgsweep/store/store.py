@@ -3,12 +3,12 @@
 import io
 import json
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sqlalchemy import Connection, Row, Table, select
+from sqlalchemy import Connection, Row, Table, func, select
 
 from cgsweep.core.errors import ConflictError
 from cgsweep.core.frozen import Frozen
@@ -17,6 +17,7 @@ from cgsweep.core.records import (
     Assessment,
     Best,
     Comparison,
+    Cost,
     Metrics,
     Objective,
     Plan,
@@ -28,6 +29,7 @@ from cgsweep.core.records import (
     TestEvaluation,
     Trial,
     selections_tested,
+    trial_name,
 )
 from cgsweep.core.settings import Settings, without_passwords
 from cgsweep.core.spec import SweepSpec
@@ -50,6 +52,8 @@ Arrays = Mapping[str, "np.ndarray"]
 Record = TypeVar("Record", bound=Frozen)
 TEST_ROWS = "test_rows"
 """The name of the attachment that holds the test rows' `labels`, `domains` and `ood`."""
+COST = "cost"
+"""The name of the attachment that holds a `Cost` as `json`, and the array `cold_by_trial`."""
 _STATE_PRIORITY: tuple[State, ...] = ("running", "queued", "interrupted", "cancelled", "failed")
 """A comparison has the first of these states that any of its sweeps has."""
 
@@ -96,8 +100,15 @@ class Store:
         return next(iter(self.database.fetch(query)), None)
 
     def trials(self, sweep_id: str, first: int = 0) -> list[Trial]:
-        rows = self._rows(tables.trials, sweep_id, tables.trials.c.number >= first)
-        return [to_record(Trial, row) for row in rows]
+        table, found = tables.trials, []
+        rows = self._rows(table, sweep_id, table.c.number >= first)
+        earlier = select(table.c.phase, func.count().label("n")).group_by(table.c.phase)
+        earlier = earlier.where(table.c.sweep == sweep_id, table.c.number < first)
+        counts = Counter({x.phase: x.n for x in self.database.fetch(earlier)} if first else {})
+        for row in rows:
+            counts[row.phase] += 1
+            found.append(to_record(Trial, row, name=trial_name(row.phase, counts[row.phase])))
+        return found
 
     def curves(
         self, sweep_id: str, first: int = 0, training: bool = False
@@ -137,6 +148,10 @@ class Store:
         stored = self.attachment(sweep_id, assessment_name(selection))
         return Assessment.model_validate_json(stored["json"].item()) if stored else None
 
+    def cost(self, sweep_id: str) -> Cost | None:
+        stored = self.attachment(sweep_id, COST)
+        return Cost.model_validate_json(stored["json"].item()) if stored else None
+
     def tested_selection(self, sweep_id: str) -> Selection | None:
         """Return the latest selection whose model has been exported and tested."""
         # A selection's last step is the evaluation of its own model.
@@ -170,12 +185,17 @@ class Store:
         return Best(
             id=sweep_id,
             trial=winner.number,
+            trial_name=winner.name,
+            cost=self.cost(sweep_id),
             params=winner.params,
             objective=Objective(name=sweep.objective, value=winner.metrics[sweep.objective]),
             validation=_spreads(validation_scores or [selection.model.metrics]),
             test=_spreads(test_scores.values() or [model_scores]),
             failed_seeds=sum(trial.state == "failed" for trial in repeats),
-            model=selection.model.but(metrics=selection.model.metrics | model_scores),
+            model=selection.model.but(
+                metrics=selection.model.metrics | model_scores,
+                trial_names=[trials[number].name for number in selection.model.trials],
+            ),
             blends=selection.blends,
             test_looks=selections_tested(evaluations),
             model_uri=f"{registered}@best",

@@ -159,5 +159,5 @@ def _pack(arrays: Mapping[str, Any]) -> bytes:
 def _columns(record: Frozen) -> dict[str, Any]:
     return {
         name: value.timestamp() if isinstance(value, datetime) else value
-        for name, value in record.model_dump().items()
+        for name, value in record.model_dump(exclude={"name"}).items()  # It is derived on reading.
     }

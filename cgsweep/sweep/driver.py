@@ -12,6 +12,7 @@ from cgsweep.stages.calibrate import calibrated
 from cgsweep.store.models import ModelStore
 from cgsweep.store.store import Store, refit_name
 from cgsweep.store.writer import LeaseLostError
+from cgsweep.sweep.cost import record_cost
 from cgsweep.sweep.execution.inline import InlineExecutor
 from cgsweep.sweep.execution.lease import Lease, SweepStopped
 from cgsweep.sweep.execution.ray_start import cluster_ray, embedded_ray
@@ -25,7 +26,6 @@ from cgsweep.sweep.selection.assessment import assess
 from cgsweep.sweep.selection.choice import select_model
 from cgsweep.sweep.selection.evaluation import FinalEvaluation
 from cgsweep.sweep.selection.export import export_model, export_refit
-from cgsweep.sweep.trials import note_cache_savings
 from cgsweep.system.plugin_files import changed_files
 from cgsweep.system.plugins import using_plugins
 from cgsweep.training.labels import Examples
@@ -53,10 +53,10 @@ def run_phases(run: SweepRun, dataset: Dataset) -> None:
         export_model(run, selection, assessment, model, evaluation.model_scores())
     if run.spec.refit and not models.folder(refit_name(selection.number)).exists():
         export_refit(run, selection, assessment, selected, dataset)
+    record_cost(run)
     if not recorded:
         # This comes last, because it tells readers that the model is ready.
         evaluation.record_model_scores()
-    note_cache_savings(run)
 
 
 class Driver:

@@ -7,7 +7,7 @@ from typing import Any
 
 from cgsweep.cache.cache import CacheEntry
 from cgsweep.cache.shared import open_cache
-from cgsweep.core.records import Activity, Phase, Trial
+from cgsweep.core.records import Activity, Phase, Trial, trial_name
 from cgsweep.core.space import Params
 from cgsweep.data.dataset import Caveat, Dataset
 from cgsweep.stages.stage import Stage
@@ -76,6 +76,7 @@ class SweepRun:
     ) -> Trial:
         trial = Trial(
             number=len(self.trials),
+            name=trial_name(phase, 1 + sum(trial.phase == phase for trial in self.trials)),
             phase=phase,
             state="running",
             seed=seed,

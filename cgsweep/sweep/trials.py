@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from cgsweep.core.records import Point, Trial
 from cgsweep.core.space import show_value
-from cgsweep.stages.evaluate import Scores, mean_scores
-from cgsweep.stages.features import Pretrained
+from cgsweep.stages.evaluate import mean_scores
 from cgsweep.stages.stage import Stage
 from cgsweep.stages.train import starting_probe
 from cgsweep.store.writer import safe_text
@@ -14,6 +13,7 @@ from cgsweep.sweep.execution.worker import Job, JobResult, JobUpdate, Work
 from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.search.halving import Halving
 from cgsweep.sweep.search.policy import as_pruned
+from cgsweep.system.formatting import percent
 from cgsweep.training.checkpoints import CURVE, STATE, Checkpoints, parse_curve
 
 
@@ -116,10 +116,10 @@ class TrialRunner:
         searched = (name for name in dict.fromkeys(names) if name in trial.params)
         setting = " ".join(f"{name}={show_value(trial.params[name])}" for name in searched)
         metric = plan.objective if plan.objective in trial.metrics else self.run.task.objective
-        result = trial.error or f"{metric} {trial.metrics[metric]:.4f}"
+        result = trial.error or f"{metric} {percent(trial.metrics[metric])}%"
         cost = "from the cache" if trial.cached else f"in {trial.seconds:.1f} s"
         where = f" on {job.node}" if job.node not in (None, "127.0.0.1") else ""
-        name = f"Trial {trial.number} ({trial.phase}, seed {trial.seed})"
+        name = f"{trial.name} (seed {trial.seed})"
         return f"{name} {trial.state} {cost}{where}: {result} [{setting}]"
 
 
@@ -145,19 +145,3 @@ def drop_weights(run: SweepRun, trial: Trial) -> None:
         else:
             # The curve stays, which lets a repeated trial be pruned again without training.
             run.cache.drop_checkpoint(stage.key, STATE)
-
-
-def note_cache_savings(run: SweepRun) -> None:
-    """Tell the user how long earlier sweeps took to build the stages that this one reused."""
-    # The launch copies the pretrained weights before the sweep exists, so they do not count.
-    began, seconds = run.store.sweep(run.id).created_at, {}
-    for model in (model for t in run.trials for model in run.planner.trained(t)):
-        for stage in model.lineage():
-            if stage.key not in seconds and not isinstance(stage, Pretrained):
-                # A fine-tune's weights may be gone, but its scores record its time.
-                entry = run.cache.find(Scores(model=stage).key if stage is model else stage.key)
-                seconds[stage.key] = 0.0
-                if entry and entry.created_at < began:
-                    seconds[stage.key] = entry.result.get("seconds", entry.seconds)
-    if saved := sum(seconds.values()):
-        run.note(f"The cache saved {saved:,.1f} s of work that earlier sweeps had done.")

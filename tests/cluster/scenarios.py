@@ -225,7 +225,7 @@ def test_no_secret_is_written_down(cluster):
     dump = cluster.folder / "dump.sql"
     # MLflow's tables are in it too.
     cluster.run(["pg_dump", "-h127.0.0.1", "-Ucgsweep", f"--file={dump}", "postgres"])
-    assert "mlflow.parentRunId" in dump.read_text() and "Trial 0" in dump.read_text()
+    assert "mlflow.parentRunId" in dump.read_text() and "trial-1" in dump.read_text()
     texts = {"Ray's jobs": json.dumps(cluster.ray("/api/jobs/")).encode(), dump: dump.read_bytes()}
     for name in ("logs", "ray/session_latest/logs", "artifacts", "api", "head", "first"):
         files = list(filter(Path.is_file, (cluster.folder / name).rglob("*")))

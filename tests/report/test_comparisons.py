@@ -165,7 +165,7 @@ def test_another_trial_can_be_taken(workspace, on_table, cli):
     searched = [trial for trial in workspace.trials(sweep.id) if trial.phase == "search"]
     other = next(trial for trial in searched if trial.number != workspace.best(sweep.id).trial)
     assert "Pareto front" in cli("trials", sweep.id).out
-    _, *arguments = shlex.split(cli("trials", sweep.id, "--command", other.number).out)
+    _, *arguments = shlex.split(cli("trials", sweep.id, "--command", other.name).out)
     taken = workspace.best(cli(*arguments, "--json").json["id"])
     assert taken.params == other.params
     assert taken.objective.value == other.metrics[sweep.objective]

@@ -127,7 +127,7 @@ def test_the_page_has_every_part(results):
     for part in (*parts, "cgsweep launch crm", plan.fingerprint, plan.versions["torch"]):
         assert part in texts
     for trial in results.trials("trio-crm")[:6]:
-        assert f"Trial {trial.number}: " in texts  # The tooltip of its marker.
+        assert f"{trial.name}: " in texts  # The tooltip of its marker.
 
 
 def test_the_heat_map_marks_the_cells_that_training_lacks(results):

@@ -6,6 +6,8 @@ import pytest
 from cgsweep.cli.progress import ProgressDisplay, trials_in_progress
 from cgsweep.core.records import Activity
 from cgsweep.core.spec import SweepSpec
+from cgsweep.methods._catalog import describe_methods
+from cgsweep.methods._summaries import built_in_summaries
 from tests.specs import quick
 
 GAUSSIANS = ("--dataset", "gaussians", "--executor", "inline")
@@ -73,7 +75,7 @@ def test_a_dry_run_estimates_and_stores_nothing(cli, workspace, tuning):
 
 def test_a_sweep_ends_with_its_result_and_a_line_that_loads_the_model(cli):
     ran = cli("launch", "lp", *GAUSSIANS, "--trials", "2", "--set", "lp_iterations=5")
-    assert ran.code == 0 and "Trial 1 complete" in ran.err and "\x1b" not in ran.err + ran.out
+    assert ran.code == 0 and "trial-2 complete" in ran.err and "\x1b" not in ran.err + ran.out
     assert "mean ± sd over 3 fresh seeds" in ran.out
     scope = {}
     exec(ran.out.splitlines()[-1].strip(), scope)
@@ -86,7 +88,7 @@ def test_a_terminal_gets_live_progress_and_a_clean_result(cli, monkeypatch):
     ran = cli("launch", "lp", *GAUSSIANS, "--trials", "2", "--set", "lp_iterations=5", "--json")
     assert ran.json["state"] == "finished"
     assert "\x1b[?25h" in ran.err  # The cursor is shown again.
-    assert "Trial 1 complete" not in ran.err
+    assert "trial-2 complete" not in ran.err
 
 
 def test_running_trials_count_as_progress_only_in_their_own_phase(workspace):
@@ -119,7 +121,7 @@ def test_queries_load_no_heavy_library(workspace):
     script = """
 import contextlib, sys
 from cgsweep.cli.main import run
-for command in (["--help"], ["list"], ["status", "s"], ["trials", "s"], ["best", "s"]):
+for command in (["--help"], ["list"], ["status", "s"], ["trials", "s"], ["best", "s"], ["methods"]):
     with contextlib.suppress(SystemExit):
         run(command)
     if command == ["--help"]:
@@ -128,6 +130,16 @@ assert not {"torch", "ray", "mlflow", "optuna", "pandas", "matplotlib"} & set(sy
 """
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert ran.returncode == 0 and "Best: trial" in ran.stdout, ran.stderr
+
+
+def test_the_quick_list_of_methods_is_that_of_their_classes():
+    assert built_in_summaries() == {each.name: each.description for each in describe_methods()}
+
+
+def test_a_range_with_min_and_max_is_told_the_right_words(cli, tmp_path):
+    (tmp_path / "space.yaml").write_text("lp_lr: {min: 0.1, max: 1}")
+    ran = cli("launch", "lp", *GAUSSIANS, "--space", tmp_path / "space.yaml")
+    assert ran.code == 2 and "with low and high" in ran.err
 
 
 def test_explain_names_the_field_behind_a_miss(cli, workspace):

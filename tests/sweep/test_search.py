@@ -237,4 +237,4 @@ def test_json_has_the_promised_fields(cli, tmp_path):
     best = cli("best", "s", "--json").json
     assert best["test"]["ood_test/accuracy"].keys() == {"mean", "sd", "n"}
     assert (best["model_uri"], best["model"]["kind"]) == ("models:/s@best", "trial")
-    assert "Selected trial" in cli("logs", "s").out
+    assert "Selected trial-" in cli("logs", "s").out

@@ -87,12 +87,11 @@ def _best_against_compute(group: ResultGroup) -> Chart | None:
         tooltips = (f"{score:.1f}" for score in best[improved])
         plot.scatter(axes, seconds[improved] / scale, best[improved], marker, 8, tooltips)
     end = longest / scale or 1
-    axes.set(xlabel=f"{unit} of search", ylabel="Best score, %")
+    axes.set(xlabel=f"{unit} of worker time", ylabel="Best score, %")
     axes.set_xlim(-0.05 * end, 1.05 * end)
     plot.percent_axis(axes.yaxis)
-    title, caption = "Best score against compute", f"The best {label} so far."
-    if any(trial.cached for each in group.sweeps for trial in each.search_trials):
-        caption += " Trials from the cache cost nothing."
+    title = "Best score against compute"
+    caption = f"The best {label} so far. Work that came from the cache counts at what it once cost."
     return plot.finish(axes, title, caption, [(marker, name) for marker, name, *_ in curves])
 
 

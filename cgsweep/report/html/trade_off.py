@@ -32,7 +32,7 @@ def trade_off_chart(trade: TradeOff, winner: Trial | None, colour: str) -> Chart
     for marker, size, trials, _ in series:
         x, y = _percent(trade, trials).T
         tooltips = (
-            f"Trial {trial.number}: {seen:.1f} ID, {unseen:.1f} OOD"
+            f"{trial.name}: {seen:.1f} ID, {unseen:.1f} OOD"
             for trial, seen, unseen in zip(trials, x, y, strict=True)
         )
         plot.scatter(axes, x, y, marker, size, tooltips)
@@ -54,4 +54,4 @@ def _number(axes: Axes, trade: TradeOff, trials: Sequence[Trial]) -> None:
         place = axes.transData.transform(scores) * 72 / axes.figure.dpi
         if all((abs(place - other) > _LABEL_POINTS).any() for other in taken):
             taken.append(place)
-            axes.annotate(str(trial.number), tuple(scores), (5, 5), textcoords="offset points")
+            axes.annotate(trial.name, tuple(scores), (5, 5), textcoords="offset points")

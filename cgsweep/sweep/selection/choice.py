@@ -44,7 +44,8 @@ def select_model(run: SweepRun) -> tuple[Selection, Contender]:
             chosen = Model(kind=kind, metrics=result["metrics"], trials=members, wise_alpha=alpha)
     blend = "" if chosen.kind == "trial" else f" with {_NAMES[chosen.kind]}"
     score = chosen.metrics[objective]
-    run.log.info("Selected trial %d%s: %s %.4f.", winner.number, blend, objective, score)
+    chosen = chosen.but(trial_names=[run.trials[number].name for number in chosen.trials])
+    run.log.info("Selected %s%s: %s %.1f%%.", winner.name, blend, objective, 100 * score)
     for kind in found.keys() - {"trial", chosen.kind}:
         for stage in found[kind].validated:
             run.cache.remove(stage.key)
