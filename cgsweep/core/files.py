@@ -16,6 +16,7 @@ from cgsweep.core.errors import InputError, describe
 MAX_YAML_BYTES = 256 * 1024
 MAX_YAML_DEPTH = 20
 MAX_YAML_VALUES = 50_000
+MAX_YAML_CHARACTERS = 1_000_000
 
 # With more candidates, a few accents in a Windows-1252 file pass for another code page.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
@@ -133,26 +134,30 @@ def parse_yaml(text: str, source: str) -> Any:
 
 
 def _check_size(text: str, source: str) -> None:
-    """Count values as if aliases were expanded, before anything is built."""
-    sizes: dict[str | None, int] = {}
-    opened: list[tuple[str | None, int]] = []
-    total = 0
+    """Count values and their characters as if aliases were expanded, before anything is built."""
+    sizes: dict[str | None, tuple[int, int]] = {}
+    opened: list[tuple[str | None, int, int]] = []
+    values = characters = 0
     for event in yaml.parse(text, _YamlLoader):
+        size = 1, 0
         if isinstance(event, yaml.AliasEvent):
-            recursive = any(anchor == event.anchor for anchor, _ in opened)
-            total += MAX_YAML_VALUES if recursive else sizes.get(event.anchor, 1)
+            recursive = any(anchor == event.anchor for anchor, *_ in opened)
+            size = (MAX_YAML_VALUES, 0) if recursive else sizes.get(event.anchor, size)
+        elif isinstance(event, yaml.ScalarEvent):
+            size = sizes[event.anchor] = 1, len(event.value)
         elif isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, total))
-            total += 1
+            opened.append((event.anchor, values, characters))
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = total - before
-        else:
-            total += 1
-        if total > MAX_YAML_VALUES or len(opened) > MAX_YAML_DEPTH:
+            anchor, values_before, characters_before = opened.pop()
+            sizes[anchor] = values - values_before, characters - characters_before
+            continue
+        values, characters = values + size[0], characters + size[1]
+        too_many = values > MAX_YAML_VALUES or characters > MAX_YAML_CHARACTERS
+        if too_many or len(opened) > MAX_YAML_DEPTH:
             raise InputError(
-                f"{source} is too large: the limits are {MAX_YAML_VALUES:,} values, aliases "
-                f"expanded, and {MAX_YAML_DEPTH} levels of nesting."
+                f"{source} is too large: with aliases expanded, the limits are "
+                f"{MAX_YAML_VALUES:,} values, {MAX_YAML_CHARACTERS:,} characters and "
+                f"{MAX_YAML_DEPTH} levels of nesting."
             )
 
 

@@ -70,6 +70,8 @@ MERGES = "a0: &a0 {x: 1}\n" + "".join(
 OVERSIZED = {
     "aliases": LAUGHS,
     "merges": MERGES,
+    "a repeated text": f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 30_000}]",
+    "a repeated list of texts": f"a: &a [{'x' * 100_000}]\nb: [{'*a, ' * 20_000}]",
     "a loop": "a: &a [*a]",
     "nesting": "a: " + "[" * 100_000,
     "size": "a: " + "x" * 10_000_000,
