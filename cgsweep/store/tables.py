@@ -37,6 +37,8 @@ drivers = Table(
     Column("expires_at", Double, nullable=False),
     # Whether the driver computes on the workspace's own machine, where sweeps take turns.
     Column("embedded", Boolean, nullable=False),
+    # While a dispatcher holds the lease: a digest of the environment that its driver will get.
+    Column("dispatcher", Text),
 )
 
 sweeps = Table(
@@ -61,6 +63,12 @@ sweeps = Table(
     Column("created_at", Double, nullable=False),
     Column("queued_at", Double, nullable=False),
     Column("finished_at", Double),
+    # A launch that the driver has yet to check against its data. Until then `plan` may be null.
+    Column("request", JSON(none_as_null=True)),
+    # How the driver refused that launch: `invalid` or `conflict`.
+    Column("refusal", Text),
+    # What a finished sweep returns to if its resume is refused.
+    Column("before_resume", JSON(none_as_null=True)),
 )
 
 trials = Table(
