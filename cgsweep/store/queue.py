@@ -17,6 +17,7 @@ from cgsweep.core.errors import ConflictError, UnavailableError
 from cgsweep.core.records import ACTIVE, Member, Plan
 from cgsweep.core.spec import SweepSpec
 from cgsweep.store import tables
+from cgsweep.store.clock import NOW
 from cgsweep.store.database import Database
 from cgsweep.store.rows import (
     Stop,
@@ -129,7 +130,7 @@ class Queue:
 
     def renew(self, token: str, holder: Process | None = None) -> None:
         """Extend a lease. With `holder`, also hand it to that process."""
-        values = {"expires_at": time.time() + LEASE_SECONDS} | (asdict(holder) if holder else {})
+        values = {"expires_at": NOW + LEASE_SECONDS} | (asdict(holder) if holder else {})
         self.database.execute(update(drivers).where(drivers.c.token == token).values(values))
 
     def release(self, token: str, error: str | None = None) -> None:
@@ -181,7 +182,7 @@ def _claim(
     connection: Connection, ids: Sequence[str], trials: int | None, embedded: bool
 ) -> str | None:
     """Queue the sweeps that have work left under one new lease, and return its token."""
-    token, now, claimed = uuid.uuid4().hex, time.time(), 0
+    token, now, claimed = uuid.uuid4().hex, connection.scalar(select(NOW)), 0
     for row in [sweep_row(connection, each) for each in ids]:
         total, state = trials or row.trials_total, current_state(row)
         if total != row.trials_total:

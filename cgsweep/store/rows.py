@@ -1,13 +1,14 @@
 """Finds rows of the sweeps table, and works out each sweep's state from its driver's lease."""
 
-import time
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Literal
 
 from sqlalchemy import Connection, Row, Select, Text, Update, cast, select, update
 
 from cgsweep.core.errors import NotFoundError, nearest
 from cgsweep.core.records import ACTIVE, State
+from cgsweep.store.clock import NOW
 from cgsweep.store.tables import comparisons, drivers, sweeps
 from cgsweep.system.processes import Process
 
@@ -20,6 +21,7 @@ SWEEP_ROWS: Select[Any] = select(
     *(column for column in sweeps.c if column.name not in ("plan", "spec")),
     cast(sweeps.c.spec, Text).label("spec"),
     drivers,
+    NOW.label("now"),
 ).outerjoin_from(sweeps, drivers, sweeps.c.driver == drivers.c.token)
 """Each sweep with its driver, if any. The large plan is left out, and the spec is unparsed JSON."""
 
@@ -51,10 +53,16 @@ def active_rows(connection: Connection) -> Sequence[Row[Any]]:
 
 def live_driver(row: Row[Any]) -> Process | None:
     """Return the process that holds the sweep's lease, unless it has died or the lease expired."""
-    if row.token is None or row.token in released_leases or row.expires_at < time.time():
+    if row.token is None or row.token in released_leases or row.expires_at < row.now:
         return None
     process = Process(row.host, row.pid, row.born)
-    return None if process.dead else process
+    return None if _is_dead(process, row.now) else process
+
+
+@lru_cache(64)
+def _is_dead(process: Process, now: float) -> bool:
+    """Look once for each query, since one process may hold the leases of a thousand rows."""
+    return process.dead
 
 
 def current_state(row: Row[Any]) -> State:

@@ -107,11 +107,7 @@ class SweepWriter:
                 connection.execute(statement)
 
     def _check_lease(self, connection: Connection) -> Stop | None:
-        held = (sweeps.c.id == self.sweep_id) & (sweeps.c.driver == self.token)
-        row = connection.execute(select(sweeps.c.stop).where(held)).first()
-        if row is None:
-            raise LeaseLostError("Another driver has taken this sweep over.")
-        return row.stop
+        return check_lease(connection, self.sweep_id, self.token)
 
     def _put(self, table: Table, values: dict[str, Any]) -> None:
         self._write(replacing_row(table, values | {"sweep": self.sweep_id}))
@@ -121,18 +117,33 @@ class SweepWriter:
 
 
 class SweepLog(logging.Logger):
-    """A sweep's log. It is kept in the database, which a driver on any machine can reach."""
+    """A sweep's log. It is kept in the database, which a driver on any machine can reach.
 
-    def __init__(self, database: Database, sweep_id: str):
+    A driver gives its lease's `token`. Its lines go to standard error once it has lost the lease.
+    """
+
+    def __init__(self, database: Database, sweep_id: str, token: str | None = None):
         super().__init__(sweep_id, logging.INFO)
-        self._database = database
+        self._database, self._token = database, token
 
     def handle(self, record: logging.LogRecord) -> None:
         text = safe_text(_LOG_FORMAT.format(record))
         try:
-            self._database.execute(insert(tables.log_lines).values(sweep=self.name, text=text))
-        except (UnavailableError, IntegrityError):
+            with self._database.write() as connection:
+                if self._token is not None:
+                    check_lease(connection, self.name, self._token)
+                connection.execute(insert(tables.log_lines).values(sweep=self.name, text=text))
+        except (UnavailableError, IntegrityError, LeaseLostError):
             print(text, file=sys.stderr)
+
+
+def check_lease(connection: Connection, sweep_id: str, token: str) -> Stop | None:
+    """Raise LeaseLostError unless the lease has the sweep. Return any request to stop it."""
+    held = (sweeps.c.id == sweep_id) & (sweeps.c.driver == token)
+    row = connection.execute(select(sweeps.c.stop).where(held)).first()
+    if row is None:
+        raise LeaseLostError("Another driver has taken this sweep over.")
+    return row.stop
 
 
 def replacing_row(table: Table, values: Mapping[str, Any]) -> list[Executable]:

@@ -104,8 +104,8 @@ class Driver:
             if state == "finished":
                 run.writer.set_activity(Activity(what="Registering the model"))
             run.notes += run.mlflow.finish(state)
-        run.writer.close(state, reason, run.notes)
         run.log.info("The sweep is %s.%s", state, f" {reason}" if reason else "")
+        run.writer.close(state, reason, run.notes)
 
     def _start_executor(self, run: SweepRun) -> Executor:
         """Called for the first job, so a sweep that is wholly cached starts no Ray."""

@@ -29,7 +29,7 @@ class SweepRun:
     ):
         self.store, self.id, self.plan = store, id, store.plan(id)
         self.writer = lease.writer = SweepWriter(store.database, id, lease.token)
-        self.log, self.notes = SweepLog(store.database, id), list(self.plan.notes)
+        self.log, self.notes = SweepLog(store.database, id, lease.token), list(self.plan.notes)
         self.mlflow = MlflowSync(store, self.writer, self.log)
         self.raise_if_stopped, self._start_executor = lease.raise_if_stopped, start_executor
         self.in_flight: set[int] = set()

@@ -1,5 +1,6 @@
 """The lease under which a driver runs its sweeps. A thread renews it and polls for a stop."""
 
+import math
 import time
 from contextlib import AbstractContextManager
 
@@ -28,7 +29,7 @@ class Lease:
         self.writer: SweepWriter | None = None
         """The writer of the sweep that is running now."""
         self._stop: tuple[SweepWriter, CgsweepError] | None = None
-        self._renewed_at = 0.0
+        self._renewed_at = -math.inf
 
     def renewing(self) -> AbstractContextManager[None]:
         return repeating(self._poll, POLL_SECONDS)
@@ -44,15 +45,15 @@ class Lease:
 
     def raise_if_stopped(self) -> None:
         """Raise if the running sweep was cancelled, interrupted or taken over."""
-        if (stop := self._stop) and stop[0] is self.writer:
+        if (stop := self._stop) and stop[0] == self.writer:
             raise stop[1]
         if self.interrupted:
             raise SweepStopped("interrupted")
 
     def _poll(self) -> None:
-        if time.time() - self._renewed_at > LEASE_SECONDS / 6:
+        if time.monotonic() - self._renewed_at > LEASE_SECONDS / 6:
             self.queue.renew(self.token)
-            self._renewed_at = time.time()
+            self._renewed_at = time.monotonic()
         if (writer := self.writer) is None:
             return
         try:
