@@ -131,7 +131,7 @@ class Workspace(BaseWorkspace):
         self._await_stop(ids)
         sweeps = self._store.sweeps(ids)
         finished = [sweep.id for sweep in sweeps if sweep.state == "finished"]
-        lost = [x for x in finished if not ModelStore(self._store, x).best_folder().exists()]
+        lost = [x for x in finished if ModelStore(self._store, x).needs_rebuilding()]
         token = self._queue.resubmit(ids, trials, self._is_embedded(sweeps), lost)
         return self._run(id, token, detach, watch)
 

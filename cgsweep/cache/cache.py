@@ -1,19 +1,25 @@
-"""Entries on disk. An entry exists once its manifest does, and the manifest is written last."""
+"""Entries on disk. An entry exists once its manifest does, and the manifest is written last.
+
+Files are verified each time they are read, and never on the strength of an earlier check.
+"""
 
 import json
 import re
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from cgsweep.core.errors import InputError
+from cgsweep.cache.arrays import StoredArray
+from cgsweep.cache.checksums import content_checksum, files_match, is_sealed, seal, write_checksums
+from cgsweep.core.errors import DamagedError, InputError
 from cgsweep.system.atomic import flush, write_atomically
 
 FORMAT = 1
@@ -32,44 +38,81 @@ class CacheEntry:
     """The time that building it took, without its parents."""
     size: int
     created_at: datetime
+    files: tuple[str, ...] = field(repr=False)
+    checksums: dict[str, int] | None = field(repr=False)
+    """The checksum of each file. The first release stored none."""
     fetch: Callable[[], Path] = field(repr=False, compare=False)
+    discard: Callable[[], DamagedError] = field(repr=False, compare=False)
 
     @property
     def folder(self) -> Path:
-        return self.fetch()
+        """The folder, once all of its files are verified. `array` reads part of a large one."""
+        folder = self.fetch()
+        self._verify(folder, self.files)
+        return folder
+
+    def copy_files(self, target: Path, *patterns: str) -> None:
+        """Copy the files whose names match a pattern into a folder, and verify the copies."""
+        folder = self.fetch()
+        names = [name for name in self.files if any(fnmatch(name, each) for each in patterns)]
+        try:
+            for name in names:
+                (target / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(folder / name, target / name)
+        except FileNotFoundError:
+            raise self.discard() from None
+        self._verify(target, names)
+
+    def array(self, name: str) -> StoredArray:
+        """Open a .npy file, whose rows are then verified as they are read."""
+        checksum = None if self.checksums is None else self.checksums[name]
+        return StoredArray(self.fetch() / name, checksum, self.discard)
+
+    def _verify(self, folder: Path, names: Sequence[str]) -> None:
+        sums = self.checksums or {}
+        if not files_match(folder, {name: sums[name] for name in names if name in sums}):
+            raise self.discard()
 
 
 @dataclass(frozen=True)
 class Cache:
     root: Path
+    damaged: dict[str, str] = field(default_factory=dict, compare=False, kw_only=True)
+    """The stage of each damaged entry that this object has met, by its key."""
 
     def on_this_node(self) -> Self:
         """Return this cache as a worker on the current machine should use it."""
         return self
 
     def find(self, key: str) -> CacheEntry | None:
-        """Return an entry, or None if it is absent or one of its files is missing or truncated."""
+        """Return an entry, or None if it is absent, or its manifest or a file's size is wrong."""
+        if not (written := self._read_manifest(key)):
+            return None
+        stage = "an entry's manifest"
         try:
-            written = self._read_manifest(key)
-            manifest = json.loads(written)
-            if manifest["format"] > FORMAT:
-                raise InputError("The cache was written by a newer cgsweep. Upgrade cgsweep.")
-            if self._sizes(key, manifest) != manifest["files"]:
-                return None
-            return CacheEntry(
-                key=key,
-                stage=manifest["stage"],
-                fields=manifest["fields"],
-                result=manifest["result"],
-                seconds=manifest["seconds"],
-                size=sum(manifest["files"].values()),
-                created_at=datetime.fromisoformat(manifest["created_at"]),
-                fetch=lambda: self._fetch(key, written),
-            )
+            manifest = _parse_manifest(key, written)
+            stage = manifest["stage"]
+            if self._sizes(key, manifest) == manifest["files"]:
+                return CacheEntry(
+                    key=key,
+                    stage=stage,
+                    fields=manifest["fields"],
+                    result=manifest["result"],
+                    seconds=manifest["seconds"],
+                    size=sum(manifest["files"].values()),
+                    created_at=datetime.fromisoformat(manifest["created_at"]),
+                    files=tuple(manifest["files"]),
+                    checksums=manifest.get("checksums"),
+                    fetch=lambda: self._fetch(key, written),
+                    discard=lambda: self._discard_damaged(key, stage, written),
+                )
         except InputError:
             raise
         except _DAMAGED:
-            return None
+            pass
+        if self._read_manifest(key) == written:  # Otherwise it is only being deleted.
+            self.damaged[key] = stage
+        return None
 
     def keys(self) -> list[str]:
         """Return the keys of all entries, including damaged and half-written ones."""
@@ -78,10 +121,12 @@ class Cache:
     def entries(self) -> Iterator[CacheEntry]:
         return filter(None, map(self.find, self.keys()))
 
-    def read_file(self, key: str, name: str) -> bytes:
-        """Return one file of an entry without fetching the others. It is empty if it has gone."""
+    def read_file(self, entry: CacheEntry, name: str) -> bytes:
+        """Return one file of an entry without fetching the others. It is empty unless verified."""
         with suppress(*_DAMAGED):
-            return self._read(self._entry_file(key, name))
+            content = self._read(self._entry_file(entry.key, name))
+            if entry.checksums and content_checksum(content) == entry.checksums[name]:
+                return content
         return b""
 
     def group(self, name: str) -> Iterator[CacheEntry]:
@@ -145,6 +190,7 @@ class Cache:
         self, key: str, stage: str, fields: dict[str, Any], result: dict[str, Any], seconds: float
     ) -> CacheEntry:
         folder = self._folder(key)
+        checksums = write_checksums(folder)
         flush(folder)
         files = [path for path in sorted(folder.rglob("*")) if path.is_file()]
         manifest = {
@@ -153,14 +199,15 @@ class Cache:
             "fields": fields,
             "result": result,
             "files": {path.relative_to(folder).as_posix(): path.stat().st_size for path in files},
+            "checksums": checksums,
             "seconds": round(seconds, 3),
             "created_at": datetime.now(UTC).isoformat(),
         }
         self._commit(key, manifest)
         self._delete(self.checkpoints(key))
-        entry = self.find(key)
-        assert entry is not None
-        return entry
+        if entry := self.find(key):
+            return entry
+        raise DamagedError(key, stage)
 
     def remove(self, key: str) -> bool:
         """Delete an entry and its checkpoints, unless it is being built."""
@@ -183,7 +230,9 @@ class Cache:
         write_atomically(self.root / name, text)
 
     def _read_manifest(self, key: str) -> bytes:
-        return self._read(f"entries/{key}/{MANIFEST}")
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return self._read(f"entries/{key}/{MANIFEST}")
+        return b""
 
     def _entry_file(self, key: str, name: str) -> str:
         return f"entries/{key}/{name}"
@@ -196,8 +245,16 @@ class Cache:
         return self._folder(key)
 
     def _commit(self, key: str, manifest: dict[str, Any]) -> None:
-        text = json.dumps(manifest, indent=1, allow_nan=False)
-        write_atomically(self._folder(key) / MANIFEST, text)
+        write_atomically(self._folder(key) / MANIFEST, seal(key, manifest))
+
+    def _discard_damaged(self, key: str, stage: str, written: bytes) -> DamagedError:
+        """Delete the entry of the manifest `written`, and not one that has replaced it since."""
+        if self._read_manifest(key) == written:
+            self.damaged[key] = stage
+            with suppress(Timeout), self.locked(key):
+                if self._read_manifest(key) == written:
+                    self._discard(key)
+        return DamagedError(key, stage)
 
     def _discard(self, key: str) -> None:
         self._delete(self._folder(key))
@@ -210,3 +267,15 @@ class Cache:
     def _delete(folder: Path) -> None:
         (folder / MANIFEST).unlink(missing_ok=True)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _parse_manifest(key: str, written: bytes) -> dict[str, Any]:
+    """Raise ValueError if the manifest is damaged, and InputError if a newer release wrote it."""
+    manifest: dict[str, Any] = json.loads(written)
+    # A number that damage has raised shows in the checksum.
+    as_ours = written.replace(b'"format": %d' % manifest["format"], b'"format": %d' % FORMAT, 1)
+    if manifest["format"] > FORMAT and not is_sealed(key, as_ours):
+        raise InputError("The cache was written by a newer cgsweep. Upgrade cgsweep.")
+    if manifest.keys() & {"checksum", "checksums"} and not is_sealed(key, written):
+        raise ValueError("The manifest does not match its checksum.")
+    return manifest

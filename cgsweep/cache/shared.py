@@ -18,7 +18,8 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from cgsweep.cache.cache import MANIFEST, Cache
-from cgsweep.core.errors import UnavailableError
+from cgsweep.cache.checksums import files_match, tables_match
+from cgsweep.core.errors import DamagedError, UnavailableError
 from cgsweep.core.settings import Settings, absolute, node_cache_bytes
 from cgsweep.system.atomic import write_atomically
 from cgsweep.system.storage import Storage
@@ -157,19 +158,46 @@ class SharedCache(Cache):
         self.storage.delete_folder(f"checkpoints/{key}")
         super()._discard(key)
 
+    def _discard_damaged(self, key: str, stage: str, written: bytes) -> DamagedError:
+        """Delete this node's copy. The next download shows whether the storage is damaged too."""
+        if "checksums" not in json.loads(written):
+            return super()._discard_damaged(key, stage, written)
+        with FileLock(self.root / "locks" / f"{key}.copy"):
+            if Cache(self.root)._read_manifest(key) == written:
+                self.damaged[key] = stage
+                self._delete(self._folder(key))
+        return DamagedError(key, stage)
+
     def _fetch(self, key: str, written: bytes) -> Path:
         """Download an entry's files, unless this node has a whole copy of the same upload."""
         folder, manifest = self._folder(key), json.loads(written)
         with FileLock(self.root / "locks" / f"{key}.copy"):
-            if Cache(self.root).find(key) and (folder / MANIFEST).read_bytes() == written:
+            copies = Cache(self.root, damaged=self.damaged)
+            if copies.find(key) and copies._read_manifest(key) == written:
                 (folder / MANIFEST).touch()
                 return folder
+            # The folder may hold the build that replaces this upload.
+            if self._read_manifest(key) != written:
+                raise DamagedError(key, manifest["stage"])
             self._delete(folder)
-            for name in manifest["files"]:
-                self.storage.download(f"entries/{key}/{manifest['upload']}/{name}", folder / name)
+            if not self._download(key, manifest):
+                self._delete(folder)
+                raise super()._discard_damaged(key, manifest["stage"], written)
             write_atomically(folder / MANIFEST, written.decode())
         self._trim(key, sum(manifest["files"].values()))
         return folder
+
+    def _download(self, key: str, manifest: dict[str, Any]) -> bool:
+        """Download an entry's files, and return whether they are whole."""
+        folder, checksums = self._folder(key), manifest.get("checksums", {})
+        try:
+            for name in manifest["files"]:
+                self.storage.download(f"entries/{key}/{manifest['upload']}/{name}", folder / name)
+        except UnavailableError:
+            if self._sizes(key, manifest) == manifest["files"]:
+                raise
+            return False
+        return files_match(folder, checksums) and tables_match(folder, checksums)
 
     def _trim(self, key: str, added: int) -> None:
         """Delete the least recently used copies. Only 1 in 256 small entries triggers a scan."""
@@ -178,7 +206,7 @@ class SharedCache(Cache):
         copies = []
         for entry in Cache(self.root).entries():
             with suppress(FileNotFoundError):
-                copies.append(((entry.folder / MANIFEST).stat().st_mtime, entry.size, entry.key))
+                copies.append(((entry.fetch() / MANIFEST).stat().st_mtime, entry.size, entry.key))
         excess = sum(size for _, size, _ in copies) - node_cache_bytes()
         for used_at, size, other in sorted(copies):
             if excess <= 0 or time.time() - used_at < _IN_USE_SECONDS:

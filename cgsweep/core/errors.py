@@ -24,6 +24,20 @@ class UnavailableError(CgsweepError):
     """A database or a server that the workspace relies on does not answer."""
 
 
+class DamagedError(UnavailableError):
+    """A cache entry was damaged or has vanished. The work that read it can run again."""
+
+    def __init__(self, key: str, stage: str):
+        super().__init__(key, stage)
+        self.key, self.stage = key, stage
+
+    def __str__(self) -> str:
+        return (
+            f"A cache entry of {self.stage} keeps being damaged or deleted. Check the disk that "
+            "holds the cache, and resume or launch again."
+        )
+
+
 def nearest(name: str, known: Iterable[str]) -> str | None:
     """Return the known name that is most like `name`, ignoring case, or None if none is close."""
     by_folded = {option.casefold(): option for option in known}

@@ -38,7 +38,7 @@ class Classifier:
 
     def __init__(self, folder: Path | str, device: str = "cpu"):
         folder = absolute(folder)
-        description = Description.read(folder)
+        description = Description.read_verified(folder)
         self.classes: tuple[str, ...] = description.classes
         self.input_columns: dict[str, tuple[str, ...]] = description.input_columns
         self.notes: tuple[str, ...] = description.notes

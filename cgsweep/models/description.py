@@ -1,6 +1,7 @@
 """The file model.json, which describes an exported model."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -11,6 +12,7 @@ from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import ExpectedAccuracy, Model
 from cgsweep.core.space import Params
 from cgsweep.data.rasters import PixelMapping
+from cgsweep.system.folder_sums import SUMS, damaged_file
 
 FORMAT = 2
 DESCRIPTION = "model.json"
@@ -62,3 +64,25 @@ class Description(Frozen):
             f"The model in {folder} has format {written['format']}, from a newer cgsweep; this "
             f"one reads up to {FORMAT}. Upgrade cgsweep."
         )
+
+    @classmethod
+    def read_verified(cls, folder: Path) -> Self:
+        """Read the description, and raise InputError unless all files match their checksums."""
+        try:
+            name = damaged_file(folder)
+        except OSError as error:
+            raise InputError(f"Cannot read the model in {folder}: {error.strerror}.") from None
+        if name and not _has_other_format(folder):
+            raise InputError(
+                f"The model in {folder} is damaged: {name} is missing or has changed since it "
+                f"was written. Export it again; in a workspace, `cgsweep resume ID` rebuilds it. "
+                f"If you edited the file on purpose, delete {SUMS}."
+            )
+        return cls.read(folder)
+
+
+def _has_other_format(folder: Path) -> bool:
+    """The first format has no checksums, and those of a later one may mean something else."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return bool(json.loads((folder / DESCRIPTION).read_bytes())["format"] != FORMAT)
+    return False

@@ -4,26 +4,33 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from cgsweep.cache.cache import CacheEntry
 from cgsweep.core.errors import InputError
 from cgsweep.core.records import Metrics
 from cgsweep.models.card import model_card
 from cgsweep.models.description import DESCRIPTION, Description
 from cgsweep.system.atomic import replacing
+from cgsweep.system.folder_sums import write_sums
 
 
 def write_model(
-    folder: Path, description: Description, test: Metrics, encoder: Path, head: Path
+    folder: Path, description: Description, test: Metrics, encoder: CacheEntry, head: CacheEntry
 ) -> None:
-    """Write a model's folder atomically. `encoder` and `head` are folders of cache entries."""
+    """Write a model's folder atomically. The card comes after the checksums: users may edit it."""
     with replacing(folder) as draft:
-        draft.mkdir()
-        for path in (*encoder.glob("encoder.*"), *head.glob("head.*")):
-            shutil.copyfile(path, draft / path.name)
-        if (encoder / "tokenizer").is_dir():
-            shutil.copytree(encoder / "tokenizer", draft / "tokenizer")
-        (draft / DESCRIPTION).write_text(description.model_dump_json(indent=2), encoding="utf-8")
+        assemble_model(draft, description, encoder, head)
+        write_sums(draft)
         (draft / "README.md").write_text(model_card(description, test), encoding="utf-8")
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def assemble_model(
+    folder: Path, description: Description, encoder: CacheEntry, head: CacheEntry
+) -> None:
+    """Put all that a `Classifier` reads into a new folder."""
+    encoder.copy_files(folder, "encoder.*", "tokenizer/*")
+    head.copy_files(folder, "head.*")
+    (folder / DESCRIPTION).write_text(description.model_dump_json(indent=2), encoding="utf-8")
 
 
 def check_destination(folder: Path) -> None:
@@ -42,7 +49,7 @@ def copy_model(source: Path, folder: Path) -> None:
         raise InputError(
             f"The model's folder {source} is gone. `cgsweep resume ID` builds it again."
         )
-    Description.read(source)
+    Description.read_verified(source)
     check_destination(folder)
     # The description comes last, so that an interrupted copy cannot be loaded as a model.
     files = sorted(filter(Path.is_file, source.rglob("*")), key=lambda x: x.name == DESCRIPTION)

@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from cgsweep.backbones.encoder import Encoder
+from cgsweep.cache.arrays import StoredArray
 from cgsweep.data.inputs import Inputs
 from cgsweep.stages.features import Features, Pretrained, open_array_file
 from cgsweep.stages.stage import BuildContext, Stage
@@ -83,8 +84,8 @@ class Activations(Stage):
             encoder,
             context.device,
             cut=Cut(encoder, self.top_blocks, plain.example()),
-            values=np.load(entry.folder / _VALUES, mmap_mode="r"),
-            offsets=np.load(entry.folder / _OFFSETS),
+            values=entry.array(_VALUES),
+            offsets=entry.array(_OFFSETS)[:],
         )
 
     def _token_offsets(self, context: BuildContext, reader: Reader, most: float) -> np.ndarray:
@@ -115,7 +116,7 @@ class ActivationReader(Reader):
     """Reads batches of stored activations, and encodes them with the top blocks alone."""
 
     cut: Cut
-    values: np.ndarray = field(repr=False)
+    values: StoredArray = field(repr=False)
     offsets: np.ndarray = field(repr=False)
 
     def encode(self, batch: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from torch import Tensor
 from cgsweep.backbones.architecture import Backbone, Crop
 from cgsweep.backbones.encoder import Encoder, family_module, save_tensors
 from cgsweep.backbones.resolve import refetch
+from cgsweep.cache.arrays import StoredArray
 from cgsweep.cache.cache import Cache
 from cgsweep.data.inputs import Inputs
 from cgsweep.stages.row_cache import RowCache
@@ -70,12 +71,12 @@ class Decoded(Stage):
         earlier.offer(self.key, folder)
         return {"stored": True}
 
-    def load(self, context: BuildContext) -> np.ndarray | None:
+    def load(self, context: BuildContext) -> StoredArray | None:
         """Return the pixels if they are built. A sweep that reads each image once needs none."""
         entry = context.cache.find(self.key)
         if entry is None or not entry.result["stored"]:
             return None
-        return np.load(entry.folder / _PIXELS, mmap_mode="r")
+        return entry.array(_PIXELS)
 
 
 class Features(Stage):
@@ -139,7 +140,7 @@ class Features(Stage):
         return RowCache(cache, inputs, _FEATURES, [self.version, self.pretrained])
 
     def stream(self, context: BuildContext) -> FeatureStream:
-        features = np.load(context.get(self).folder / _FEATURES, mmap_mode="r")
+        features = context.get(self).array(_FEATURES)
 
         def stream(rows: np.ndarray) -> Iterator[Tensor]:
             for start in range(0, len(rows), _FEATURE_ROWS):

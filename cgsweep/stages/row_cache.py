@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cgsweep.cache.arrays import StoredArray
 from cgsweep.cache.cache import Cache, CacheEntry
 from cgsweep.cache.keys import canonical
 from cgsweep.core.errors import UnavailableError
@@ -31,8 +32,8 @@ class _Source:
     """For each wanted row, its place in the entry, or -1 if it is not taken from there."""
 
     @cached_property
-    def array(self) -> np.ndarray:
-        return np.load(self.entry.folder / self.file_name, mmap_mode="r")
+    def array(self) -> StoredArray:
+        return self.entry.array(self.file_name)
 
 
 @dataclass
@@ -56,8 +57,8 @@ class RowCache:
         for source in self._sources:
             rows = source.rows[start : start + len(block)]
             if (taken := rows >= 0).any():
-                # An entry that has been pruned meanwhile only costs the time to compute its rows.
-                with suppress(FileNotFoundError, UnavailableError):
+                # An entry that is damaged or was pruned only costs the time to compute its rows.
+                with suppress(UnavailableError):
                     block[taken] = source.array[rows[taken]]
                     empty &= ~taken
         return np.flatnonzero(empty)
@@ -90,7 +91,7 @@ class RowCache:
         wanted, inverse = np.unique(self._digests, return_inverse=True)
         sources, lacking = [], np.ones(len(wanted), bool)
         for entry in entries:
-            held = np.frombuffer(self.cache.read_file(entry.key, ROW_DIGESTS), _DIGEST)
+            held = np.frombuffer(self.cache.read_file(entry, ROW_DIGESTS), _DIGEST)
             places = np.searchsorted(wanted, held).clip(max=len(wanted) - 1)
             useful = (wanted[places] == held) & lacking[places]
             rows = np.full(len(wanted), -1)

@@ -209,7 +209,7 @@ class Finetune(TrainingStage):
             context.get(stage)
         head, encoder = self.start.head(context), self.start.encoder(context)
         validator = self.validator(context)
-        checkpoints = Checkpoints(context.cache.checkpoints(self.key), context.pauses.get(self.key))
+        checkpoints = Checkpoints.of(context.cache, self.key, context.pauses.get(self.key))
         # At step 0 the model is its start, and a trained start has been validated already.
         trained_start = isinstance(self.start, TrainingStage)
         scores = context.get(self.start).result["metrics"] if trained_start else None

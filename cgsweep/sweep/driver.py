@@ -20,6 +20,7 @@ from cgsweep.sweep.execution.resources import cluster_nodes, this_machine, trial
 from cgsweep.sweep.execution.worker import Executor, describe_outage
 from cgsweep.sweep.loader import Loader
 from cgsweep.sweep.packing import resources_in_driver
+from cgsweep.sweep.repairs import run_with_repairs
 from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.search_phase import search
 from cgsweep.sweep.selection.assessment import assess
@@ -49,9 +50,9 @@ def run_phases(run: SweepRun, dataset: Dataset) -> None:
     if not recorded:
         evaluation.repeat_winner_on_fresh_seeds()
         evaluation.predict_test_rows()
-    if not (recorded and models.folder(selection.number).exists()):
+    if not (recorded and models.is_whole(selection.number)):
         export_model(run, selection, assessment, model, evaluation.model_scores())
-    if run.spec.refit and not models.folder(refit_name(selection.number)).exists():
+    if run.spec.refit and not models.is_whole(refit_name(selection.number)):
         export_refit(run, selection, assessment, selected, dataset)
     record_cost(run)
     if not recorded:
@@ -89,7 +90,7 @@ class Driver:
                             f"{path} has changed, and the sweep ran the copy that it stored at "
                             "launch. Launch a new sweep to use the edit."
                         )
-                    run_phases(run, run.load(self._loader))
+                    run_with_repairs(run, run_phases, run.load(self._loader))
             except LeaseLostError:
                 raise
             except KeyboardInterrupt:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cgsweep.cache.repair import repairing
 from cgsweep.core.errors import InputError
 from cgsweep.core.records import Plan
 from cgsweep.core.settings import Settings, absolute
@@ -118,7 +119,7 @@ class Loader:
             if last_model == digest_json(model) or dataset.missing_domains == "none":
                 return dataset
         request = replace(self.request(spec, data_root, base), revision=revision)
-        dataset = load_dataset(self._with_labellers(request, spec, plan))
+        dataset = repairing(lambda: load_dataset(self._with_labellers(request, spec, plan)))
         self._dataset = key, digest_json(model), dataset
         return dataset
 

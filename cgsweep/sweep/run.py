@@ -7,6 +7,7 @@ from typing import Any
 
 from cgsweep.cache.cache import CacheEntry
 from cgsweep.cache.shared import open_cache
+from cgsweep.core.errors import DamagedError
 from cgsweep.core.records import Activity, Phase, Trial, trial_name
 from cgsweep.core.space import Params
 from cgsweep.data.dataset import Caveat, Dataset
@@ -103,8 +104,9 @@ class SweepRun:
     # What the user sees
 
     def note(self, text: str) -> None:
-        self.log.info(text)
-        self.notes.append(text)
+        if text not in self.notes:
+            self.log.info(text)
+            self.notes.append(text)
 
     def show(self, what: str | None = None, done: int = 0, total: int = 0) -> None:
         """Record the activity and the trials' progress; within one activity, once a second."""
@@ -187,6 +189,7 @@ class SweepRun:
 
     def check_result(self, result: JobResult) -> None:
         """Interrupt the sweep if a job met a full disk or lost the storage. Log other errors."""
+        self.cache.damaged.update(result.damaged)
         if result.resumable:
             raise SweepStopped("interrupted", result.error)
         if result.traceback:
@@ -196,8 +199,7 @@ class SweepRun:
         """Return the cache entry of a built stage; raise if it is missing."""
         if entry := self.cache.find(stage.key):
             return entry
-        reason = "A result vanished from the cache. Resume to build it again."
-        raise SweepStopped("interrupted", reason)
+        raise DamagedError(stage.key, stage.key_name)
 
     def result(self, stage: Stage) -> dict[str, Any]:
         return self.entry(stage).result

@@ -65,7 +65,8 @@ class ModelRegistry:
             stored = refit_name(number) if alias == "refit" else number
             key = f"{uid}/{stored}"
             wanted = key not in versions and number in scores
-            if wanted and (folder := models.folder(stored)).is_dir():
+            if wanted and models.is_whole(stored):
+                folder = models.local_path(stored)
                 metrics = {} if alias == "refit" else selection.model.metrics | scores[number]
                 logged = self._log_model(folder, run_id, selection, metrics)
                 versions[key] = client.create_model_version(

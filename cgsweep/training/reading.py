@@ -13,6 +13,7 @@ from torch import Tensor
 
 from cgsweep.backbones.architecture import Crop
 from cgsweep.backbones.encoder import Encoder
+from cgsweep.cache.arrays import StoredArray
 from cgsweep.data.inputs import Inputs
 from cgsweep.training.padding import encode_by_length
 
@@ -35,7 +36,7 @@ class Reader:
     encoder: Encoder
     device: torch.device
     threads: int = 1
-    pixels: np.ndarray | None = None
+    pixels: StoredArray | None = None
     """All images, if they have been decoded already."""
     by_length: bool = False
     """Whether training too encodes texts of like length together. That changes dropout's draws."""

@@ -20,6 +20,7 @@ from cgsweep.service.context import Service
 from cgsweep.service.errors import BusyError
 from cgsweep.service.released_client import is_released, released_model_files
 from cgsweep.store.models import ModelStore
+from cgsweep.system.folder_sums import SUMS, damaged_file
 
 _CHUNK_BYTES = 2**20
 _POLL_SECONDS = 0.5
@@ -76,8 +77,11 @@ def model(service: Service, request: Request, id: str) -> StreamingResponse:
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     if not files:
         raise ConflictError(f"The model of {id} is gone from {folder}. Restore a backup.")
+    if name := damaged_file(folder):
+        raise ConflictError(f"The model of {id} is damaged in {name}. Resume {id} to rebuild it.")
     spec = service.store.sweep(id).spec
     replaced = released_model_files(folder, spec) if is_released(request.scope) else {}
+    files = [path for path in files if not (replaced and path.name == SUMS)]
     headers = {"Content-Disposition": f'attachment; filename="{id}.zip"'}
     return StreamingResponse(
         _zip_chunks(folder, files, replaced), headers=headers, media_type="application/zip"

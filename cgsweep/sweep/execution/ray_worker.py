@@ -65,6 +65,7 @@ def run_trial(config: dict[str, Any], cache: Cache, shared: Sequence[object]) ->
         # A job that runs alone is offered the cores of all slots, which may be on other nodes.
         threads = min(config["threads"], usable_cores())
         result = build_stages(work, cache, device, threads, send, reset_timeout)
+        result = result.but(damaged=cache.damaged)
     finally:
         faulthandler.cancel_dump_traceback_later()
     tune.report({"result": result.but(node=ray.util.get_node_ip_address()).model_dump_json()})

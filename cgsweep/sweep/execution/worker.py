@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import torch
+from pydantic import Field
 
 from cgsweep.cache.cache import Cache
+from cgsweep.cache.repair import repairing
 from cgsweep.core.errors import CgsweepError, UnavailableError
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import Activity, Point
@@ -40,6 +42,8 @@ class JobResult(Frozen):
     resumable: bool = False
     """Whether the error is not the job's fault, so that a resume should run the job again."""
     node: str | None = None
+    damaged: dict[str, str] = Field(default_factory=dict)
+    """The damaged cache entries that the worker has met, as in `Cache.damaged`."""
 
 
 @dataclass(frozen=True)
@@ -110,8 +114,7 @@ def build_stages(
         context.pauses[work.curve_key] = work.until
     try:
         reset_timeout()
-        for stage in work.stages:
-            context.get(stage)
+        repairing(lambda: [context.get(stage) for stage in work.stages])
     except Paused:
         return JobResult(seconds=time.monotonic() - started, paused=True)
     except Exception as error:

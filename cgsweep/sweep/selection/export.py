@@ -14,6 +14,7 @@ from cgsweep.store.models import ModelStore
 from cgsweep.store.store import refit_name
 from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.selection.contenders import Contender
+from cgsweep.sweep.selection.export_check import check_export
 from cgsweep.training.labels import Examples
 
 _NEAR_COPIES = "Near-copies may cross the splits, which would inflate the scores."
@@ -75,8 +76,11 @@ def _describe(
 def _write(
     run: SweepRun, name: int | str, model: ModelStage, description: Description, test: Metrics
 ) -> None:
+    check_export(run, model, description)
     run.show("Saving the model")
     models = ModelStore(run.store, run.id)
-    encoder, head = run.entry(model.encoder_stage).folder, run.entry(model).folder
+    encoder, head = run.entry(model.encoder_stage), run.entry(model)
+    if models.local_path(name).exists() and not models.is_whole(name):
+        run.note("The stored model was damaged, and was written again.")
     write_model(models.local_path(name), description, test, encoder, head)
     models.upload(name)
