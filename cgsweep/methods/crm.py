@@ -30,6 +30,7 @@ from cgsweep.extend import (
 )
 from cgsweep.methods._base import Weight
 from cgsweep.training.batches import Sampling
+from cgsweep.training.energies import domain_logits, has_many_groups, log_product
 from cgsweep.training.loss import mean_cross_entropy
 
 MAX_GROUPS = 1_000_000
@@ -55,8 +56,14 @@ class EnergyLoss(Loss):
         return plain.but(kind="energy", attributes=sizes, seen_groups=labels.seen_groups)
 
     def __call__(self, head: Head, z: Tensor, batch: Batch) -> Tensor:
-        _, target = batch.data.seen
-        return mean_cross_entropy(self._seen_logits(head, z, batch.data), batch.of(target))
+        data, target = batch.data, batch.of(batch.data.seen[1])
+        if not _is_factored(data):
+            return mean_cross_entropy(self._seen_logits(head, z, data), target)
+        classes_NK, domains_NE = _factors(head, z)
+        rows = torch.arange(len(z), device=z.device)
+        own_N = classes_NK[..., rows, batch.labels] + domains_NE[..., rows, batch.domains]
+        own_N = own_N + self._seen_offsets(head, data)[..., target]
+        return (self._normaliser(head, classes_NK, domains_NE, data) - own_N).mean(-1).float()
 
     def finish(
         self, head: Head, data: TrainingSet, features: Iterable[tuple[Tensor, Tensor]]
@@ -73,27 +80,45 @@ class EnergyLoss(Loss):
     ) -> Tensor:
         """B*_g = log mean_i exp(−E(x_i, g) − logsumexp_seen ℓ(x_i)), summed in log space."""
         total_KE = torch.full_like(head.group_offset, -math.inf, dtype=torch.float64)
-        weight = 0.0
+        weight = total_KE.new_zeros(())
         for embedded, weights in features:
             slices = head.slices(embedded)
             for z, weights_N in zip(slices, weights.split(len(slices[0])), strict=True):
-                row_N = weights_N.log() - self._seen_logits(head, z, data).logsumexp(1)
-                terms_NKE = head.negative_energies(z) + row_N[:, None, None]
-                total_KE = total_KE.logaddexp(terms_NKE.logsumexp(0).double())
-            weight += float(weights.sum())
-        return (total_KE - math.log(weight)).float()
+                classes_NK, domains_NE = _factors(head, z)
+                row_N = weights_N.log() - self._normaliser(head, classes_NK, domains_NE, data)
+                # Each factor is then near 0 in the rows that decide the sum, so few underflow.
+                top_N1 = classes_NK.amax(1, keepdim=True)
+                rest_NE = domains_NE + (row_N[:, None] + top_N1)
+                total_KE = total_KE.logaddexp(log_product((classes_NK - top_N1).T, rest_NE.T))
+            weight += weights.sum()
+        return (total_KE - weight.log()).float()
+
+    def _normaliser(
+        self, head: Head, classes_NK: Tensor, domains_NE: Tensor, data: TrainingSet
+    ) -> Tensor:
+        """Return each row's logsumexp_seen ℓ, in float64, by summing out the classes first."""
+        offsets_S = self._seen_offsets(head, data)
+        grid_G = offsets_S.new_full((*offsets_S.shape[:-1], data.group_counts.numel()), -math.inf)
+        offsets_KE = grid_G.index_copy(-1, data.seen[0], offsets_S).unflatten(
+            -1, (data.classes, -1)
+        )
+        return (domains_NE + log_product(classes_NK, offsets_KE.mT)).logsumexp(-1)
+
+    def _seen_offsets(self, head: Head, data: TrainingSet) -> Tensor:
+        """Return log p(g) − B̂_g of each seen group."""
+        if "log_prior" not in data.memory:
+            data.memory |= self._describe_seen(data)
+        return data.memory["log_prior"] - head.learned_bias
 
     def _seen_logits(self, head: Head, z: Tensor, data: TrainingSet) -> Tensor:
         """Return the logits of the seen groups. Those of unseen groups are −∞ and are left out."""
-        memory = data.memory
-        if "log_prior" not in memory:
-            memory |= self._describe_seen(data)
+        offsets_S = self._seen_offsets(head, data)
         logits = (head.class_logits(z), head.attribute_logits(z))
         terms = torch.cat([each.movedim(-1, 0) for each in logits])
         # A product with one-hot vectors would need a table of all values × all seen groups.
-        sums = embedding_bag(memory["terms"], terms.flatten(1), mode="sum")
+        sums = embedding_bag(data.memory["terms"], terms.flatten(1), mode="sum")
         sums_NS = sums.unflatten(1, terms.shape[1:]).movedim(0, -1)
-        return sums_NS + (memory["log_prior"] - head.learned_bias).unsqueeze(-2)
+        return sums_NS + offsets_S.unsqueeze(-2)
 
     def _describe_seen(self, data: TrainingSet) -> dict[str, Tensor]:
         """Return which logits add up to each seen group's energy, and its log p(g)."""
@@ -112,6 +137,15 @@ class EnergyLoss(Loss):
             for group, weight in self.prior:
                 weights.view(-1)[group] = weight
         return weights / weights.sum()
+
+
+def _is_factored(data: TrainingSet) -> bool:
+    return has_many_groups(len(data.seen[0]), data.classes, data.domain_count)
+
+
+def _factors(head: Head, z: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the logits of the classes and of the domains, whose sums are −E(x, g)."""
+    return head.class_logits(z), domain_logits(head.attribute_logits(z), head.shape.attributes)
 
 
 def check_group_count(task: Task, method: str) -> None:

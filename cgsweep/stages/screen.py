@@ -13,6 +13,7 @@ from cgsweep.core.records import Point
 from cgsweep.stages.model import FreshHead, ModelStage
 from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.stages.train import Probe
+from cgsweep.training.energies import logits_per_row
 from cgsweep.training.heads import Head
 from cgsweep.training.solvers.packed import pack_key, train_pack
 from cgsweep.training.solvers.ridge import solve_ridge
@@ -81,7 +82,8 @@ def _packs(probes: Sequence[Probe]) -> list[list[Probe]]:
     for group in groups.values():
         labels = group[0].labels
         rows = min(group[0].schedule.batch_size, len(labels.train))
-        size = max(1, _MAX_LOGITS // (rows * (labels.seen_groups + labels.domains)))
+        logits = logits_per_row(labels.seen_groups, labels.classes, labels.domains)
+        size = max(1, _MAX_LOGITS // (rows * logits))
         packs += [group[start : start + size] for start in range(0, len(group), size)]
     return packs
 

@@ -12,6 +12,7 @@ from torch.nn.functional import linear, normalize
 from cgsweep.backbones.encoder import save_tensors
 from cgsweep.cache.keys import OmitFromKey
 from cgsweep.core.frozen import Frozen
+from cgsweep.training.energies import domain_logits, log_product
 
 SHAPE = "head.json"
 WEIGHTS = "head.safetensors"
@@ -106,9 +107,11 @@ class Head(nn.Module):
         if self.shape.kind == "linear":
             return (self.class_logits(z_ND) / self.shape.temperature).log_softmax(1)
         # Sum the attributes out first: the likeliest group need not be of the likeliest class.
-        logits_NK = [
-            (self.negative_energies(z) + self.group_offset).logsumexp(2) for z in self.slices(z_ND)
-        ]
+        logits_NK = []
+        for z in self.slices(z_ND):
+            domains_NE = domain_logits(self.attribute_logits(z), self.shape.attributes)
+            summed_NK = log_product(domains_NE, self.group_offset)
+            logits_NK.append(self.class_logits(z) + summed_NK.float())
         return (torch.cat(logits_NK) / self.shape.temperature).log_softmax(1)
 
     @torch.no_grad()

@@ -18,6 +18,7 @@ from cgsweep.core.records import Metrics
 from cgsweep.system.progress import Progress, silent
 from cgsweep.training.batches import Batch, TrainingSet
 from cgsweep.training.curve import training_metrics
+from cgsweep.training.energies import logits_per_row
 from cgsweep.training.heads import MAX_TABLE, Head, HeadShape
 from cgsweep.training.loss import Loss, with_total
 from cgsweep.training.solvers.packed import StackedHeads
@@ -48,7 +49,7 @@ def solve_ridge(
     trained = {k: v for k, v in heads[0].named_parameters() if v.requires_grad and v.numel()}
     sizes = [each.numel() for each in trained.values()]
     decay_PM, scale_PM = _decays_and_scales(trained, z.new_tensor(penalties), variances)
-    logits = heads[0].shape.classes + heads[0].shape.seen_groups + data.domain_count
+    logits = logits_per_row(heads[0].shape.seen_groups, data.classes, data.domain_count)
     chunk = max(1, MAX_TABLE // (len(heads) * logits))
 
     def named(flat_PM: Tensor) -> dict[str, Tensor]:
