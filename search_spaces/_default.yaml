@@ -1,5 +1,6 @@
 # The default recipe's space, the same for every method. A parameter that changes nothing in a
 # sweep, such as lr when it is frozen, is left out of that sweep.
+include: [_cg_bench]
 space:
   logit_scale: {low: 3, high: 100, log: true}
   lp_iterations: {low: 500, high: 10000, log: true}
@@ -42,6 +43,11 @@ sections:
       lp_iterations: {low: 500, high: 10000, log: true}
       epochs: {choices: [3, 4, 5, 10]}
     first: {lp_iterations: 6000, epochs: 3}
+
+  # The paper's rates are 1e-5 and 5e-5. In this range, the first fine-tunes stay at or under them.
+  - for: {dataset: [officehome, domainnet, iwildcam, fmow], backbone: [clip, dinov2], adapt: full}
+    space:
+      lr: {low: 1e-6, high: 1e-4, log: true}
 
   # The Bayes classifier is linear in the raw inputs, and normalising them would lose it.
   - for: {dataset: gaussians}

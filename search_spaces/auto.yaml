@@ -1,4 +1,5 @@
 # The bounds of what auto tries. sweep/search/auto.py has the order.
+include: [_cg_bench]
 space:
   method: {choices: [crm, additive-gaussian, lp, lc]}
   normalize_features: {choices: [true, false]}
