@@ -107,8 +107,10 @@ def check_mirror(workspace, sweep_id):
     for number, curve in Store(Settings.from_environment(workspace.home)).curves(sweep_id).items():
         history = client.get_metric_history(run_ids[str(number)], "val/accuracy")
         assert sorted(each.step for each in history) == [point.step for point, _ in curve]
-    (version,) = client.search_model_versions(f"name = '{sweep_id}'")
-    assert client.get_model_version_by_alias(sweep_id, "best").version == version.version
+    aliases = ["best", "refit"] if workspace.status(sweep_id).spec.refit else ["best"]
+    named = [client.get_model_version_by_alias(sweep_id, alias).version for alias in aliases]
+    versions = client.search_model_versions(f"name = '{sweep_id}'")
+    assert sorted(each.version for each in versions) == sorted(named)
 
 
 def soak(folder: Path, kills: int, seed: int, per_sweep: int = 2) -> Counter:
@@ -140,8 +142,8 @@ def soak(folder: Path, kills: int, seed: int, per_sweep: int = 2) -> Counter:
     raise AssertionError(f"Too few kills landed in some phase: {dict(landed)}")
 
 
-def weights(workspace) -> list[bytes]:
-    files = sorted(Path(workspace.best("soak").model_path).glob("*.safetensors"))
+def weights(workspace, sweep_id="soak") -> list[bytes]:
+    files = sorted(Path(workspace.best(sweep_id).model_path).glob("*.safetensors"))
     assert files
     return [file.read_bytes() for file in files]
 

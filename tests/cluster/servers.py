@@ -50,11 +50,14 @@ class Cluster:
         self.until("the Ray head", lambda: self.nodes() == {HEAD})
         self.start_worker("first")
         self.start_worker("second")
+        self.create_bucket()
+        self.until("MLflow", lambda: self.http.get(f"{MLFLOW}/health").ok)
+        self.await_api()
+
+    def create_bucket(self) -> None:
         bucket = "http://127.0.0.1:8888/buckets/lab/"
         self.until("the bucket", lambda: self.http.post(bucket).status_code in (201, 409))
         self.until("S3", lambda: self.http.get(S3).status_code == 403)
-        self.until("MLflow", lambda: self.http.get(f"{MLFLOW}/health").ok)
-        self.await_api()
 
     def create_database(self) -> None:
         password = self.folder / "password"
