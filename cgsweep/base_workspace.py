@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from cgsweep.experiments.reproduce import Outline
     from cgsweep.models.classifier import Classifier
+    from cgsweep.report.errors.records import ErrorAnalysis
     from cgsweep.store.queue import Stop
 
 Spec = SweepSpec | Mapping[str, Any]
@@ -315,16 +316,55 @@ class BaseWorkspace(ABC):
         """
 
     @abstractmethod
-    def report(self, *ids: str, format: str = "markdown") -> str:
+    def report(self, *ids: str, format: str = "markdown", thumbnails: bool = True) -> str:
         """Return a report that compares the results of sweeps.
 
         Args:
             ids: The ids of sweeps and comparisons.
             format: `table`, `markdown`, `latex`, `csv`, `html` or `json`.
+            thumbnails: Whether the HTML report may show the worst mistakes' images or texts.
 
         Raises:
             InputError: No id is given, or the format is unknown.
         """
+
+    def errors(
+        self, id: str, split: str = "val", *, images: bool = False, progress: Progress = silent
+    ) -> "ErrorAnalysis":
+        """Return what a sweep's best model gets wrong: its worst cells, and where errors go.
+
+        Args:
+            id: The id of a sweep, or of a comparison for its `preferred` sweep.
+            split: `val` or `test`, or either with `id_` or `ood_` in front. Asking for test rows
+                is recorded as a look at the test set.
+            images: Whether the mistakes come with their thumbnails.
+
+        Raises:
+            InputError: The split is unknown.
+            ConflictError: The sweep has not selected a model, or the split has no rows.
+        """
+        return self._errors(self.preferred(id), split, images, progress)
+
+    def predictions(
+        self, id: str, split: str = "val", *, progress: Progress = silent
+    ) -> "pd.DataFrame":
+        """Return the answer of a sweep's best model on each row of a split.
+
+        Args:
+            id: The id of a sweep, or of a comparison for its `preferred` sweep.
+            split: As for `errors`; or `folds`, for the cells that folds hid from their models.
+
+        Returns:
+            A DataFrame with `id`, `split`, `domain`, `label`, `predicted`, `probability`,
+            `correct` and `fold`, in the order of `rows`, which has the inputs.
+
+        Raises:
+            InputError: The split is unknown.
+            ConflictError: The sweep has not selected a model, or the split has no rows.
+        """
+        from cgsweep.report.frame import predictions_frame
+
+        return predictions_frame(self._predictions(self.preferred(id), split, progress))
 
     def frame(self, id: str) -> "pd.DataFrame":
         """Return a sweep's trials as a DataFrame, with a column for each parameter and metric.
@@ -433,6 +473,14 @@ class BaseWorkspace(ABC):
     @abstractmethod
     def _best(self, id: str) -> Best:
         """Return the result of one sweep."""
+
+    @abstractmethod
+    def _errors(self, id: str, split: str, images: bool, progress: Progress) -> "ErrorAnalysis":
+        """Return the errors of one sweep."""
+
+    @abstractmethod
+    def _predictions(self, id: str, split: str, progress: Progress) -> Any:
+        """Return one sweep's answers, as columns or as rows."""
 
     @abstractmethod
     def _model_folder(self, id: str) -> AbstractContextManager[Path]:

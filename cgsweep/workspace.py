@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import optuna
     import pandas as pd
 
+    from cgsweep.report.errors.records import ErrorAnalysis
     from cgsweep.sweep.loader import Loader
 
 _STOP_SECONDS = 30
@@ -171,10 +172,20 @@ class Workspace(BaseWorkspace):
     def logs(self, id: str) -> str:
         return self._store.log(self._sweep_ids(id))
 
-    def report(self, *ids: str, format: str = "markdown") -> str:
+    def report(self, *ids: str, format: str = "markdown", thumbnails: bool = True) -> str:
         from cgsweep.report.render import render
 
-        return render(self._store, ids, format, _importances)
+        return render(self._store, ids, format, _importances, thumbnails)
+
+    def _errors(self, id: str, split: str, images: bool, progress: Progress) -> "ErrorAnalysis":
+        from cgsweep.diagnostics.mistakes import AnswerReader
+
+        return AnswerReader(self._store, id, lambda: self._loader(progress)).errors(split, images)
+
+    def _predictions(self, id: str, split: str, progress: Progress) -> Any:
+        from cgsweep.diagnostics.mistakes import AnswerReader
+
+        return AnswerReader(self._store, id, lambda: self._loader(progress)).predictions(split)
 
     def study(self, id: str) -> "optuna.Study":
         from cgsweep.sweep.study import study_of
@@ -225,7 +236,7 @@ def _plugins_of(spec: AnySpec) -> AbstractContextManager[None]:
     return using_plugins(read_plugins(spec.plugin))
 
 
-def _importances(store: Store, sweep_id: str) -> dict[str, float]:
+def _importances(store: Store, sweep_id: str) -> dict[str, dict[str, float]]:
     """Import Optuna only for the report formats that show importances."""
     from cgsweep.sweep.study import importances
 

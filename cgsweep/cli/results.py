@@ -8,11 +8,16 @@ from typer import Argument, Option, Typer
 
 from cgsweep import connect
 from cgsweep.cli import output, views
+from cgsweep.cli.mistakes import show_errors
 from cgsweep.cli.options import Json, SweepId, with_spec_options
+from cgsweep.cli.progress import show_progress
 from cgsweep.core.errors import InputError, NotFoundError
+from cgsweep.core.metrics import TEST_SPLITS
 from cgsweep.system.formatting import plural
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from cgsweep.models.classifier import Classifier
 
 app = Typer()
@@ -30,6 +35,9 @@ _FORMAT_HELP = "table, markdown, latex, csv, json or html. Default: by --out's s
 _INPUT_HELP = "Images or folders of them; texts or .txt files of them; .npy files; or one table."
 _MODEL_HELP = "A sweep, a comparison or an exported model."
 _OUT_HELP = "Write the predictions as .csv, .tsv, .jsonl or .parquet."
+_THUMBNAILS_HELP = "In HTML, show the images or texts of the worst mistakes. Default: yes."
+_SPLIT_HELP = "val or test, also with id_ or ood_ in front. Test rows are a recorded look."
+_ERRORS_OUT_HELP = "A .html page with thumbnails; or every row, as .csv, .tsv, .jsonl or .parquet."
 _MOST_SKIPPED_SHOWN = 100
 _MOST_CHARACTERS_SHOWN = 60
 
@@ -39,6 +47,7 @@ def report(
     ids: Annotated[list[str], Argument(metavar="ID...", help="Sweeps and comparisons.")],
     format: Annotated[str | None, Option(metavar="NAME", help=_FORMAT_HELP)] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write it here.")] = None,
+    thumbnails: Annotated[bool, Option(help=_THUMBNAILS_HELP, show_default=False)] = True,
     as_json: Json = False,
 ) -> None:
     """Report scores over fresh seeds, with intervals and a verdict. HTML adds plots."""
@@ -47,7 +56,7 @@ def report(
         raise InputError(f"Cannot tell the format of {out}. End it in {endings}, or give --format.")
     format = format or ("json" if as_json else "table")
     with output.printing_to_stderr():
-        text = connect().report(*ids, format=format)
+        text = connect().report(*ids, format=format, thumbnails=thumbnails)
     if out is not None:
         _write(out, text, format)
         output.result({"format": format, "file": str(out)}, as_json, f"Wrote {out}.")
@@ -65,6 +74,41 @@ def _write(file: Path, report: str, format: str) -> None:
         file.write_text(report, encoding="utf-8-sig" if needs_mark else "utf-8")
     except OSError as error:
         raise InputError(f"Cannot write {file}: {error.strerror}. Check the path.") from None
+
+
+@app.command()
+def errors(
+    id: SweepId,
+    split: Annotated[str, Option(metavar="NAME", help=_SPLIT_HELP)] = "val",
+    out: Annotated[Path | None, Option(metavar="FILE", help=_ERRORS_OUT_HELP)] = None,
+    as_json: Json = False,
+) -> None:
+    """Show what a sweep's best model gets wrong: its worst cells, and where their errors go."""
+    as_page = out is not None and _SUFFIXES.get(out.suffix.lower()) == "html"
+    if out is not None and not as_page:
+        from cgsweep.models.output import check_output, write_table
+
+        check_output(out, ())
+    workspace = connect()
+    chosen = views.model_sweep(workspace, id)
+    with show_progress() as progress:
+        found = workspace.errors(chosen, split, images=as_page, progress=progress)
+    if split in TEST_SPLITS:
+        output.notes("This look at the test rows is recorded, and reports will mention it.")
+    if out is None:
+        output.result(found, as_json, show_errors)
+        return
+    if as_page:
+        from cgsweep.report.html.page import render_errors
+
+        _write(out, render_errors(found), "html")
+    else:
+        write_table(_as_columns(workspace.predictions(chosen, split)), out)
+    output.result({"id": chosen, "file": str(out)}, as_json, f"Wrote {out}.")
+
+
+def _as_columns(frame: "pd.DataFrame") -> dict[str, list[Any]]:
+    return {str(name): values for name, values in frame.to_dict("list").items()}
 
 
 @app.command()

@@ -230,7 +230,7 @@ def _show_test(best: Best) -> None:
     if "ood_test/accuracy" not in best.test:
         output.say("Every test row is in a cell that training saw, so these hold for those only.")
     if best.test_looks > 1:
-        output.say(f"This sweep has scored {best.test_looks} selections on the test set.")
+        output.say(f"This sweep's test set has had {best.test_looks} looks, at scores or at rows.")
 
 
 def _spread(spread: Spread | None) -> str:

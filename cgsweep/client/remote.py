@@ -18,6 +18,7 @@ from cgsweep.client.transport import Transport
 from cgsweep.core.errors import InputError, NotFoundError, UnavailableError
 from cgsweep.core.records import Best, Comparison, Plan, Point, Preview, Sweep, Trial
 from cgsweep.core.spec import FROM_SERVICE, ID_PATTERN, SweepSpec
+from cgsweep.report.errors.records import ErrorAnalysis
 from cgsweep.system.progress import Progress
 from cgsweep.workspace import Workspace
 
@@ -127,12 +128,20 @@ class RemoteWorkspace(BaseWorkspace):
         lines = self._service.get_all(f"{_route(self.status(id))}/logs")
         return "".join(f"{line}\n" for line in lines)
 
-    def report(self, *ids: str, format: str = "markdown") -> str:
+    def report(self, *ids: str, format: str = "markdown", thumbnails: bool = True) -> str:
         if not ids:
             raise InputError("Name a sweep or a comparison to report on.")
-        query = {"format": format, "beside": ids[1:]}
+        query = {"format": format, "beside": ids[1:], "thumbnails": thumbnails}
         route = f"{_route(self.status(ids[0]))}/report"
         return self._service.send("GET", route, query, slow=True).content.decode()
+
+    def _errors(self, id: str, split: str, images: bool, progress: Progress) -> ErrorAnalysis:
+        route, query = f"{_sweep_route(id)}/errors", {"split": split, "images": images}
+        return _parse(ErrorAnalysis, self._service.send("GET", route, query, slow=True).json())
+
+    def _predictions(self, id: str, split: str, progress: Progress) -> Any:
+        route = f"{_sweep_route(id)}/predictions"
+        return self._service.send("GET", route, {"split": split}, slow=True).json()
 
     def study(self, id: str) -> "optuna.Study":
         from cgsweep.sweep.study import make_study

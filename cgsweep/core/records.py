@@ -363,7 +363,7 @@ class Best(Frozen):
     blends: dict[str, float]
     """The objective of each blend that was tried."""
     test_looks: int
-    """The number of this sweep's selections that have been scored on the test set."""
+    """One for each selection that was scored on test, and one more if its test rows were shown."""
     model_uri: str
     """The model's address in MLflow's registry."""
     tracking_uri: str | None

@@ -28,6 +28,8 @@ class Settings:
     """None means that each driver starts an embedded Ray."""
     autoscaling: bool = False
     """Whether the cluster adds nodes on demand, so that a request may wait for one."""
+    thumbnails: bool = True
+    """Whether sweeps may keep and show small copies of their inputs."""
 
     @classmethod
     def from_environment(cls, home: Path | str | None = None) -> Self:
@@ -44,6 +46,7 @@ class Settings:
             storage=storage or None,
             ray_address=None if address in ("", "local") else address,
             autoscaling=os.environ.get("CGSWEEP_AUTOSCALING", "").lower() in ("on", "1", "true"),
+            thumbnails=os.environ.get("CGSWEEP_THUMBNAILS", "").lower() in ("", "on", "1", "true"),
         )
 
     def environment(self) -> dict[str, str]:
@@ -56,6 +59,7 @@ class Settings:
             "CGSWEEP_MLFLOW": "on" if self.mirrored else "off",
             "CGSWEEP_STORAGE": self.storage or "",
             "CGSWEEP_AUTOSCALING": "on" if self.autoscaling else "off",
+            "CGSWEEP_THUMBNAILS": "on" if self.thumbnails else "off",
             "RAY_ADDRESS": self.ray_address or "",
         }
 

@@ -131,6 +131,8 @@ class SweepSpec(Frozen):
     """Also train the winner on all labelled rows, and register it with the alias `refit`."""
     keep: int = Field(3, ge=1, le=1000)
     """How many of the best fine-tunes keep their weights."""
+    thumbnails: bool = True
+    """Keep small copies of the worst mistakes' images or texts, and show them in reports."""
 
     executor: Literal["ray", "inline"] = "ray"
     """Ray Tune, or one trial at a time in the driver's own process."""

@@ -2,13 +2,12 @@
 
 import io
 
-import numpy as np
 import pandas as pd
 
 from cgsweep.core.errors import InputError, unknown
-from cgsweep.data import Dataset, ImageFiles, Inputs, Split
+from cgsweep.data import Dataset, Inputs, Split
 from cgsweep.data.inputs import EncodedImages
-from cgsweep.data.names import printable
+from cgsweep.data.previews import row_ids
 
 SPLITS = {split.name.lower(): (split,) for split in Split if split is not Split.UNUSED} | {
     "val": (Split.ID_VAL, Split.OOD_VAL),
@@ -36,13 +35,6 @@ def rows_frame(dataset: Dataset, split: str) -> pd.DataFrame:
     if dataset.groups is not None:
         columns["group"] = dataset.groups[rows].tolist()
     return pd.DataFrame(columns)
-
-
-def row_ids(dataset: Dataset, rows: np.ndarray) -> list[object]:
-    """Return each row's id: an image's path, or else the row's place in its table, from 0."""
-    if isinstance(dataset.inputs, ImageFiles):
-        return [printable(dataset.inputs.paths[row]) for row in rows]
-    return list((rows if dataset.positions is None else dataset.positions[rows]).tolist())
 
 
 def _image_bytes(inputs: Inputs, row: int) -> bytes:

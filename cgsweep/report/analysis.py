@@ -1,14 +1,16 @@
 """Computes a report's records from the results of its sweeps."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, mode, stdev
 
 import numpy as np
 
 from cgsweep.core.metrics import GRID_METRICS
-from cgsweep.core.records import Spread, selections_tested
+from cgsweep.core.records import Spread
 from cgsweep.report.cautions import cautions, departures, notes_of
+from cgsweep.report.errors.sentences import cell_name
+from cgsweep.report.looks import Looks, looks_at_test
 from cgsweep.report.pairs import (
     comparable_methods,
     compare_pairs,
@@ -32,16 +34,16 @@ from cgsweep.report.remarks import describe_estimate
 from cgsweep.report.results import MethodResults, ResultGroup, SweepResults
 from cgsweep.report.verdicts import decide, scope, without_pairs
 from cgsweep.store.store import Store
-from cgsweep.system.formatting import join_names
+from cgsweep.system.formatting import join_names, percent, plural
 
 
 def build_report(store: Store, ids: Sequence[str], groups: Sequence[ResultGroup]) -> Report:
-    tested = _selections_tested(store, [sweep for group in groups for sweep in group.sweeps])
+    looks = looks_at_test(store, [sweep for group in groups for sweep in group.sweeps])
     return Report(
         title=_title(groups),
         ids=tuple(ids),
-        columns=tuple(_column(group, tested) for group in groups),
-        flags=tuple(cautions(groups)),
+        columns=tuple(_column(group, looks) for group in groups),
+        flags=tuple(cautions(groups, looks)),
         departures=tuple(departures(groups)),
     )
 
@@ -54,7 +56,7 @@ def _title(groups: Sequence[ResultGroup]) -> str:
     return f"{join_names(methods)} on {join_names(group.title for group in groups)}"
 
 
-def _column(group: ResultGroup, tested: Counter[str]) -> ReportColumn:
+def _column(group: ResultGroup, looks: Mapping[str, Looks]) -> ReportColumn:
     rows = [_row(method, group) for method in group.methods]
     scored = [set(row.scores) for row in rows if row.scores]
     available = set.intersection(*scored) if scored else set()
@@ -74,7 +76,8 @@ def _column(group: ResultGroup, tested: Counter[str]) -> ReportColumn:
         pairs=pairs,
         verdict=verdict,
         held_out=_held_out_scores(group, metric) if metric else (),
-        test_looks=max(tested[sweep.plan.digests["test_labels"]] for sweep in group.sweeps),
+        test_looks=max(looks[sweep.id].scored for sweep in group.sweeps),
+        test_rows_shown=max(len(looks[sweep.id].shown_at) for sweep in group.sweeps),
         scenario_kind=group.scenario_kind,
         noise=noise,
         notes=tuple(notes_of(group)),
@@ -138,7 +141,26 @@ def _row(method: MethodResults, group: ResultGroup) -> ReportRow:
         effort=_search_summary(sweeps, by_seed) if by_seed else None,
         weakest=_weakest_cell(sweeps) if by_seed else None,
         models=tuple(_selected_models(method)),
+        errors=tuple(_error_paragraphs(method.first)),
     )
+
+
+def _error_paragraphs(results: SweepResults) -> Iterator[str]:
+    """Yield what validation shows, and then the weakest test cell, since that may be another."""
+    if results.selection is None:
+        return
+    if results.errors:
+        yield from results.errors.summary
+    else:
+        yield f"Run `cgsweep errors {results.id}` once, and this report will say where errors go."
+    if (weakest := _weakest_cell([results])) and weakest.accuracy < 1:
+        at = results.plan.domains.index(weakest.domain), results.plan.classes.index(weakest.label)
+        unseen = ", which was held out of training" if results.cells.held_out[at] else ""
+        yield (
+            f"On test, the lowest score is {percent(weakest.accuracy)}% of the "
+            f"{plural(results.cells.rows[at], 'row')} of "
+            f"{cell_name(weakest.domain, weakest.label)}{unseen}."
+        )
 
 
 def _spread(scores: Sequence[float]) -> Spread:
@@ -243,14 +265,3 @@ def _held_out_scores(group: ResultGroup, metric: str) -> tuple[HeldOutScores, ..
                 scores[cell][method.name] = float(each.cells.accuracy[domain, label])
     hardest_first = sorted(scores, key=lambda name: fmean(scores[name].values()))
     return tuple(HeldOutScores(name=name, scores=scores[name]) for name in hardest_first)
-
-
-def _selections_tested(store: Store, reported: Sequence[SweepResults]) -> Counter[str]:
-    """Count the selections scored on each test set, including those of unreported sweeps."""
-    splits = {(each.sweep.dataset, each.sweep.spec.holdout) for each in reported}
-    counts: Counter[str] = Counter()
-    for sweep in store.sweeps():
-        if (sweep.dataset, sweep.spec.holdout) in splits:
-            tested = selections_tested(store.test_evaluations(sweep.id))
-            counts[store.plan(sweep.id).digests["test_labels"]] += tested
-    return counts

@@ -1,21 +1,22 @@
 """Lists what makes a report's numbers less comparable, with each other or with a paper's."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from cgsweep.core.space import show_value
 from cgsweep.core.spec import SweepSpec
+from cgsweep.report.looks import Looks
 from cgsweep.report.results import MethodResults, ResultGroup, SweepResults
 from cgsweep.system.formatting import join_names, plural
 
 # These options change where and how fast a sweep runs, but none of its results.
 _EXECUTION_OPTIONS = {
-    *("name", "data_root", "keep", "executor", "trial_timeout"),
+    *("name", "data_root", "keep", "thumbnails", "executor", "trial_timeout"),
     *("gpus_per_trial", "cpus_per_trial", "max_concurrent"),
 }
 
 
-def cautions(groups: Sequence[ResultGroup]) -> Iterator[str]:
+def cautions(groups: Sequence[ResultGroup], looks: Mapping[str, Looks]) -> Iterator[str]:
     """Yield a sentence for each unequal condition and each incomplete result."""
     by_column = defaultdict(list)
     for group in groups:
@@ -32,6 +33,20 @@ def cautions(groups: Sequence[ResultGroup]) -> Iterator[str]:
         yield from (prefix + caution for caution in _unequal_conditions(group))
         for method in group.methods:
             yield from (prefix + caution for caution in _method_cautions(method))
+        if later := [x.name for x in group.methods if _selected_after_a_look(x, looks)]:
+            yield (
+                f"{prefix}Test rows had been shown before the model of {join_names(later)} was "
+                "selected. If they guided any choice, the test scores are too high."
+            )
+
+
+def _selected_after_a_look(method: MethodResults, looks: Mapping[str, Looks]) -> bool:
+    return any(
+        at < each.selection.created_at.timestamp()
+        for each in method.sweeps
+        if each.selection
+        for at in looks[each.id].shown_at
+    )
 
 
 def _conditions(results: SweepResults) -> dict[str, str]:

@@ -1,6 +1,7 @@
-"""Converts trials to a DataFrame."""
+"""Converts trials and predictions to DataFrames."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -16,3 +17,8 @@ def trials_frame(trials: Sequence[Trial]) -> pd.DataFrame:
         for trial in trials
     ]
     return pd.DataFrame(rows, columns=None if rows else _COLUMNS).set_index("number")
+
+
+def predictions_frame(answers: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """Return the fields of `Answer`, given as columns or as rows, with the same types."""
+    return pd.DataFrame(answers).astype({"probability": float, "fold": "Int64"})

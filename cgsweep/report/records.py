@@ -84,6 +84,8 @@ class ReportRow(Frozen):
     by_scenario: dict[str, Spread] = Field(default_factory=dict)
     """The verdict's metric in each scenario, if there are several."""
     models: tuple[SelectedModel, ...] = ()
+    errors: tuple[str, ...] = ()
+    """Paragraphs on the worst cell and where errors go. Of several scenarios, on the first's."""
 
 
 class Interval(Frozen):
@@ -157,6 +159,8 @@ class ReportColumn(Frozen):
     """The held-out cells or dropped groups, hardest first."""
     test_looks: int
     """The number of selections that the whole workspace has scored on this test set."""
+    test_rows_shown: int = 0
+    """The number of those whose answers on the test rows someone has seen."""
     scenario_kind: ScenarioKind | None
     """What differs between the scenarios, if there are several."""
     noise: tuple[Noise, ...]

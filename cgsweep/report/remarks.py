@@ -27,6 +27,16 @@ def remarks_of(column: ReportColumn) -> list[tuple[str, Sequence[str]]]:
     return [(title, items) for title, items in lists.items() if items]
 
 
+def errors_of(column: ReportColumn) -> list[tuple[str, Sequence[str]]]:
+    """Return the list on what the leading method's model gets wrong, if there is one."""
+    rows = [row for row in column.rows if row.errors]
+    leader = next((row for row in rows if row.name in column.verdict.leaders[:1]), None)
+    if not (row := leader or next(iter(rows), None)):
+        return []
+    scenario = row.models[0].scenario
+    return [(f"What {row.name} gets wrong{f' ({scenario})' if scenario else ''}", row.errors)]
+
+
 def describe_folds(folds: Sequence[Sequence[tuple[str, str]]]) -> list[str]:
     """Return a sentence for each fold, which names the cells that it hides."""
     hidden = (join_names(":".join(cell) for cell in fold) for fold in folds)

@@ -10,14 +10,14 @@ from tabulate import SEPARATING_LINE, tabulate
 from cgsweep.core.errors import InputError, unknown
 from cgsweep.core.metrics import METRICS, TEST_SPLITS
 from cgsweep.report.analysis import build_report
-from cgsweep.report.records import Report
-from cgsweep.report.remarks import remarks_of
+from cgsweep.report.records import Report, ReportColumn
+from cgsweep.report.remarks import errors_of, remarks_of
 from cgsweep.report.results import load_groups
 from cgsweep.report.tables import tables_of
 from cgsweep.store.store import Store
 from cgsweep.system.formatting import markdown_text, single_line
 
-Importances = Callable[[Store, str], dict[str, float]]
+Importances = Callable[[Store, str], dict[str, dict[str, float]]]
 FORMATS = ("table", "markdown", "latex", "csv", "json", "html")
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -34,12 +34,16 @@ _LATEX = {
     "±": r"$\pm$",
     "×": r"$\times$",
     "−": "$-$",
+    "“": "``",
+    "”": "''",
     "λ": r"$\lambda$",
     "α": r"$\alpha$",
 }
 
 
-def render(store: Store, ids: Sequence[str], format: str, importances: Importances) -> str:
+def render(
+    store: Store, ids: Sequence[str], format: str, importances: Importances, thumbnails: bool = True
+) -> str:
     """Return the report. `importances` gives a sweep's parameter importances, for the HTML page."""
     if format not in FORMATS:
         raise InputError(unknown("format", format, FORMATS))
@@ -49,7 +53,9 @@ def render(store: Store, ids: Sequence[str], format: str, importances: Importanc
         # Only the page needs matplotlib, which is slow to import.
         from cgsweep.report.html.page import render_page
 
-        return render_page(report, groups, lambda sweep_id: importances(store, sweep_id))
+        return render_page(
+            report, groups, lambda sweep_id: importances(store, sweep_id), thumbnails
+        )
     if format == "json":
         return report.model_dump_json(indent=2) + "\n"
     writers = {"table": _as_terminal, "markdown": _as_markdown, "latex": _as_latex, "csv": _as_csv}
@@ -61,12 +67,16 @@ def _lists(report: Report) -> list[tuple[str, Sequence[str]]]:
     return [(title, items) for title, items in lists if items]
 
 
+def _remarks(column: ReportColumn) -> list[tuple[str, Sequence[str]]]:
+    return errors_of(column) + remarks_of(column)
+
+
 def _as_terminal(report: Report) -> str:
     parts = [single_line(report.title)]
     for column in report.columns:
         if len(report.columns) > 1:
             parts.append(f"== {single_line(column.title)} ==")
-        parts += (_terminal_list(*each) for each in reversed(remarks_of(column)))
+        parts += (_terminal_list(*each) for each in reversed(_remarks(column)))
         # The scores and the verdict come last, where the terminal stops scrolling.
         for table in reversed(tables_of(column)):
             header, *rows = table.escaped(single_line)
@@ -95,7 +105,7 @@ def _as_markdown(report: Report) -> str:
             header, *rows = table.escaped(markdown_text, bold="**{}**")
             grid = tabulate(rows, header, "pipe", colalign=table.align, disable_numparse=True)
             parts += [f"{heading} {table.title}", grid, markdown_text(table.note)]
-        parts += (_markdown_list(f"{heading} {title}", x) for title, x in remarks_of(column))
+        parts += (_markdown_list(f"{heading} {title}", x) for title, x in _remarks(column))
     parts += (_markdown_list(f"## {title}", items) for title, items in _lists(report))
     return "\n\n".join(parts) + "\n"
 
@@ -123,7 +133,7 @@ def _as_latex(report: Report) -> str:
             lines += ["", r"\begin{table}[htbp]", r"\centering", rf"\caption{{{_latex(caption)}}}"]
             lines += [rf"\begin{{tabular}}{{{align}}}", r"\toprule", header, r"\midrule"]
             lines += [*rows, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
-        lines += (_latex_list(*each) for each in remarks_of(column))
+        lines += (_latex_list(*each) for each in _remarks(column))
     lines += (_latex_list(*each) for each in _lists(report))
     return "\n".join(lines) + "\n"
 

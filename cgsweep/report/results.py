@@ -12,6 +12,8 @@ import numpy as np
 from cgsweep.core.errors import InputError
 from cgsweep.core.records import Member, Metrics, Sweep, TestEvaluation, Trial, selections_tested
 from cgsweep.report.definitions import Definition, PaperColumn, definition, table_names
+from cgsweep.report.errors.records import ErrorAnalysis
+from cgsweep.report.errors.stored import validation_errors
 from cgsweep.report.records import ScenarioKind
 from cgsweep.report.trade_off import TradeOff, trade_off
 from cgsweep.store.store import COST, TEST_ROWS, Arrays, Store
@@ -95,6 +97,11 @@ class SweepResults:
         return self.store.attachment(self.id, "geometry") or {}
 
     @cached_property
+    def errors(self) -> ErrorAnalysis | None:
+        """What the selected model gets wrong on validation, if its answers were stored."""
+        return self.selection and validation_errors(self.store, self.id, self.selection.number)
+
+    @cached_property
     def cells(self) -> CellScores:
         test = self.test_rows()
         shape = test["train_counts"].shape
@@ -125,6 +132,11 @@ class MethodResults:
     def sweeps(self) -> list[SweepResults]:
         """The sweeps, in an order that is the same for every method of the group."""
         return sorted(self.scenarios.values(), key=lambda each: each.plan.fingerprint)
+
+    @property
+    def first(self) -> SweepResults:
+        """The sweep of the first scenario."""
+        return next(iter(self.scenarios.values()))
 
     @property
     def seeds(self) -> list[int | None]:

@@ -23,7 +23,9 @@ class ReportTable:
     rows: list[list[str]]
     note: str
     ends_in_text: bool = True
-    """Whether the last column holds words. The first always does, and the others hold numbers."""
+    """Whether the last column holds words. Those before it hold numbers, but for the first."""
+    text_columns: int = 1
+    """How many columns of words it starts with."""
 
     def __post_init__(self) -> None:
         if self.ends_in_text and not any(row[-1] for row in self.rows):
@@ -32,8 +34,8 @@ class ReportTable:
 
     @property
     def align(self) -> list[str]:
-        last = "left" if self.ends_in_text else "right"
-        return ["left", *["right"] * (len(self.header) - 2), last]
+        words, last = ["left"] * self.text_columns, "left" if self.ends_in_text else "right"
+        return [*words, *["right"] * (len(self.header) - len(words) - 1), last]
 
     def escaped(self, escape: Callable[[str], str], bold: str = "{}") -> list[list[str]]:
         """Return the header and the rows, escaped. `bold` is the format string of a bold cell."""
@@ -159,6 +161,8 @@ def _search_table(column: ReportColumn) -> ReportTable:
     if column.judged:
         selections = fmt.plural(column.test_looks, "selection")
         note += f" This workspace has scored {selections} on this test set."
+    if column.test_rows_shown:
+        note += f" It has shown the test rows of {column.test_rows_shown:,}."
     return ReportTable("Search", header, rows, note)
 
 

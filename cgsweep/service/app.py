@@ -20,7 +20,7 @@ from cgsweep.service.errors import Failure, failure, handle_error
 from cgsweep.service.guards.access import refusal
 from cgsweep.service.relauncher import relaunching
 from cgsweep.service.released_client import with_released_shapes
-from cgsweep.service.routes import about, actions, launches, queries
+from cgsweep.service.routes import about, actions, launches, mistakes, queries
 from cgsweep.service.routes.openapi import documented
 
 _HEADERS = {
@@ -71,6 +71,7 @@ def create_app(context: ServiceContext) -> FastAPI:
         queries.sweeps,
         launches.sweeps,
         actions.routes("sweeps", Sweep, context.store.sweep),
+        mistakes.router,
         queries.comparisons,
         launches.comparisons,
         actions.routes("comparisons", Comparison, context.comparison),

@@ -42,13 +42,13 @@ class NearCopyCheck(Stage):
         ]
         return {"found": len(found.rows), "scored": int((sides > 0).sum()), "examples": examples}
 
-    def note(self, result: dict[str, Any]) -> str | None:
+    def note(self, result: dict[str, Any], positions: np.ndarray | None = None) -> str | None:
         """Return the warning for the built stage's result, or None if there is no cause for one."""
         if result["found"] < max(1, _NOTED_SHARE * result["scored"]):
             return None
         inputs = self.features.inputs
         examples = "; ".join(
-            " and ".join(f"{describe_input(inputs, row)} ({side})" for row, side in pair)
+            " and ".join(f"{describe_input(inputs, row, positions)} ({side})" for row, side in pair)
             for pair in result["examples"]
         )
         return (

@@ -54,6 +54,8 @@ TEST_ROWS = "test_rows"
 """The name of the attachment that holds the test rows' `labels`, `domains` and `ood`."""
 COST = "cost"
 """The name of the attachment that holds a `Cost` as `json`, and the array `cold_by_trial`."""
+TEST_ROWS_SHOWN = "test_rows_shown-"
+"""With a selection's number, the attachment that holds the time `at` which they were shown."""
 _STATE_PRIORITY: tuple[State, ...] = ("running", "queued", "interrupted", "cancelled", "failed")
 """A comparison has the first of these states that any of its sweeps has."""
 
@@ -133,6 +135,12 @@ class Store:
             for row in rows
         ]
 
+    def test_rows_shown(self, sweep_id: str) -> list[float]:
+        """Return when someone first saw the answers on test rows, for each such selection."""
+        named = tables.attachments.c.name.startswith(TEST_ROWS_SHOWN)
+        rows = self._rows(tables.attachments, sweep_id, named)
+        return [unpack(row.arrays)["at"].item() for row in rows]
+
     def predictions(self, sweep_id: str, evaluation: TestEvaluation) -> Arrays:
         """Return the arrays `predicted` and `probability`, with one value for each test row."""
         table = tables.test_evaluations
@@ -197,7 +205,7 @@ class Store:
                 trial_names=[trials[number].name for number in selection.model.trials],
             ),
             blends=selection.blends,
-            test_looks=selections_tested(evaluations),
+            test_looks=selections_tested(evaluations) + len(self.test_rows_shown(sweep_id)),
             model_uri=f"{registered}@best",
             tracking_uri=without_passwords(settings.tracking_uri) if settings.mirrored else None,
             model_path=str(models / str(selection.number)),

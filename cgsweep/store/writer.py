@@ -87,11 +87,11 @@ class SweepWriter:
 
     def add_test_evaluation(self, evaluation: TestEvaluation, arrays: Mapping[str, Any]) -> None:
         trial = tables.SELECTED_MODEL if evaluation.trial is None else evaluation.trial
-        values = _columns(evaluation) | {"trial": trial, "predictions": _pack(arrays)}
+        values = _columns(evaluation) | {"trial": trial, "predictions": pack(arrays)}
         self._put(tables.test_evaluations, values)
 
     def attach(self, name: str, arrays: Mapping[str, Any]) -> None:
-        self._put(tables.attachments, {"name": name, "arrays": _pack(arrays)})
+        self._put(tables.attachments, {"name": name, "arrays": pack(arrays)})
 
     def close(self, state: State, error: str | None, notes: Sequence[str]) -> None:
         """Record the sweep's final state, and detach it from this driver."""
@@ -159,7 +159,7 @@ def safe_text(text: str | None) -> str | None:
     return without_passwords(text).replace("\0", "").encode(errors="backslashreplace").decode()
 
 
-def _pack(arrays: Mapping[str, Any]) -> bytes:
+def pack(arrays: Mapping[str, Any]) -> bytes:
     import numpy as np
 
     blob = io.BytesIO()

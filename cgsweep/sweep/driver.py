@@ -38,7 +38,7 @@ def run_phases(run: SweepRun, dataset: Dataset) -> None:
     """Run a sweep from wherever it stands. Each phase skips the work that is recorded already."""
     search(run)
     selection, selected = select_model(run)
-    assessment = assess(run, selection, selected)
+    assessment = assess(run, selection, selected, dataset)
     if assessment.near_copies:
         run.note(assessment.near_copies)
     model = calibrated(selected.model, assessment.temperature)
@@ -50,6 +50,8 @@ def run_phases(run: SweepRun, dataset: Dataset) -> None:
     if not recorded:
         evaluation.repeat_winner_on_fresh_seeds()
         evaluation.predict_test_rows()
+        twins = selected.validated if run.plan.folds else []
+        evaluation.record_answers(dataset, [calibrated(x, assessment.temperature) for x in twins])
     if not (recorded and models.is_whole(selection.number)):
         export_model(run, selection, assessment, model, evaluation.model_scores())
     if run.spec.refit and not models.is_whole(refit_name(selection.number)):

@@ -14,6 +14,7 @@ from optuna.trial import TrialState
 
 from cgsweep.core.records import Plan, Point, Trial
 from cgsweep.core.space import Choices, Range, Space
+from cgsweep.report.searches import MIN_TRIALS_FOR_IMPORTANCE, Search, searches
 from cgsweep.store.store import Store
 from cgsweep.sweep.search.sampler import create_study
 
@@ -23,7 +24,8 @@ _STATES = {
     "pruned": TrialState.PRUNED,
     "failed": TrialState.FAIL,
 }
-_MIN_TRIALS_FOR_IMPORTANCE = 5
+_BEST_SHARE = 0.3
+"""Importance sets this share of the trials against all. Optuna's tenth would be two of twenty."""
 
 
 def study_of(store: Store, sweep_id: str) -> optuna.Study:
@@ -60,16 +62,32 @@ def make_study(
     return study
 
 
-def importances(store: Store, sweep_id: str) -> dict[str, float]:
-    """Return Optuna's parameter importances, largest first, or none with too few trials."""
-    study = study_of(store, sweep_id)
-    values = [trial.value for trial in study.trials if trial.state == TrialState.COMPLETE]
-    if len(values) >= _MIN_TRIALS_FOR_IMPORTANCE and len(set(values)) > 1:
-        # Optuna warns of a conditional parameter that few trials have.
-        with suppress(ValueError, RuntimeError), catch_warnings(action="ignore"):
-            evaluator = optuna.importance.PedAnovaImportanceEvaluator()
-            found = optuna.importance.get_param_importances(study, evaluator=evaluator)
-            return {name: float(share) for name, share in found.items()}
+def importances(store: Store, sweep_id: str) -> dict[str, dict[str, float]]:
+    """Return Optuna's parameter importances in each phase that has enough trials, largest first.
+
+    Frozen heads and fine-tunes vary different parameters, so each kind is a study of its own.
+    """
+    plan, trials = store.plan(sweep_id), store.trials(sweep_id)
+    found = {each.phase: _importances(each, plan.objective) for each in searches(plan, trials)}
+    return {phase: shares for phase, shares in found.items() if shares}
+
+
+def _importances(search: Search, objective: str) -> dict[str, float]:
+    scores = [trial.metrics[objective] for trial in search.trials]
+    if len(scores) < MIN_TRIALS_FOR_IMPORTANCE or len(set(scores)) < 2 or len(search.varied) < 2:
+        return {}
+    study, distributions = create_study(search.phase), _distributions(search.space)
+    # The estimate uses only the trials' ranks, so a pruned one counts with the score it stopped at.
+    for trial, score in zip(search.trials, scores, strict=True):
+        params = {x: trial.params[x] for x in search.varied if search.drew(trial, x)}
+        own = {name: distributions[name] for name in params}
+        study.add_trial(optuna.trial.create_trial(value=score, params=params, distributions=own))
+    # Optuna warns of a conditional parameter that few trials have.
+    with suppress(ValueError, RuntimeError), catch_warnings(action="ignore"):
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=_BEST_SHARE)
+        found = optuna.importance.get_param_importances(study, evaluator=evaluator)
+        # It gives exactly 0 where none of the best trials has the parameter, which is no estimate.
+        return {name: float(share) for name, share in found.items() if share > 0}
     return {}
 
 

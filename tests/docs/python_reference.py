@@ -20,6 +20,7 @@ from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import Best, Comparison, Prediction, Preview, Sweep, Trial
 from cgsweep.experiments.reproduce import Outline
 from cgsweep.models.classifier import Classifier
+from cgsweep.report.errors.records import ErrorAnalysis
 
 PATH = Path(__file__).parents[2] / "docs" / "python.md"
 HEAD = """\
@@ -27,7 +28,18 @@ HEAD = """\
 
 `python -m tests.docs.python_reference` writes this page from the docstrings. A class does not
 repeat the members of a base class that is on this page."""
-RETURNED = [Classifier, Sweep, Comparison, Trial, Best, Preview, Outline, Prediction, Frozen]
+RETURNED = [
+    Classifier,
+    Sweep,
+    Comparison,
+    Trial,
+    Best,
+    Preview,
+    Outline,
+    Prediction,
+    ErrorAnalysis,
+    Frozen,
+]
 SECTION = re.compile(r"^(Args|Attributes|Returns|Yields|Raises):\n((?:    .*\n?)+)", re.MULTILINE)
 
 

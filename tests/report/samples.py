@@ -5,7 +5,9 @@ import json
 from itertools import product
 
 import numpy as np
+from PIL import Image
 
+from tests import tiny
 from tests.specs import quick
 
 AWKWARD_CLASSES = ("<script>alert(1)</script>", "=SUM(1)", "a_b 5%", "猫, 狗")
@@ -32,6 +34,15 @@ def vector_table(path, classes, domains, each=30, noise=0.5, split=None):
             marks = [split(domain, label, number)] if split else []
             writer.writerow([json.dumps(vector.round(3).tolist()), label, domain, *marks])
     return path
+
+
+def mislabelled_images(folder):
+    """Write images in which half of the cats in photos are dogs, named odd-N.png."""
+    tiny.image_folder(folder, 12)
+    for number in range(12):
+        with Image.open(folder / "photo" / "dog" / f"{number}.png") as dog:
+            dog.point(lambda value: value + 1).save(folder / "photo" / "cat" / f"odd-{number}.png")
+    return folder
 
 
 def report_of(workspace, *ids):

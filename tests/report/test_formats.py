@@ -132,11 +132,11 @@ def test_the_page_has_every_part(results):
 
 def test_the_heat_map_marks_the_cells_that_training_lacks(results):
     html = results.report("trio-erm", format="html")
-    cells = re.findall(r'<td class="s\d+( held)? (\w+)" title="\d+ \w+ rows">(\d+)<', html)
+    cells = re.findall(r'<td class="s\d+( held)? (\w+)" title="\d+ \w+ rows">([\d.]+)<', html)
     rows = results.rows("trio-erm", "train")
     assert sum(bool(held) for held, *_ in cells) == 36 - len(rows.groupby(["label", "domain"])) > 0
-    ood = np.mean([int(score) for held, split, score in cells if held and split == "test"]) / 100
-    assert ood == pytest.approx(results.best("trio-erm").test["ood_test/accuracy"].mean, abs=0.005)
+    ood = np.mean([float(score) for held, split, score in cells if held and split == "test"]) / 100
+    assert ood == pytest.approx(results.best("trio-erm").test["ood_test/accuracy"].mean, abs=0.0005)
 
 
 @pytest.mark.parametrize("warned", [True, False])

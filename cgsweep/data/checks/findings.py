@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cgsweep.data.dataset import TEST, VALIDATION, Cell, Dataset, Split, spell
-from cgsweep.data.inputs import EncodedImages, Inputs, Texts
+from cgsweep.data.inputs import EncodedImages, Inputs
 from cgsweep.data.names import lookalikes, printable, some
 from cgsweep.data.splits.hull import fewest_to_add, in_hull
 
@@ -123,10 +123,7 @@ class Findings:
         return list(zip(names, val[cells].tolist(), test[cells].tolist(), strict=True))
 
     def describe_row(self, row: int) -> str:
-        inputs = self.dataset.inputs
-        position = row if self.dataset.positions is None else self.dataset.positions[row]
-        is_file = isinstance(inputs, EncodedImages)
-        name = describe_input(inputs, row) if is_file else f"row {position + 1}"
+        name = describe_input(self.dataset.inputs, row, self.dataset.positions)
         return f"{name} ({Split(self.dataset.splits[row]).name.lower()})"
 
     def warnings(self) -> list[str]:
@@ -197,11 +194,11 @@ class Findings:
         }
 
 
-def describe_input(inputs: Inputs, row: int) -> str:
-    """Return an image's path, the start of a text, or else the number among the rows used."""
+def describe_input(inputs: Inputs, row: int, positions: np.ndarray | None) -> str:
+    """Return an image's path or a row's number. A text may be private, so it is not quoted."""
     if isinstance(inputs, EncodedImages):
         return printable(inputs.paths[row])
-    return repr(inputs.texts[row][:50]) if isinstance(inputs, Texts) else f"row {row + 1}"
+    return f"row {(row if positions is None else positions[row]) + 1}"
 
 
 def _suspicious_names(what: str, names: tuple[str, ...], counts: np.ndarray) -> list[str]:

@@ -36,7 +36,7 @@ def feature_charts(results: SweepResults) -> tuple[list[Chart], Legend]:
         means = np.array([rows.mean(0) for rows in by_cell])
         plane = _best_plane(means[:, :3], cells)
         shares = variance_shares(means, cells)
-        caption = "Class {:.0%}, domain {:.0%}, neither {:.0%}".format(*shares) if shares else ""
+        caption = "Class {:.1%}, domain {:.1%}, neither {:.1%}".format(*shares) if shares else ""
         axes = _draw([rows[:, :3] @ plane for rows in by_cell], cells, markers)
         charts.append(plot.finish(axes, title, caption, alt=f"Features {moment} training"))
     legend = [(Marker(COLOURS[i], "diamond"), plan.classes[y]) for i, y in enumerate(classes)]

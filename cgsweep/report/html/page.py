@@ -1,6 +1,8 @@
 """Renders the HTML report from the templates in `templates/`."""
 
+import json
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,11 +14,14 @@ from matplotlib.colors import LinearSegmentedColormap, to_hex
 from cgsweep.core.space import show_value
 from cgsweep.core.version import __version__
 from cgsweep.report import launch_command, tables
-from cgsweep.report.html import charts, features, parameters
+from cgsweep.report.errors import sentences
+from cgsweep.report.errors.records import ErrorAnalysis
+from cgsweep.report.errors.stored import shows_inputs
+from cgsweep.report.html import charts, features, mistakes, parameters
 from cgsweep.report.html.plotting import Marker, plot_style
 from cgsweep.report.html.trade_off import trade_off_chart
 from cgsweep.report.records import Report
-from cgsweep.report.remarks import remarks_of
+from cgsweep.report.remarks import errors_of, remarks_of
 from cgsweep.report.results import ResultGroup, SweepResults
 from cgsweep.system import formatting
 
@@ -81,42 +86,76 @@ _TEMPLATES.tests["bold"] = lambda cell: isinstance(cell, tables.Bold)
 _TEMPLATES.tests["large"] = _has_large_map
 _TEMPLATES.globals.update(
     charts=charts,
+    errors_of=errors_of,
     features=features,
     fmt=formatting,
     HeatMap=HeatMap,
     shades=_SHADES,
     launch_command=launch_command,
+    mistakes=mistakes,
     parameters=parameters,
     remarks_of=remarks_of,
+    sentences=sentences,
     tables=tables,
     trade_off_chart=trade_off_chart,
     Marker=Marker,
     show_value=show_value,
     version=__version__,
+    zip=zip,
 )
 
 
 def render_page(
-    report: Report, groups: Sequence[ResultGroup], importances: Callable[[str], Mapping[str, float]]
+    report: Report,
+    groups: Sequence[ResultGroup],
+    importances: Callable[[str], Mapping[str, Mapping[str, float]]],
+    thumbnails: bool,
 ) -> str:
     """Return the report as one HTML file that has no script and loads nothing."""
     sweeps = list(_labelled_sweeps(groups))
     records = [each.results.sweep for each in sweeps]
     detailed = sweeps[:_MAX_DETAILED_SWEEPS]
     tested = [each for each in detailed if each.results.metrics]
+    settings = sweeps[0].results.store.settings
     with plot_style():
         return _TEMPLATES.get_template("page.html").render(
             report=report,
             groups=groups,
-            backbones=sorted({each.results.backbone for each in sweeps} - {"none"}),
+            backbones=_backbones([each.results for each in sweeps]),
             date=max(sweep.finished_at or sweep.created_at for sweep in records).date(),
             sweeps=sweeps,
             detailed=detailed,
             tested=tested,
             traded=[each for each in detailed if len(each.results.trade_off.trials) > 1],
-            sampled=[each for each in tested if len(each.results.geometry.get("labels", ())) >= 3],
+            sampled=_distinct_samples(tested),
+            with_inputs={x.id for x in records if thumbnails and shows_inputs(settings, x.spec)},
             importances=importances,
         )
+
+
+def render_errors(analysis: ErrorAnalysis) -> str:
+    """Return one model's errors as an HTML file of their own."""
+    return _TEMPLATES.get_template("errors_page.html").render(found=analysis)
+
+
+def _backbones(sweeps: Sequence[SweepResults]) -> list[str]:
+    names = {x.backbone + " (frozen)" * x.plan.frozen for x in sweeps if x.backbone != "none"}
+    return sorted(names)
+
+
+def _distinct_samples(sweeps: Sequence[_LabelledSweep]) -> list[tuple[str, SweepResults]]:
+    """Return the labelled samples of features. Frozen heads on the same features share one."""
+    alike = defaultdict(list)
+    for each in sweeps:
+        results, plan = each.results, each.results.plan
+        if len(results.geometry.get("labels", ())) >= 3:
+            backbone = [plan.backbone, plan.other_backbones, results.winner.params.get("backbone")]
+            features = json.dumps([plan.fingerprint, backbone])
+            alike[results.id if "after" in results.geometry else features].append(each)
+    return [
+        (formatting.join_names(each.label for each in same), same[0].results)
+        for same in alike.values()
+    ]
 
 
 def _labelled_sweeps(groups: Sequence[ResultGroup]) -> Iterator[_LabelledSweep]:

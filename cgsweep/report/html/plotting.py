@@ -23,7 +23,7 @@ from cgsweep.system.formatting import single_line
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
 INK, GREY = "#1b2430", "#8a939e"
 SHAPES = ("circle", "square", "triangle", "diamond")
-_MATPLOTLIB_SHAPES = dict(zip(SHAPES, "os^D", strict=True))
+_MATPLOTLIB_SHAPES = dict(zip((*SHAPES, "down"), "os^Dv", strict=True))
 _STYLE = Path(__file__).with_name("plots.mplstyle")
 _STYLE_LOCK = threading.Lock()
 

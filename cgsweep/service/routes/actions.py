@@ -121,12 +121,15 @@ def routes(kind: str, record: type[Sweep | Comparison], find: Callable[[str], St
         beside: Annotated[
             tuple[str, ...], Query(max_length=100, description="More sweeps or comparisons.")
         ] = (),
+        thumbnails: Annotated[bool, Query(description="Show mistakes' images or texts.")] = True,
     ) -> Response:
         """Return tables with statistics. The HTML report also has plots."""
         accepted = request.headers.get("accept", "")
         named = (name for name, media_type in _MEDIA_TYPES.items() if media_type in accepted)
         chosen = format or next(named, "markdown")
-        render = partial(service.workspace.report, id, *beside, format=chosen)
+        render = partial(
+            service.workspace.report, id, *beside, format=chosen, thumbnails=thumbnails
+        )
         text = await run_sync(render, limiter=service.report_thread)
         headers = {"Content-Security-Policy": _REPORT_POLICY}
         return Response(text, headers=headers, media_type=_MEDIA_TYPES[chosen])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from cgsweep.core.records import Assessment, ExpectedAccuracy, Selection, Trial
+from cgsweep.data.dataset import Dataset
 from cgsweep.methods.auto import Auto
 from cgsweep.stages.calibrate import Temperature
 from cgsweep.stages.evaluate import PREDICTIONS, Predictions
@@ -20,7 +21,9 @@ MAX_RIVALS = 20
 """The winner's luck is judged against this many of the best trials."""
 
 
-def assess(run: SweepRun, selection: Selection, selected: Contender) -> Assessment:
+def assess(
+    run: SweepRun, selection: Selection, selected: Contender, dataset: Dataset
+) -> Assessment:
     """Assess the selected model and record it, unless that was done before."""
     if stored := run.store.assessment(run.id, selection.number):
         return stored
@@ -38,7 +41,7 @@ def assess(run: SweepRun, selection: Selection, selected: Contender) -> Assessme
     # A fine-tune from an untrained head extracts no features, and they would cost too much here.
     extracted = run.cache.find(check.features.key)
     if extracted and not run.try_build([check], "Looking for near-copies").error:
-        assessment = assessment.but(near_copies=check.note(run.result(check)))
+        assessment = assessment.but(near_copies=check.note(run.result(check), dataset.positions))
     run.writer.attach(assessment_name(selection.number), {"json": assessment.model_dump_json()})
     return assessment
 

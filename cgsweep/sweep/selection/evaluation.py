@@ -1,15 +1,20 @@
 """Evaluates a recorded selection on the test set. No other part of the driver has test labels."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from cgsweep.core.records import Metrics, Selection, TestEvaluation, Trial
+from cgsweep.data.dataset import Dataset
+from cgsweep.report.errors.answers import Kind
+from cgsweep.report.errors.stored import answers_name, shows_inputs
 from cgsweep.stages.evaluate import GEOMETRY, PREDICTIONS, Geometry, Predictions
 from cgsweep.stages.model import ModelStage
 from cgsweep.store.store import TEST_ROWS, Arrays, unpack
 from cgsweep.sweep.packing import pack_seeds
 from cgsweep.sweep.run import SweepRun
+from cgsweep.sweep.selection.answers import Part, collect
 from cgsweep.sweep.trials import TrialRunner, drop_weights
-from cgsweep.training.labels import Examples
+from cgsweep.training.labels import Examples, RowIndices
 
 
 class FinalEvaluation:
@@ -63,6 +68,30 @@ class FinalEvaluation:
             path = run.entry(geometry).folder / GEOMETRY
             run.writer.attach("geometry", unpack(path.read_bytes()))
 
+    def record_answers(self, dataset: Dataset, in_folds: Sequence[ModelStage]) -> None:
+        """Store the model's answer on each row, and its twins' on the cells that folds hide."""
+        run, labels = self._run, self._run.task.labels
+        if run.plan.data_revision == 1:  # A sweep of the first release ends as it would have.
+            return
+        asked = [(self._model, labels.validation)]
+        for twin in in_folds:
+            rows, hidden = twin.labels.validation, twin.labels.train_counts == 0
+            hidden &= labels.train_counts > 0
+            asked.append((twin, rows.take(hidden[rows.domains, rows.labels])))
+        stages = [Predictions(model=model, rows=RowIndices(rows.rows)) for model, rows in asked]
+        if run.try_build(stages, "Collecting the model's mistakes").error:
+            return
+        parts: dict[Kind, list[Part]] = {
+            "val": [
+                (m.labels, rows, self._read(x)) for (m, rows), x in zip(asked, stages, strict=True)
+            ],
+            "test": [(labels, self._test, self._read_predictions(self._model))],
+        }
+        with_previews = shows_inputs(run.store.settings, run.spec)
+        for kind, each in parts.items():
+            name = answers_name(self._selection.number, kind)
+            run.writer.attach(name, collect(dataset, each, with_previews).pack())
+
     def model_scores(self) -> Metrics:
         """Return the selected model's test scores, or none if its predictions are gone."""
         if not self._run.cache.find(self._predictions(self._model).key):
@@ -92,7 +121,10 @@ class FinalEvaluation:
         return Predictions(model=model, rows=self._run.task.test_rows)
 
     def _read_predictions(self, model: ModelStage) -> Arrays:
-        return unpack((self._run.entry(self._predictions(model)).folder / PREDICTIONS).read_bytes())
+        return self._read(self._predictions(model))
+
+    def _read(self, stage: Predictions) -> Arrays:
+        return unpack((self._run.entry(stage).folder / PREDICTIONS).read_bytes())
 
     def _score(self, predictions: Arrays) -> Metrics:
         return self._test.score("test", predictions["predicted"], self._run.task.labels)
