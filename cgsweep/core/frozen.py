@@ -6,11 +6,12 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from cgsweep.core.errors import InputError, unknown
+from cgsweep.core.errors import InputError, nearest, unknown
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 80
 _SHORT.maxlevel = 3
+_MOST_NAMED = 5
 
 
 class Frozen(BaseModel):
@@ -60,14 +61,40 @@ class Frozen(BaseModel):
         return type(self)(**{**self.fields(), **changes})
 
 
+def not_boolean(value: Any) -> Any:
+    """Validate a number before pydantic does, which would read true as 1."""
+    if isinstance(value, bool):
+        raise ValueError("it should be a number")
+    return value
+
+
 def _explain(error: ValidationError, model: type[BaseModel], what: str) -> str:
-    """Describe the first problem of a validation error in one sentence."""
-    problems = error.errors()
+    """Describe the problem of each field in a sentence or two."""
+    extra: list[str] = []
+    by_field: dict[str, list[Any]] = {}
+    for problem in error.errors():
+        name = str(problem["loc"][0]) if problem["loc"] else ""
+        if problem["type"] in ("extra_forbidden", "invalid_key") and len(problem["loc"]) == 1:
+            extra.append(name)
+        else:
+            by_field.setdefault(name, []).append(problem)
+    # A misspelt name also makes the real one missing; the spelling is the cause.
+    meant = {nearest(name, model.model_fields) for name in extra[:_MOST_NAMED]}
+    sentences = [
+        _describe(problems, what)
+        for name, problems in by_field.items()
+        if not (name in meant and problems[0]["type"] == "missing")
+    ]
+    # Unknown names come last, so that one list of the valid names ends the message.
+    sentences += [unknown(what, name, model.model_fields, 0) for name in extra[:_MOST_NAMED][:-1]]
+    sentences += [unknown(what, name, model.model_fields) for name in extra[:_MOST_NAMED][-1:]]
+    if len(extra) > _MOST_NAMED:
+        sentences.append(f"{len(extra) - _MOST_NAMED:,} more are unknown.")
+    return " ".join(sentences)
+
+
+def _describe(problems: list[Any], what: str) -> str:
     first = problems[0]
-    for problem in problems:
-        # A misspelt name also makes the real one missing; the spelling is the cause.
-        if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
-            return unknown(what, str(problem["loc"][0]), model.model_fields)
     cause = first.get("ctx", {}).get("error")
     if isinstance(cause, InputError):
         return str(cause)
@@ -80,6 +107,6 @@ def _explain(error: ValidationError, model: type[BaseModel], what: str) -> str:
     reasons = dict.fromkeys(
         problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         for problem in problems
-        if problem["loc"][:1] == first["loc"][:1] and problem["input"] is first["input"]
+        if problem["input"] is first["input"]
     )
     return f"The {what} {name!r} cannot be {_SHORT.repr(first['input'])}: {', or '.join(reasons)}."

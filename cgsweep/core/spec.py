@@ -18,7 +18,7 @@ from pydantic import (
 
 from cgsweep.core.errors import InputError
 from cgsweep.core.files import read_yaml
-from cgsweep.core.frozen import Frozen
+from cgsweep.core.frozen import Frozen, not_boolean
 from cgsweep.core.metrics import check_objective
 from cgsweep.core.settings import absolute
 from cgsweep.core.space import parse_dimension
@@ -189,6 +189,12 @@ class SweepSpec(Frozen):
     def backbones(self) -> tuple[str | None, ...]:
         """All backbones that the sweep may use. None is the data set's default."""
         return self.backbone, *self.other_backbones
+
+    _check_numbers = field_validator(
+        *("holdout_draw", "image_size", "folds", "trials", "budget", "seeds", "seed", "keep"),
+        *("gpus_per_trial", "cpus_per_trial", "max_concurrent", "trial_timeout"),
+        mode="before",
+    )(not_boolean)
 
     @field_validator("name")
     @classmethod

@@ -3,10 +3,10 @@
 from itertools import count
 from typing import TYPE_CHECKING
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from cgsweep.core.errors import InputError
-from cgsweep.core.frozen import Frozen
+from cgsweep.core.frozen import Frozen, not_boolean
 from cgsweep.core.spec import SweepSpec
 
 if TYPE_CHECKING:
@@ -21,6 +21,8 @@ class Repeats(Frozen):
 
     repeats: int = Field(1, ge=1, le=50)
     """Compare on this many different draws of the held-out cells."""
+
+    _check_number = field_validator("repeats", mode="before")(not_boolean)
 
 
 def different_draws(spec: SweepSpec, wanted: int, loader: "Loader") -> list[int]:
