@@ -13,6 +13,7 @@ from cgsweep.core.records import ACTIVE, Sweep, find_trial
 from cgsweep.core.space import show_value
 from cgsweep.methods._summaries import built_in_summaries
 from cgsweep.report.launch_command import trial_command
+from cgsweep.store.trial_states import reported
 from cgsweep.system.plugin_files import read_plugins
 from cgsweep.system.plugins import using_plugins
 
@@ -56,7 +57,8 @@ def trials(
     found, sweep = workspace.trials(id), workspace.status(id)
     assert isinstance(sweep, Sweep)  # Reading the trials of a comparison has already failed.
     if command is None:
-        output.result(found, as_json, partial(views.show_trials, sweep, with_screened=everything))
+        listed = [reported(trial, sweep.state) for trial in found]
+        output.result(listed, as_json, lambda _: views.show_trials(sweep, found, everything))
     else:
         text = trial_command(sweep, find_trial(id, found, command))
         output.result(text, as_json, text)

@@ -119,7 +119,9 @@ class RemoteWorkspace(BaseWorkspace):
 
     def trials(self, id: str, first: int = 0) -> list[Trial]:
         found = self._service.get_all(f"{_sweep_route(id)}/trials", {"first": max(first, 0)})
-        return [_parse(Trial, each) for each in found]
+        # In Python, a trial is `running` until it ends, whatever its sweep does.
+        unended = {"unfinished": "running"}
+        return [_parse(Trial, x | {"state": unended.get(x["state"], x["state"])}) for x in found]
 
     def _best(self, id: str) -> Best:
         return _parse(Best, self._service.get(f"{_sweep_route(id)}/best"))

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
+from anyio import CancelScope
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import MutableHeaders
@@ -18,6 +19,7 @@ from cgsweep.core.version import __version__
 from cgsweep.service.context import ServiceContext
 from cgsweep.service.errors import Failure, failure, handle_error
 from cgsweep.service.guards.access import refusal
+from cgsweep.service.pages import launching, predicting, reference, sign_in, sweeps
 from cgsweep.service.relauncher import relaunching
 from cgsweep.service.released_client import with_released_shapes
 from cgsweep.service.routes import about, actions, launches, mistakes, queries
@@ -58,7 +60,7 @@ def create_app(context: ServiceContext) -> FastAPI:
         summary="Hyperparameter sweeps for compositional generalization.",
         responses=documented(400, 401, 403, 422, 503),
         lifespan=lifespan,
-        # These pages load their scripts from another site.
+        # These load their scripts from another site, so pages/reference.py replaces them.
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
@@ -76,13 +78,35 @@ def create_app(context: ServiceContext) -> FastAPI:
         launches.comparisons,
         actions.routes("comparisons", Comparison, context.comparison),
         about.router,
+        *(page.router for page in (sweeps, launching, predicting, reference, sign_in)),
     ):
         app.include_router(router)
     for error in (CgsweepError, RequestValidationError, HTTPException):
         app.add_exception_handler(error, handle_error)
     app.add_middleware(with_released_shapes, context.store)
     app.add_middleware(_guarded, context)
+    app.add_middleware(_with_head)
     return app
+
+
+def _with_head(app: ASGIApp) -> ASGIApp:
+    """Answer HEAD with the headers of GET, and stop there, since a stream may never end."""
+
+    async def handle(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "HEAD":
+            await app(scope, receive, send)
+            return
+
+        async def respond(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                await send(message)
+                await send({"type": "http.response.body"})
+                answering.cancel()
+
+        with CancelScope() as answering:
+            await app({**scope, "method": "GET"}, receive, respond)
+
+    return handle
 
 
 def _guarded(app: ASGIApp, context: ServiceContext) -> ASGIApp:
@@ -111,6 +135,6 @@ def _guarded(app: ASGIApp, context: ServiceContext) -> ASGIApp:
                 raise
             _log.exception("%s %r failed.", scope["method"], scope["path"][:200])
             message = "The service failed on this request. Its log has the cause."
-            await failure(500, message)(scope, receive, respond)
+            await failure(Request(scope), 500, message)(scope, receive, respond)
 
     return handle

@@ -33,6 +33,8 @@ class Limits(BaseSettings):
     """Sweeps that are queued or running. A comparison counts once."""
     max_relaunches: NonNegativeInt = 3
     """Times in a row that a dead driver is replaced while no trial finishes."""
+    max_models: NonNegativeInt = 2
+    """Models that stay in memory for predictions."""
 
 
 @dataclass(frozen=True)

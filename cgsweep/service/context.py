@@ -11,6 +11,7 @@ from cgsweep.core.records import Comparison
 from cgsweep.service.config import Config
 from cgsweep.service.guards.limits import ServedWorkspace
 from cgsweep.service.metrics import ServiceMetrics
+from cgsweep.service.predictor import Predictor
 
 _LOCAL_MLFLOW_UI = "http://127.0.0.1:5000"
 
@@ -23,6 +24,7 @@ class ServiceContext:
         self.workspace = ServedWorkspace(config.limits)
         self.store, self.listing = self.workspace.store, self.workspace.listing
         self.metrics = ServiceMetrics()
+        self.predictor = Predictor(self.workspace, config.limits.max_models)
         # Slow work has threads of its own, so that it cannot use up those that answer queries.
         self.launch_threads = CapacityLimiter(4)
         self.control_threads = CapacityLimiter(32)

@@ -14,8 +14,9 @@ from prometheus_client import (
 )
 from starlette.types import Scope
 
-from cgsweep.core.records import State, TrialState
+from cgsweep.core.records import State
 from cgsweep.store.listing import Listing
+from cgsweep.store.trial_states import ReportedState
 
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 120)
 _log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ class ServiceMetrics:
         sweeps, trials = listing.sweep_counts(), listing.trial_counts()
         for state in get_args(State):
             self._sweeps.labels(state).set(sweeps[state])
-        for state in get_args(TrialState):
+        for state in get_args(ReportedState):
             self._trials.labels(state).set(trials[state])
         return generate_latest(self._registry)
 

@@ -169,6 +169,8 @@ def _released(value: Any, shape: Shape | None, store: Store) -> Any:
         model, objective = value["model"], value["objective"]
         selected_by = value["blends"].get(model["kind"], objective["value"])
         model["metrics"].setdefault(objective["name"], selected_by)
+    if shape is _TRIAL and value["state"] == "unfinished":
+        value = value | {"state": "running"}
     if shape is _SPEC and value["select"] not in _OBJECTIVES:
         value = value | {"select": None}
     return {

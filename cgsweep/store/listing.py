@@ -1,19 +1,20 @@
 """Filtered and sorted pages of sweeps, comparisons and trials, and counts by state."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from cgsweep.core.errors import InputError, unknown
-from cgsweep.core.records import Comparison, Phase, State, Sweep, Trial, TrialState
-from cgsweep.store.rows import active_rows, live_driver, sweep_row
+from cgsweep.core.records import Comparison, Phase, State, Sweep, trial_name
+from cgsweep.store.rows import SWEEP_ROWS, active_rows, live_driver, sweep_row
 from cgsweep.store.store import Store, to_record
 from cgsweep.store.tables import sweeps, trials
+from cgsweep.store.trial_states import ReportedState, ReportedTrial, reported_state
 
 MAX_PAGE = 1000
 _LARGEST = 2**31 - 1
@@ -54,7 +55,7 @@ class ComparisonQuery(Paging):
 class TrialQuery(Paging):
     sort: _Sort = "number"
     """number, objective, a metric such as id_val/accuracy, seconds, started_at or finished_at."""
-    state: list[TrialState] = Field([], max_length=50)
+    state: list[ReportedState] = Field([], max_length=50)
     phase: list[Phase] = Field([], max_length=50)
     first: int = Field(0, ge=0, le=_LARGEST)
     """Only the trials from this number on."""
@@ -88,11 +89,12 @@ class Listing:
         found.sort(key=attrgetter(query.sort.removeprefix("-")), reverse=query.sort.startswith("-"))
         return query.slice(found), len(found)
 
-    def trials(self, query: TrialQuery, ids: Sequence[str]) -> tuple[list[tuple[str, Trial]], int]:
+    def trials(
+        self, query: TrialQuery, ids: Sequence[str]
+    ) -> tuple[list[tuple[str, ReportedTrial]], int]:
         """Return a page of the trials of these sweeps, each with its sweep's id."""
-        where = _filters(
-            (trials.c.sweep, ids), (trials.c.state, query.state), (trials.c.phase, query.phase)
-        )
+        state = self._trial_state()
+        where = _filters((trials.c.sweep, ids), (state, query.state), (trials.c.phase, query.phase))
         where.append(trials.c.number >= query.first)
         name, keys = query.sort.removeprefix("-"), dict[str, Any](_TRIAL_KEYS)
         with self.store.database.read() as connection:
@@ -101,17 +103,29 @@ class Listing:
             if "/" in name:
                 keys[name] = trials.c.metrics[name].as_float()
             order = _order(query.sort, keys), trials.c.sweep, trials.c.number
-            matching = select(trials).where(*where).order_by(*order)
+            matching = select(trials, state).where(*where).order_by(*order)
             rows = connection.execute(matching.offset(query.offset).limit(query.limit)).all()
             total = connection.execute(select(func.count()).where(*where)).scalar_one()
-        return [(row.sweep, to_record(Trial, row)) for row in rows], total
+            names = _trial_names(connection, {row.sweep for row in rows})
+        records = (
+            to_record(ReportedTrial, row, state=row.reported, name=names[row.sweep, row.number])
+            for row in rows
+        )
+        return [(row.sweep, trial) for row, trial in zip(rows, records, strict=True)], total
 
     def sweep_counts(self) -> Counter[str]:
         return Counter(self._states().values())
 
     def trial_counts(self) -> Counter[str]:
-        query = select(trials.c.state, func.count()).group_by(trials.c.state)
+        states = select(self._trial_state()).subquery()
+        query = select(states.c.reported, func.count()).group_by(states.c.reported)
         return Counter(dict(self.store.database.fetch(query)))
+
+    def _trial_state(self) -> ColumnElement[str]:
+        with self.store.database.read() as connection:
+            rows = connection.execute(SWEEP_ROWS.where(sweeps.c.state == "running"))
+            running = [row.id for row in rows if self.store.state(row) == "running"]
+        return reported_state(running).label("reported")
 
     def live_drivers(self) -> int:
         with self.store.database.read() as connection:
@@ -123,6 +137,14 @@ class Listing:
             stored = connection.execute(select(sweeps.c.id, sweeps.c.state)).all()
             active = {row.id: self.store.state(row) for row in active_rows(connection)}
         return {row.id: row.state for row in stored} | active
+
+
+def _trial_names(connection: Connection, ids: Collection[str]) -> dict[tuple[str, int], str]:
+    """Return the name of every trial of these sweeps, by its sweep and its number."""
+    sweep, number, phase = trials.c.sweep, trials.c.number, trials.c.phase
+    ordinal = func.row_number().over(partition_by=(sweep, phase), order_by=number).label("ordinal")
+    rows = connection.execute(select(sweep, number, phase, ordinal).where(sweep.in_(ids)))
+    return {(row.sweep, row.number): trial_name(row.phase, row.ordinal) for row in rows}
 
 
 def _filters(*pairs: tuple[Any, Sequence[str]]) -> list[ColumnElement[bool]]:

@@ -113,14 +113,20 @@ class Store:
         return found
 
     def curves(
-        self, sweep_id: str, first: int = 0, training: bool = False
+        self,
+        sweep_id: str,
+        first: int = 0,
+        training: bool = False,
+        only: Sequence[int] | None = None,
     ) -> dict[int, list[tuple[Point, float]]]:
         """Return each trial's validated points, with the time at which each was recorded.
 
-        With `training`, also return the points that hold only the training loss.
+        With `training`, also return the points that hold only the training loss. `only`
+        has the numbers of the trials to read.
         """
-        curves = defaultdict(list)
-        for row in self._rows(tables.points, sweep_id, tables.points.c.trial >= first):
+        curves, trial = defaultdict(list), tables.points.c.trial
+        wanted = trial >= first if only is None else trial.in_(only)
+        for row in self._rows(tables.points, sweep_id, wanted):
             if (point := to_record(Point, row)).scores or training:
                 curves[row.trial].append((point, row.at))
         return dict(curves)

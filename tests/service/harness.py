@@ -7,17 +7,25 @@ import threading
 from contextlib import contextmanager
 
 import httpx2
+from sqlalchemy import update
 
 from cgsweep.service.config import Config
 from cgsweep.service.server import Server
 from tests.waiting import until
 
 PATIENCE_SECONDS = 180
+BROWSER = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8"}
 
 
 def client_of(url, token=None):
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     return httpx2.Client(base_url=url, headers=headers, timeout=PATIENCE_SECONDS, trust_env=False)
+
+
+def post_form(http, path, **fields):
+    """Send a form as a browser does from the service's own page."""
+    origin = str(http.base_url).rstrip("/")
+    return http.post(path, data=fields, headers=BROWSER | {"Origin": origin})
 
 
 def refusal(answer, status):
@@ -86,3 +94,9 @@ class Drivers:
     def join(self):
         for thread in self._threads:
             thread.join()
+
+
+def change(http, table, *where, **values):
+    """Change stored rows, as a driver would."""
+    with http.server.context.store.database.write() as connection:
+        connection.execute(update(table).where(*where).values(values))

@@ -1,42 +1,45 @@
 """Checks the Host header, the origin and the token of every request before it is routed."""
 
-import base64
-import hmac
 import re
-from contextlib import suppress
 
 from fastapi import Request, Response
 from starlette.datastructures import Headers
 
 from cgsweep.service.config import Config, is_loopback
 from cgsweep.service.errors import failure
+from cgsweep.service.guards.visitors import FORMS, READ_METHODS, Visitor, identify
+from cgsweep.service.pages.rendering import wants_html
+from cgsweep.service.pages.sign_in import OPEN_PATHS, sign_in_page
 
-_READ_METHODS = ("GET", "HEAD")
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]{1,5})?", re.ASCII)
 
 
 def refusal(request: Request, config: Config) -> Response | None:
     """Return the error response for a request that is not allowed, or else None."""
-    headers, reading = request.headers, request.method in _READ_METHODS
-    host = headers.get("host", "").lower()
+    headers, reading = request.headers, request.method in READ_METHODS
+    host, path = headers.get("host", "").lower(), request.scope["path"]
+    request.state.visitor = visitor = identify(request, config)
     # Health probes use addresses that cannot be listed in advance.
-    if request.scope["path"] == "/healthz" and config.needs_token:
+    if path == "/healthz" and config.needs_token:
         return None
     if not _is_allowed_host(host, config):
         return failure(
+            request,
             400,
             f"This service does not answer to the name {host[:100]!r}. Use its own address, "
             "or add the name to CGSWEEP_ALLOWED_HOSTS.",
         )
-    if _from_another_site(headers, host, reading):
-        return failure(403, "A page of another site cannot use this service.")
-    token = _token(headers.get("authorization", ""), reading)
-    if not config.needs_token or _among(token, config.tokens):
+    # Any site can post a form, and a cookie goes with it, so a form must say where it comes from.
+    is_form = not reading and path.startswith(FORMS)
+    if _from_another_site(headers, host, reading) or (is_form and "origin" not in headers):
+        return failure(request, 403, "A page of another site cannot use this service.")
+    if path in OPEN_PATHS:
         return None
-    if not _among(token, config.read_tokens):
-        return _challenge(wrong=bool(token))
-    if not reading:
-        return failure(403, "This token is read-only. Ask for one that may change sweeps.")
+    if not visitor.may_read:
+        return _challenge(request, visitor)
+    if not (reading or visitor.may_write):
+        message = "This token is read-only. Ask for one that may change sweeps."
+        return failure(request, 403, message)
     return None
 
 
@@ -60,26 +63,15 @@ def _from_another_site(headers: Headers, host: str, reading: bool) -> bool:
     return headers.get("sec-fetch-site") in ("cross-site", "same-site") and not followed
 
 
-def _token(authorization: str, reading: bool) -> bytes:
-    scheme, _, value = authorization.strip().partition(" ")
-    if scheme.lower() == "bearer":
-        return value.strip().encode("latin-1")
-    # Browsers resend a password automatically, so basic authentication may only read.
-    if scheme.lower() == "basic" and reading:
-        with suppress(ValueError):
-            return base64.b64decode(value).partition(b":")[2]
-    return b""
-
-
-def _among(token: bytes, tokens: tuple[str, ...]) -> bool:
-    return any(hmac.compare_digest(token, each.encode()) for each in tokens)
-
-
-def _challenge(wrong: bool) -> Response:
+def _challenge(request: Request, visitor: Visitor) -> Response:
+    if wants_html(request):
+        stale = "Your sign-in has expired, or its token is no longer valid. Sign in again."
+        return sign_in_page(request, stale if visitor.has_credential else None)
     answer = failure(
+        request,
         401,
-        f"{'The token is wrong' if wrong else 'This service needs a token'}. Set CGSWEEP_TOKEN, or "
-        "send the header `Authorization: Bearer TOKEN`. In a browser, give it as the password.",
+        f"{'The token is wrong' if visitor.has_credential else 'This service needs a token'}. Set "
+        "CGSWEEP_TOKEN, or send the header `Authorization: Bearer TOKEN`.",
     )
     for scheme in ("Bearer", "Basic"):
         answer.headers.append("WWW-Authenticate", f'{scheme} realm="cgsweep"')

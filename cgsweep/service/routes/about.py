@@ -1,13 +1,9 @@
-"""Routes about the service as a whole, and its page for browsers."""
+"""Routes about the service as a whole."""
 
-import base64
-import hashlib
 from typing import Annotated, Any
 
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Query, Response
-from fastapi.responses import HTMLResponse
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from cgsweep.core.errors import UnavailableError
@@ -18,17 +14,8 @@ from cgsweep.service.config import Limits
 from cgsweep.service.context import Service
 from cgsweep.service.guards.limits import import_libraries
 from cgsweep.service.routes.openapi import documented
-from cgsweep.store.listing import SweepQuery
 
 router = APIRouter(tags=["service"])
-_ROWS = 50
-_TEMPLATES = Environment(
-    loader=PackageLoader("cgsweep.service"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
 
 
 class Health(Frozen):
@@ -105,33 +92,3 @@ def metrics(service: Service) -> Response:
     """Return the metrics for Prometheus."""
     text = service.metrics.render(service.listing)
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-
-@router.get("/", response_class=HTMLResponse)
-def overview(service: Service, page: Annotated[int, Query(ge=1, le=10**6)] = 1) -> HTMLResponse:
-    """Show the sweeps and their progress, for a browser."""
-    workspace, first = service.workspace, (page - 1) * _ROWS
-    sweeps, total = service.listing.sweeps(SweepQuery(offset=first, limit=_ROWS))
-    shown = {sweep.id for sweep in sweeps}
-    html = _TEMPLATES.get_template("page.html").render(
-        sweeps=sweeps,
-        comparisons=[each for each in workspace.comparisons() if shown.intersection(each.sweeps)],
-        counts=service.listing.sweep_counts(),
-        page=page,
-        first=first,
-        total=total,
-        mirrored=workspace.settings.mirrored,
-    )
-    # The script fetches the page again, so that only the server renders.
-    policy = (
-        f"default-src 'none'; style-src {_hash_source('page.css')}; "
-        f"script-src {_hash_source('page.js')}; connect-src 'self'; img-src data:; "
-        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-    )
-    return HTMLResponse(html, headers={"Content-Security-Policy": policy})
-
-
-def _hash_source(name: str) -> str:
-    """Return the policy entry that allows exactly this included style sheet or script."""
-    digest = hashlib.sha256(_TEMPLATES.get_template(name).render().encode()).digest()
-    return f"'sha256-{base64.b64encode(digest).decode()}'"

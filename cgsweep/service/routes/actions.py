@@ -8,15 +8,15 @@ from anyio.to_thread import run_sync
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from fastapi.sse import EventSourceResponse
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from cgsweep.base_workspace import Status
-from cgsweep.core.frozen import Frozen
-from cgsweep.core.records import Comparison, Sweep
+from cgsweep.core.frozen import Frozen, not_boolean
+from cgsweep.core.records import Comparison, Prediction, Sweep
 from cgsweep.core.spec import MAX_TRIALS
 from cgsweep.service.context import Service
 from cgsweep.service.guards.body import Body
-from cgsweep.service.routes import streams
+from cgsweep.service.routes import predict, streams
 from cgsweep.service.routes.openapi import PAGED, documented, json_body
 from cgsweep.service.routes.queries import paged
 from cgsweep.store.listing import Paging
@@ -40,6 +40,8 @@ _REPORT_POLICY = (
 class ResumeBody(Frozen):
     trials: int | None = Field(None, ge=1, le=MAX_TRIALS)
     """The new total."""
+
+    _check_number = field_validator("trials", mode="before")(not_boolean)
 
 
 class Deleted(Frozen):
@@ -139,6 +141,14 @@ def routes(kind: str, record: type[Sweep | Comparison], find: Callable[[str], St
         streams.model,
         response_class=StreamingResponse,
         responses=documented(409) | {200: {"content": {"application/zip": {}}}},
+    )
+    router.add_api_route(
+        "/predict",
+        predict.predict,
+        methods=["POST"],
+        response_model=list[Prediction],
+        responses=documented(409, 413, 415, 429),
+        openapi_extra=predict.request_body(),
     )
     router.add_api_route(
         "/events",

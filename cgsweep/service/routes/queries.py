@@ -10,18 +10,20 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic_core import to_json
 
-from cgsweep.core.errors import ConflictError
-from cgsweep.core.records import Best, Comparison, Plan, Point, Sweep, Trial
+from cgsweep.core.errors import ConflictError, UnavailableError
+from cgsweep.core.records import Best, Comparison, Plan, Point, Sweep
 from cgsweep.service.context import Service, ServiceContext
+from cgsweep.service.mlflow_link import mlflow_answers
 from cgsweep.service.routes.openapi import PAGED, documented
 from cgsweep.store.listing import ComparisonQuery, Paging, SweepQuery, TrialQuery
+from cgsweep.store.trial_states import ReportedTrial
 from cgsweep.sweep.mlflow_sync import open_mirror
 
 sweeps = APIRouter(tags=["sweeps"], responses=documented(404))
 comparisons = APIRouter(tags=["comparisons"], responses=documented(404))
 
 
-class MemberTrial(Trial):
+class MemberTrial(ReportedTrial):
     sweep: str
 
 
@@ -50,7 +52,7 @@ def list_sweeps(
     return paged(request, query, *service.listing.sweeps(query, ids))
 
 
-@sweeps.get("/sweeps/{id}/trials", response_model=list[Trial], responses=PAGED)
+@sweeps.get("/sweeps/{id}/trials", response_model=list[ReportedTrial], responses=PAGED)
 def trials(
     service: Service, request: Request, id: str, query: Annotated[TrialQuery, Query()]
 ) -> Response:
@@ -87,9 +89,14 @@ def curves(service: Service, id: str) -> list[TimedPoint]:
     response_class=RedirectResponse,
     responses=documented(409),
 )
-async def mlflow_run(service: Service, id: str) -> str:
+async def mlflow_run(service: Service, request: Request, id: str) -> str:
     """Redirect to the sweep's run in MLflow's UI."""
     experiment, run = await run_sync(_find_run, service, id, limiter=service.report_thread)
+    if not await run_sync(mlflow_answers, service, request):
+        raise UnavailableError(
+            "MLflow's UI cannot be reached from here. Run `cgsweep ui` on the service's machine "
+            "and browse there, or set CGSWEEP_MLFLOW_URL to where it is."
+        )
     return f"{service.mlflow_url}/#/experiments/{experiment}/runs/{run}"
 
 

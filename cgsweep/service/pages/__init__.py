@@ -1,0 +1,1 @@
+"""The pages for browsers. Their forms call the functions of the REST routes."""
