@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from cgsweep.core.errors import CgsweepError, InputError
 from cgsweep.core.files import parse_yaml
 from cgsweep.core.records import Preview
 from cgsweep.core.spec import DEFAULT_TRIALS, SweepSpec, with_underscores
+from cgsweep.methods._summaries import built_in_summaries
 from cgsweep.service.config import MAX_BODY_BYTES
 from cgsweep.service.context import Service, ServiceContext
 from cgsweep.service.errors import status_of
@@ -97,13 +99,18 @@ def _page(
         form=form,
         key=secrets.token_hex(16),
         previews=previews,
-        methods=about.methods(),
+        methods=_methods(),
         named=[each["name"] for each in named],
         files=[name for name in _data_files(root) if name not in taken],
         data_root=str(root),
         default_trials=DEFAULT_TRIALS,
         default_seeds=SweepSpec.model_fields["seeds"].default,
     )
+
+
+@cache
+def _methods() -> dict[str, str]:
+    return built_in_summaries() or {each["name"]: each["description"] for each in about.methods()}
 
 
 def _data_files(root: Path) -> list[str]:
