@@ -83,6 +83,8 @@ class Activations(Stage):
             self.inputs,
             encoder,
             context.device,
+            context.threads,
+            meter=context.meter,
             cut=Cut(encoder, self.top_blocks, plain.example()),
             values=entry.array(_VALUES),
             offsets=entry.array(_OFFSETS)[:],

@@ -4,6 +4,7 @@ WiSE-FT: Wortsman et al., "Robust fine-tuning of zero-shot models", CVPR 2022.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,9 @@ class _Blender:
         self.head, self.encoder = tuned.head(context), tuned.encoder(context)
         self.model = nn.ModuleDict({"encoder": self.encoder, "head": self.head})
         same_lower_part = all(_shares_lower_part(each, tuned) for each in others)
-        self.reader = (tuned if same_lower_part else tuned.features).reader(context, self.encoder)
+        reader = (tuned if same_lower_part else tuned.features).reader(context, self.encoder)
+        # A blend competes with fine-tunes, so it is validated in their precision.
+        self.features = partial(reader.features, precision=reader.fastest_precision())
         self.validator = tuned.validator(context)
 
     def weights(self, stage: ModelStage) -> Weights:
@@ -40,7 +43,7 @@ class _Blender:
 
     def score(self, weights: Weights) -> Metrics:
         self.model.load_state_dict(weights)
-        return self.validator(self.head, self.reader.features)
+        return self.validator(self.head, self.features)
 
     def save(self, weights: Weights, folder: Path) -> None:
         self.model.load_state_dict(weights)

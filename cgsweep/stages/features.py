@@ -98,7 +98,9 @@ class Features(Stage):
 
     def reader(self, context: BuildContext, encoder: Encoder) -> Reader:
         pixels = self.decoded.load(context) if self.decoded else None
-        return Reader(self.inputs, encoder, context.device, context.threads, pixels)
+        return Reader(
+            self.inputs, encoder, context.device, context.threads, pixels, meter=context.meter
+        )
 
     def parts(self) -> list[Stage]:
         several = len(self.inputs) > PART_ROWS and self.inputs.modality != "vector"

@@ -13,6 +13,8 @@ from cgsweep.core.records import Point
 from cgsweep.stages.model import FreshHead, ModelStage
 from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.stages.train import Probe
+from cgsweep.training.batches import steps_per_epoch
+from cgsweep.training.compute.precision import head_precision
 from cgsweep.training.energies import logits_per_row
 from cgsweep.training.heads import Head
 from cgsweep.training.solvers.packed import pack_key, train_pack
@@ -105,15 +107,20 @@ def _train(context: BuildContext, pack: Sequence[Probe]) -> dict[str, str]:
     if len(pack) > 1 and not all(context.cache.find(probe.key) for probe in pack):
         first, heads = pack[0], [probe.start.head(context) for probe in pack]
         stream, started = first.stream(context), time.monotonic()
-        z = torch.cat([heads[0].embed(each) for each in stream(first.labels.train.rows)])
         losses, schedules = [each.loss for each in pack], [each.schedule for each in pack]
-        data = first.validator(context).data
-        if penalties := [each.l2 for each in pack if each.l2]:
-            last = solve_ridge(heads, penalties, first.loss, z, data, context.progress)
-            builds = [partial(each.save_solved, heads[n], last[n]) for n, each in enumerate(pack)]
-        else:
-            curves = train_pack(heads, losses, schedules, z, data, first.seed, context.progress)
-            builds = [partial(_save, *each) for each in zip(pack, heads, curves, strict=True)]
+        data, meter = first.validator(context).data, context.meter
+        with meter.training(context.device, head_precision(context.device, first.is_solved)):
+            with meter.waiting():
+                z = torch.cat([heads[0].embed(each) for each in stream(first.labels.train.rows)])
+            if penalties := [each.l2 for each in pack if each.l2]:
+                last = solve_ridge(heads, penalties, first.loss, z, data, context.progress)
+                builds = [partial(x.save_solved, heads[n], last[n]) for n, x in enumerate(pack)]
+                meter.count(len(pack) * len(z))
+            else:
+                curves = train_pack(heads, losses, schedules, z, data, first.seed, context.progress)
+                builds = [partial(_save, *each) for each in zip(pack, heads, curves, strict=True)]
+                steps = sum(each.steps for each in schedules)
+                meter.count(steps * len(z) // steps_per_epoch(len(z), first.schedule.batch_size))
         share = (time.monotonic() - started) / len(pack)
     errors = {}
     for probe, build in zip(pack, builds, strict=True):

@@ -22,6 +22,7 @@ from cgsweep.system.atomic import write_atomically
 from cgsweep.system.digests import digest_json
 from cgsweep.system.progress import Progress, silent
 from cgsweep.training.checkpoints import Paused
+from cgsweep.training.compute.meter import Meter
 
 _SECONDS = "seconds.txt"
 
@@ -95,6 +96,10 @@ class BuildContext:
     """The time spent building so far."""
     pauses: dict[str, int] = field(default_factory=dict)
     """The rung at which a fine-tune pauses, by its key."""
+    compile: bool = False
+    """Whether fine-tunes train through `torch.compile`."""
+    meter: Meter = field(default_factory=Meter)
+    """Measures the training that the stages do."""
 
     def get(self, stage: Stage, build: Build | None = None, spent: float = 0.0) -> CacheEntry:
         """Return a stage's cache entry, building it first if it is missing.

@@ -20,10 +20,12 @@ from cgsweep.stages.domains import DomainLabels
 from cgsweep.stages.features import PromptEmbeddings
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.stage import BuildContext, Stage
+from cgsweep.system.progress import Progress
 from cgsweep.training.adaptation import lora_adapters
 from cgsweep.training.batches import TrainingSet
 from cgsweep.training.callbacks import Callback
 from cgsweep.training.checkpoints import Checkpoints
+from cgsweep.training.compute.precision import head_precision
 from cgsweep.training.curve import training_metrics
 from cgsweep.training.heads import Head
 from cgsweep.training.labels import Labels
@@ -110,19 +112,26 @@ class Probe(TrainingStage):
         head = self.start.head(context)
         one_batch = validator.data.is_one_batch(schedule.batch_size, schedule.sampling)
         features, rows = self.stream(context), self.labels.train.rows
-        model = TrainableHead(head, self.loss, features, rows, one_batch, self._projector(context))
+        projector, meter = self._projector(context), context.meter
+        solves = self.l2 is not None or schedule.optimizer == "lbfgs"
+        with meter.training(context.device, head_precision(context.device, solves)):
+            with meter.waiting():
+                model = TrainableHead(head, self.loss, features, rows, one_batch, projector)
+            if not solves:
+                trainer = Trainer(model, schedule, validator, self.seed, self.callbacks, meter)
+                return _save(folder, *trainer.fit(context.progress))
+            head, last_loss = self._solve(model, validator.data, context.progress)
+            meter.count(len(rows))
+        return self.save_solved(head, last_loss, context, folder)
+
+    def _solve(
+        self, model: TrainableHead, data: TrainingSet, progress: Progress
+    ) -> tuple[Head, Metrics]:
         if self.l2 is not None:
-            (last,) = solve_ridge(
-                [head], [self.l2], self.loss, model.z, validator.data, context.progress
-            )
-            return self.save_solved(head, last, context, folder)
-        if schedule.optimizer == "lbfgs":
-            terms = minimize(
-                head, self.loss, model.z, validator.data, schedule.steps, context.progress
-            )
-            return self.save_solved(model.head_copy(), training_metrics(terms), context, folder)
-        trainer = Trainer(model, schedule, validator, self.seed, self.callbacks)
-        return _save(folder, *trainer.fit(context.progress))
+            (last,) = solve_ridge([model.head], [self.l2], self.loss, model.z, data, progress)
+            return model.head, last
+        terms = minimize(model.head, self.loss, model.z, data, self.schedule.steps, progress)
+        return model.head_copy(), training_metrics(terms)
 
     def save_solved(
         self, head: Head, last_loss: Metrics, context: BuildContext, folder: Path
@@ -177,7 +186,8 @@ class Finetune(TrainingStage):
     def _input_reader(self, context: BuildContext, encoder: Encoder) -> Reader:
         # A full fine-tune keeps its batches whole, so that its cached results stay valid.
         adapted = bool(self.tuning.last_blocks or self.tuning.lora_rank)
-        return replace(self.features.reader(context, encoder), by_length=adapted)
+        reader = self.features.reader(context, encoder)
+        return replace(reader, by_length=adapted, compiled=context.compile)
 
     def stream(self, context: BuildContext) -> FeatureStream:
         return self.reader(context, self.encoder(context)).features
@@ -200,7 +210,7 @@ class Finetune(TrainingStage):
                 cheapest if self.trains_on_activations else plain,
                 self.labels.train.rows,
                 tuning,
-                features=cheapest.features,
+                validating=cheapest,
                 frozen=lower,
             )
 
@@ -213,8 +223,13 @@ class Finetune(TrainingStage):
         # At step 0 the model is its start, and a trained start has been validated already.
         trained_start = isinstance(self.start, TrainingStage)
         scores = context.get(self.start).result["metrics"] if trained_start else None
-        with self.trainable(context, head, encoder) as model:
-            trainer = Trainer(model, self.schedule, validator, self.seed, self.callbacks)
+        with (
+            self.trainable(context, head, encoder) as model,
+            context.meter.training(context.device, model.precision.name, finetune=True),
+        ):
+            trainer = Trainer(
+                model, self.schedule, validator, self.seed, self.callbacks, context.meter
+            )
             result = trainer.fit(context.progress, context.report, checkpoints, scores)
         encoder.save(folder)
         return _save(folder, *result)

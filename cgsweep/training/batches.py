@@ -1,6 +1,7 @@
 """The training rows on a device, their counts, and the order in which they are drawn."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -149,8 +150,9 @@ class Batch:
 
     def by_domain(self, values: Tensor) -> list[Tensor]:
         """Split a tensor with one entry a row into a part for each domain in the batch."""
-        domains = self.domains
-        return [values[domains == domain] for domain in domains.unique()]
+        domains, order = self.domains.sort(stable=True)
+        # This waits for a GPU once. A mask for each domain would wait once for each.
+        return list(values[order].split(list(Counter(domains.tolist()).values())))
 
     def with_extras(self, **extras: Tensor) -> Self:
         """Return a copy that also holds the given tensors, each with one entry a row."""

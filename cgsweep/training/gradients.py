@@ -7,16 +7,21 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.amp import GradScaler
 
 from cgsweep.backbones.encoder import Encoder
 from cgsweep.training.batches import Batch
+from cgsweep.training.compute.precision import Precision
 from cgsweep.training.heads import Head
 from cgsweep.training.loss import Loss, Terms, with_total
 
 
-def backward_share(terms: Terms, share: float, totals: Terms) -> None:
+def backward_share(
+    terms: Terms, share: float, totals: Terms, scaler: GradScaler | None = None
+) -> None:
     """Backpropagate the loss of a share of the rows, and add that share of it to `totals`."""
-    (terms["loss"] * share).backward()
+    loss = terms["loss"] * share
+    (scaler.scale(loss) if scaler else loss).backward()
     for name, value in terms.items():
         totals[name] = totals.get(name, 0) + value.detach() * share
 
@@ -29,6 +34,11 @@ class GradientAccumulator:
     micro_batch: int
     forward: Callable[[Tensor], Tensor] | None = None
     """Replaces the encoder's forward pass, if the inputs are cached activations."""
+    precision: Precision | None = None
+    """By default, the device's fastest. In fp16, the gradients come out scaled."""
+
+    def __post_init__(self) -> None:
+        self._precision = self.precision or Precision.fastest(self.head.log_scale.device)
 
     def __call__(self, inputs: Tensor, batch: Batch) -> Terms:
         """Compute the gradients and return the loss. Out of memory, halve the micro-batches."""
@@ -51,18 +61,19 @@ class GradientAccumulator:
 
     def _accumulate(self, inputs: Tensor, batch: Batch, buffers: dict[Tensor, Tensor]) -> Terms:
         count = math.ceil(len(inputs) / self.micro_batch)
-        parts, totals = inputs.tensor_split(count), Terms()
+        parts, totals, scaler = inputs.tensor_split(count), Terms(), self._precision.scaler
         if count == 1 or self.loss.row_wise:
             for part, rows in zip(parts, batch.split(count), strict=True):
                 terms = self._terms(self._encode(part), rows)
-                backward_share(terms, len(part) / len(inputs), totals)
+                backward_share(terms, len(part) / len(inputs), totals, scaler)
             return totals
 
         # The loss needs all rows at once: take its gradient at the features, then push each
         # part of that through the encoder, with the same dropout and BatchNorm state as before.
-        with torch.no_grad(), torch.random.fork_rng([inputs.device] if inputs.is_cuda else []):
-            features = torch.cat([self._encode(part) for part in parts])
-        backward_share(self._terms(features.requires_grad_(), batch), 1.0, totals)
+        # Without gradients, a compiled encoder would be another graph, with other random draws.
+        with torch.random.fork_rng([inputs.device] if inputs.is_cuda else []):
+            features = torch.cat([self._encode(part).detach() for part in parts])
+        backward_share(self._terms(features.requires_grad_(), batch), 1.0, totals, scaler)
         _restore(buffers)
         assert features.grad is not None
         for part, gradient in zip(parts, features.grad.tensor_split(count), strict=True):
@@ -71,8 +82,7 @@ class GradientAccumulator:
 
     def _encode(self, inputs: Tensor) -> Tensor:
         # The head stays in float32: at a logit scale of 100, bf16 would round logits by 0.25.
-        bf16 = inputs.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
-        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=bf16):
+        with self._precision.autocast():
             return (self.forward or self.encoder)(inputs)
 
     def _terms(self, features: Tensor, batch: Batch) -> Terms:

@@ -1,10 +1,12 @@
-"""Batches of inputs on the device: decoded in threads, one batch ahead, pinned for a GPU."""
+"""Batches of inputs on the device: read ahead in threads, and copied while a GPU computes."""
 
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -15,9 +17,15 @@ from cgsweep.backbones.architecture import Crop
 from cgsweep.backbones.encoder import Encoder
 from cgsweep.cache.arrays import StoredArray
 from cgsweep.data.inputs import Inputs
+from cgsweep.training.compute.compiling import compiled_forward
+from cgsweep.training.compute.meter import Meter
+from cgsweep.training.compute.precision import Precision
+from cgsweep.training.compute.transfers import pinned, prefetch
 from cgsweep.training.padding import encode_by_length
 
-BATCHES_AHEAD = 2
+# Validating 10,000 images a second reads 1.5 GB a second, which is too much for one thread.
+MOST_LOADERS = 4
+_SAMPLE_ROWS = 8
 
 
 def decode(inputs: Inputs, rows: Iterable[int], crop: Crop, threads: int) -> np.ndarray:
@@ -40,31 +48,45 @@ class Reader:
     """All images, if they have been decoded already."""
     by_length: bool = False
     """Whether training too encodes texts of like length together. That changes dropout's draws."""
+    meter: Meter = field(default_factory=Meter)
+    compiled: bool = False
+    """Whether the encoder's training passes go through `torch.compile`."""
 
     def batches(self, row_batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
-        with ThreadPoolExecutor(1) as loader:
-            submitted = (loader.submit(self._read, rows) for rows in row_batches)
-            waiting = deque(islice(submitted, BATCHES_AHEAD))
-            while waiting:
-                waiting.extend(islice(submitted, 1))
-                yield waiting.popleft().result().to(self.device, non_blocking=True)
+        # A tokenizer must not be called from two threads.
+        loaders = min(self.threads, MOST_LOADERS) if self.inputs.modality == "image" else 1
+        with ThreadPoolExecutor(loaders) as pool:
+            submitted = (pool.submit(self._read, rows) for rows in row_batches)
+            ahead = deque(islice(submitted, loaders + 1))
+            while ahead:
+                ahead.extend(islice(submitted, 1))
+                if not ahead[0].done():
+                    with self.meter.waiting():
+                        wait([ahead[0]])
+                yield prefetch(ahead.popleft().result(), self.device)
 
-    def features(self, rows: np.ndarray) -> Iterator[Tensor]:
-        """Yield the rows' features in eval mode and float32, as an exported model gives them."""
+    def features(self, rows: np.ndarray, precision: Precision | None = None) -> Iterator[Tensor]:
+        """Yield the rows' features in eval mode. Without `precision`, an exported model's."""
         if not len(rows):
             return
         self.encoder.eval()
-        reader = replace(self, by_length=True)
+        reader = replace(self, by_length=True, compiled=False)
         for batch in self.batches(self.split(rows)):
-            with torch.no_grad():
+            with torch.no_grad(), precision.autocast() if precision else nullcontext():
                 features = reader.encode(batch)
             yield features
 
     def encode(self, batch: Tensor) -> Tensor:
         """Return the features of one of this reader's batches."""
+        forward = partial(compiled_forward, self.encoder) if self.compiled else self.encoder
         if self.by_length and self.inputs.modality == "text":
-            return encode_by_length(self.encoder, batch, batch[:, 1], token_axis=2)
-        return self.encoder(batch)
+            return encode_by_length(forward, batch, batch[:, 1], token_axis=2)
+        return forward(batch)
+
+    def fastest_precision(self) -> Precision:
+        """Return the precision in which to train and validate this encoder."""
+        rows = np.linspace(0, len(self.inputs) - 1, _SAMPLE_ROWS).astype(int)
+        return Precision.fastest(self.device, lambda: torch.cat(list(self.features(rows))))
 
     def split(self, rows: np.ndarray) -> list[np.ndarray]:
         """Split rows into batches for a pass without gradients."""
@@ -80,8 +102,7 @@ class Reader:
         return self.read(np.arange(1))
 
     def _read(self, rows: np.ndarray) -> Tensor:
-        batch = self._collate(rows)
-        return batch.pin_memory() if self.device.type == "cuda" else batch
+        return pinned(self._collate(rows), self.device)
 
     def _collate(self, rows: np.ndarray) -> Tensor:
         if self.pixels is not None:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import torch
 from pydantic import Field
 from torch import Tensor, nn
+from torch.amp import GradScaler
 
 from cgsweep.core.frozen import Frozen
 from cgsweep.training.batches import Sampling
@@ -56,9 +57,17 @@ class Schedule(Frozen):
 class ScheduledOptimizer:
     """AdamW or SGD, with a schedule's learning rate and gradient clipping."""
 
-    def __init__(self, schedule: Schedule, parts: Iterable[tuple[nn.Module, float]]):
-        """`parts` pairs each module with a factor on the learning rate."""
-        self.schedule = schedule
+    def __init__(
+        self,
+        schedule: Schedule,
+        parts: Iterable[tuple[nn.Module, float]],
+        scaler: GradScaler | None = None,
+    ):
+        """`parts` pairs each module with a factor on the learning rate.
+
+        `scaler` is the one that scaled the loss. It skips a step whose gradient has overflowed.
+        """
+        self.schedule, self._scaler = schedule, scaler or GradScaler(enabled=False)
         groups: list[dict[str, Any]] = []
         for module, factor in parts:
             trained = [each for each in module.parameters() if each.requires_grad and each.numel()]
@@ -77,11 +86,13 @@ class ScheduledOptimizer:
 
     def step(self, step: int) -> None:
         if self.schedule.clip is not None:
+            self._scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.parameters, self.schedule.clip)
         factor = self.schedule.lr_factor(step)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * factor
-        self.optimizer.step()
+        self._scaler.step(self.optimizer)
+        self._scaler.update()
         for parameter in self.parameters:
             parameter.grad = None
 

@@ -8,6 +8,7 @@ import copy
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import repeat, tee
 from typing import Annotated, Literal
 
@@ -20,6 +21,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from cgsweep.cache.keys import OmitFromKey
 from cgsweep.core.frozen import Frozen
 from cgsweep.training.batches import Batch
+from cgsweep.training.compute.precision import Precision
+from cgsweep.training.compute.transfers import to_device
 from cgsweep.training.gradients import GradientAccumulator
 from cgsweep.training.heads import Head
 from cgsweep.training.loss import Loss, Terms, with_total
@@ -55,11 +58,12 @@ class TrainableHead:
         self.modules, self.lr_factors = nn.ModuleDict({"head": self.head}), {"head": 1.0}
         z = torch.cat([self.head.embed(batch) for batch in self.features(self.rows)])
         self.z = z if self.projector is None else self.head.embed(z @ self.projector)
+        self.precision = Precision(z.device)
 
     def batches(self, order: Iterator[np.ndarray]) -> Iterator[tuple[Tensor, Index]]:
         if self.one_batch:
             return repeat((self.z, slice(None)))
-        indices = (torch.from_numpy(index).to(self.z.device) for index in order)
+        indices = (to_device(torch.from_numpy(index), self.z.device) for index in order)
         return ((self.z.index_select(0, index), index) for index in indices)
 
     def backward(self, inputs: Tensor, batch: Batch) -> Terms:
@@ -96,8 +100,9 @@ class FinetuneOptions(Frozen):
 class TrainableNetwork:
     """An encoder and its head.
 
-    `reader` gives the training batches, and `features` those for validation. The `frozen` layers
-    stay in eval mode, so they neither drop out nor update their statistics.
+    `reader` gives the training batches, and `validating` those for validation, which runs in the
+    precision of training. The `frozen` layers stay in eval mode, so they neither drop out nor
+    update their statistics.
     """
 
     activity = "Fine-tuning"
@@ -110,25 +115,26 @@ class TrainableNetwork:
         reader: Reader,
         rows: np.ndarray,
         options: FinetuneOptions,
-        features: FeatureStream | None = None,
+        validating: Reader,
         frozen: Collection[nn.Module] = (),
     ):
         head.requires_grad_(options.train_head)
         head.log_scale.requires_grad_(options.train_head and options.learn_scale)
         self.modules = nn.ModuleDict({"encoder": reader.encoder, "head": head})
         self.lr_factors = {"encoder": options.encoder_lr_factor, "head": options.head_lr_factor}
-        self.features: FeatureStream = features or reader.features
+        self.precision = reader.fastest_precision()
+        self.features: FeatureStream = partial(validating.features, precision=self.precision)
         self._head, self._reader, self._rows, self._options = head, reader, rows, options
         self._frozen = frozen
         self._accumulate = GradientAccumulator(
-            reader.encoder, head, loss, options.micro_batch, reader.encode
+            reader.encoder, head, loss, options.micro_batch, reader.encode, self.precision
         )
 
     def batches(self, order: Iterator[np.ndarray]) -> Iterator[tuple[Tensor, Index]]:
         indices, read_ahead = tee(order)
         batches = self._reader.batches(self._rows[index] for index in read_ahead)
         for index, inputs in zip(indices, batches, strict=True):
-            on_device = torch.from_numpy(index).to(inputs.device, non_blocking=True)
+            on_device = to_device(torch.from_numpy(index), inputs.device)
             yield augment(inputs, self._options.augmentation), on_device
 
     def backward(self, inputs: Tensor, batch: Batch) -> Terms:

@@ -1,6 +1,7 @@
 """The one training loop. Methods change it through a `Loss` and through `Callback`s."""
 
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import islice
@@ -15,6 +16,7 @@ from cgsweep.system.progress import Progress, silent
 from cgsweep.training.batches import Batch
 from cgsweep.training.callbacks import Callback
 from cgsweep.training.checkpoints import Checkpoints, Paused
+from cgsweep.training.compute.meter import Meter
 from cgsweep.training.curve import LOSS_POINTS, rungs_by_step, training_metrics
 from cgsweep.training.gradients import fast_products
 from cgsweep.training.heads import Head
@@ -25,6 +27,8 @@ from cgsweep.training.validation import Validator
 
 Tensors = dict[str, Tensor]
 _STEP_COUNT = "@steps"
+# A GPU stands still while its weights and moments are saved, and may validate every few seconds.
+_SECONDS_BETWEEN_SAVES = {"cuda": 120}
 
 
 class Trainer:
@@ -35,19 +39,21 @@ class Trainer:
         validator: Validator,
         seed: int,
         callbacks: Sequence[Callback] = (),
+        meter: Meter | None = None,
     ):
         self._model, self._schedule, self._validator, self._seed = model, schedule, validator, seed
-        self._data = validator.data
+        self._data, self._meter = validator.data, meter or Meter()
         self._callbacks = [(callback, Tensors()) for callback in callbacks]
         self._parameters = self._trained_parameters()
         parts = [(model.modules[name], factor) for name, factor in model.lr_factors.items()]
-        self._optimizer = ScheduledOptimizer(schedule, parts)
+        self._optimizer = ScheduledOptimizer(schedule, parts, model.precision.scaler)
         # Probes are too cheap to be worth pruning.
         self._rungs = rungs_by_step(schedule.steps) if model.has_encoder else {}
         self._curve: list[Point] = []
         self._loss_sums: Terms = {}
         self._best_weights: Tensors = {}
         self._validated_head = model.head_copy()
+        self._saved_at = time.monotonic()
 
     def fit(
         self,
@@ -96,7 +102,7 @@ class Trainer:
                     checkpoints.save_curve(self._curve)
                 last = step == schedule.steps
                 pauses = checkpoints and recorded and checkpoints.pauses_at(self._curve[-1])
-                due = checkpoints and not last and checkpoints.is_due(schedule.validates(step))
+                due = checkpoints and not last and self._save_is_due(checkpoints, step)
                 if checkpoints and (due or pauses):
                     self._save(checkpoints, step)
                 if recorded and not (reported and step <= reported[-1].step):
@@ -118,6 +124,7 @@ class Trainer:
         with nullcontext() if self._model.has_encoder else fast_products(inputs.device):
             terms = self._model.backward(inputs, batch)
             self._optimizer.step(step - 1)
+        self._meter.count(len(inputs))
         with torch.no_grad():
             for callback, state in self._callbacks:
                 callback.after_step(self._parameters, state)
@@ -191,19 +198,27 @@ class Trainer:
         states = {f"callback{n}": state for n, (_, state) in enumerate(self._callbacks)}
         return states | {"memory": self._data.memory, "loss": self._loss_sums}
 
+    def _save_is_due(self, checkpoints: Checkpoints, step: int) -> bool:
+        spacing = _SECONDS_BETWEEN_SAVES.get(self._data.labels.device.type, 0)
+        rested = time.monotonic() - self._saved_at >= spacing
+        return rested and checkpoints.is_due(self._schedule.validates(step))
+
     def _save(self, checkpoints: Checkpoints, step: int) -> None:
         # What does not train is still as it was at the start, which a continued run loads again.
         modules = self._model.modules
         frozen = {name for name, each in modules.named_parameters() if not each.requires_grad}
         weights = {name: each for name, each in modules.state_dict().items() if name not in frozen}
         parts = {"model": weights, "optimizer": self._optimizer.state()}
+        parts["scaler"] = self._model.precision.state()
         checkpoints.save(step, parts | {"best": self._best_weights} | self._device_states())
+        self._saved_at = time.monotonic()
 
     def _restore(self, checkpoints: Checkpoints) -> int:
         step, parts = checkpoints.load()
         if step:
             self._model.modules.load_state_dict(parts["model"], strict=False)
             self._optimizer.load_state(parts["optimizer"])
+            self._model.precision.load_state(parts["scaler"])
             self._best_weights = parts["best"]
             for name, state in self._device_states().items():
                 state.update({k: v.to(self._data.labels.device) for k, v in parts[name].items()})

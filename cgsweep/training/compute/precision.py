@@ -65,6 +65,7 @@ class Precision:
         self.scaler.load_state_dict(self.scaler.state_dict() | saved)
 
 
-def head_precision(device: torch.device) -> str:
-    """Return the name of the arithmetic in which a head takes gradient steps."""
-    return "tf32" if device.type == "cuda" and torch.cuda.is_tf32_supported() else "fp32"
+def head_precision(device: torch.device, solved: bool) -> str:
+    """Return the name of a head's arithmetic. TF32 would derail a solver's line search."""
+    fast = not solved and device.type == "cuda" and torch.cuda.is_tf32_supported()
+    return "tf32" if fast else "fp32"
