@@ -1,7 +1,6 @@
 """Commands that start the REST service and MLflow's UI, and check the servers in use."""
 
 import os
-import signal
 import socket
 import subprocess
 import time
@@ -14,6 +13,7 @@ from cgsweep.cli import output
 from cgsweep.cli.options import Json
 from cgsweep.core.errors import CgsweepError, InputError
 from cgsweep.core.settings import Settings, without_passwords
+from cgsweep.system.formatting import join_names
 
 app = Typer()
 _STYLES = {"ok": "", "warning": "yellow", "error": "red"}
@@ -46,13 +46,13 @@ def serve(
 def ui(
     port: Annotated[int, Option(min=1, max=65535, metavar="P", help="The port.")] = 5000,
 ) -> None:
-    """Start MLflow's UI on this machine's loopback address."""
+    """Start MLflow's UI on this machine's loopback address. It opens on the sweeps."""
     if os.environ.get("CGSWEEP_SERVER"):
         from cgsweep.client import RemoteWorkspace
 
         output.say(f"The service's MLflow UI is at {RemoteWorkspace().mlflow_url}")
         return
-    from cgsweep.tracking.relocation import repair_paths
+    from cgsweep.store.store import Store
     from cgsweep.tracking.ui import UI_ENVIRONMENT, ui_command
 
     settings = Settings.from_environment()
@@ -65,31 +65,31 @@ def ui(
         )
     if _is_listening(port):
         raise InputError(f"Port {port} is in use. Choose another with --port.")
-    repair_paths(settings)
+    store = Store(settings)
+    finished = [sweep.id for sweep in store.sweeps() if sweep.state == "finished"]
+    if behind := [each for each in finished if not store.identity(each).mlflow_run]:
+        output.notes(f"MLflow is not up to date with {join_names(behind)}. Run `cgsweep sync`.")
     settings.make_home()
     log = settings.home / "mlflow-ui.log"
     output.say("Starting MLflow's UI.", stderr=True)
     with log.open("wb") as file:
         server = subprocess.Popen(
-            ui_command(settings, port),
-            env=os.environ | UI_ENVIRONMENT,
+            ui_command(port),
+            env=os.environ | settings.environment() | UI_ENVIRONMENT,
             cwd=settings.home,
             stdout=file,
             stderr=file,
-            start_new_session=True,
         )
     try:
         while server.poll() is None and not _is_listening(port):
             time.sleep(0.2)
         if server.poll() is None:
             output.say(f"MLflow's UI is at http://127.0.0.1:{port}. Ctrl-C stops it.")
-            output.say(f"Best models: http://127.0.0.1:{port}/#/models")
+            output.say("Click a sweep's name there, then `Download the checkpoint`.")
         server.wait()
         raise CgsweepError(f"MLflow's UI stopped. The reason is in {log}.")
     finally:
-        # Stop the whole group, because `mlflow server` does not forward signals to its child.
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGTERM)
+        server.terminate()
         server.wait()
 
 

@@ -9,6 +9,7 @@ from cgsweep.base_workspace import BaseWorkspace, Status
 from cgsweep.cli import output
 from cgsweep.core.metrics import METRICS
 from cgsweep.core.records import ACTIVE, Best, Comparison, Preview, Spread, Sweep, Trial
+from cgsweep.core.settings import LOCAL_MLFLOW_UI
 from cgsweep.core.space import Fixed, Params, show_value
 from cgsweep.report.remarks import describe_folds
 from cgsweep.report.trade_off import trade_off
@@ -208,6 +209,9 @@ def show_best(best: Best) -> None:
         code = f"import mlflow; mlflow.set_tracking_uri({best.tracking_uri!r}); "
         code += f"model = mlflow.pyfunc.load_model({best.model_uri!r})"
     output.say(f"  {code}")
+    if url := best.download_url:
+        needs = ", while `cgsweep ui` runs" if url.startswith(LOCAL_MLFLOW_UI) else ""
+        output.say(f"Or download the checkpoint{needs}:\n  {url}")
     if best.refit_uri:
         refit = best.refit_uri if best.tracking_uri else best.refit_path
         output.say(f"Trained again on all rows, with no test score: {refit}")

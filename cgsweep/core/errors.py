@@ -1,6 +1,7 @@
 """The errors that users see. Each message names the cause and the fix."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -63,3 +64,10 @@ def describe(error: BaseException) -> str:
         return str(error)
     text = " ".join(str(error).split())[:400]
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def is_disk_full(error: BaseException) -> bool:
+    # safetensors, SQLite and MLflow give no error number, only the system's own text.
+    texts = ("No space left on device", "Disk quota exceeded", "disk is full")
+    code = getattr(error, "errno", None)
+    return code in (errno.ENOSPC, errno.EDQUOT) or any(text in str(error) for text in texts)

@@ -376,6 +376,8 @@ class Best(Frozen):
     """For `auto`, a sentence on why it chose this model."""
     estimate: ExpectedAccuracy | None = None
     """What to expect over all cells, from validation alone. Null if validation cannot tell."""
+    download_url: str | None = None
+    """Where MLflow's UI serves the model as one ZIP file. Null until MLflow has the model."""
     refit_uri: str | None = None
     """With `refit`, the address of the model trained on all rows. It has no test score."""
     refit_path: str | None = None

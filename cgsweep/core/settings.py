@@ -6,9 +6,12 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from cgsweep.core.errors import InputError
+
+LOCAL_MLFLOW_UI = "http://127.0.0.1:5000"
+"""Where `cgsweep ui` serves by default."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,14 @@ class Settings:
     @property
     def tracking_uri(self) -> str:
         return self.remote_tracking_uri or f"sqlite:///{quote(str(self.tracking_database))}"
+
+    @property
+    def mlflow_url(self) -> str:
+        """Where browsers reach MLflow's UI, without any password."""
+        uri = urlsplit(os.environ.get("CGSWEEP_MLFLOW_URL") or self.tracking_uri)
+        if uri.scheme not in ("http", "https"):
+            return LOCAL_MLFLOW_UI
+        return f"{uri.scheme}://{uri.netloc.rpartition('@')[2]}{uri.path.rstrip('/')}"
 
     def process_log(self, sweep_id: str) -> Path:
         """Return the file for a driver's output. The sweep's own log is in the database."""

@@ -123,6 +123,9 @@ class Queue:
     def set_model_name(self, sweep_id: str, name: str) -> None:
         self.database.execute(update_sweep(sweep_id, model_name=name))
 
+    def set_mlflow_run(self, sweep_id: str, run_id: str) -> None:
+        self.database.execute(update_sweep(sweep_id, mlflow_run=run_id))
+
     def record_submission(self, key: str, digest: str, name: str) -> None:
         """Record that the request with this idempotency key and digest started `name`."""
         values = {"key": key, "digest": digest, "name": name, "created_at": time.time()}

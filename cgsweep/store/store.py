@@ -35,6 +35,7 @@ from cgsweep.core.settings import Settings, without_passwords
 from cgsweep.core.spec import SweepSpec
 from cgsweep.store import tables
 from cgsweep.store.database import Database
+from cgsweep.store.downloads import archive_link
 from cgsweep.store.rows import (
     DRIVER_DIED,
     SWEEP_ROWS,
@@ -87,9 +88,10 @@ class Store:
         return Plan.model_validate(self._columns(sweep_id, tables.sweeps.c.plan).plan)
 
     def identity(self, sweep_id: str) -> Row[Any]:
-        """Return `uid`, `workspace_uid` and `model_name`, which identify the sweep in MLflow."""
+        """Return its place in MLflow: `uid`, `workspace_uid`, `model_name`, `mlflow_run`."""
         workspace = select(tables.workspace).scalar_subquery().label("workspace_uid")
-        return self._columns(sweep_id, tables.sweeps.c.uid, workspace, tables.sweeps.c.model_name)
+        own = tables.sweeps.c["uid", "model_name", "mlflow_run"]
+        return self._columns(sweep_id, *own, workspace)
 
     def log(self, ids: Sequence[str]) -> str:
         lines = tables.log_lines
@@ -196,6 +198,7 @@ class Store:
         assessment = self.assessment(sweep_id, selection.number) or Assessment(method=sweep.method)
         settings, registered = self.settings, f"models:/{identity.model_name or sweep_id}"
         models = settings.models(sweep_id, identity.uid)
+        link = identity.mlflow_run and archive_link(identity.mlflow_run, sweep_id, selection.number)
         return Best(
             id=sweep_id,
             trial=winner.number,
@@ -214,6 +217,7 @@ class Store:
             test_looks=selections_tested(evaluations) + len(self.test_rows_shown(sweep_id)),
             model_uri=f"{registered}@best",
             tracking_uri=without_passwords(settings.tracking_uri) if settings.mirrored else None,
+            download_url=link and f"{settings.mlflow_url}/{link}",
             model_path=str(models / str(selection.number)),
             method=assessment.method,
             reason=assessment.reason,

@@ -60,6 +60,8 @@ sweeps = Table(
     Column("trials_done", Integer, nullable=False),
     Column("best_value", Double),
     Column("model_name", Text),
+    # The run in MLflow that has the sweep's models, for the link that `best` prints.
+    Column("mlflow_run", Text),
     Column("created_at", Double, nullable=False),
     Column("queued_at", Double, nullable=False),
     Column("finished_at", Double),

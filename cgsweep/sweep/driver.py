@@ -106,7 +106,7 @@ class Driver:
                     run.log.exception("The driver failed.")
             if state == "finished":
                 run.writer.set_activity(Activity(what="Registering the model"))
-            run.notes += run.mlflow.finish(state)
+            run.notes += run.mlflow.finish(state, reason, run.notes)
         run.log.info("The sweep is %s.%s", state, f" {reason}" if reason else "")
         run.writer.close(state, reason, run.notes)
 

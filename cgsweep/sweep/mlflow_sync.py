@@ -3,12 +3,13 @@
 import importlib
 import logging
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
 
-from cgsweep.core.errors import CgsweepError, UnavailableError, describe
-from cgsweep.core.records import State
+from cgsweep.core.errors import CgsweepError, UnavailableError, describe, is_disk_full
+from cgsweep.core.records import State, Sweep
 from cgsweep.core.settings import without_passwords
 from cgsweep.store.queue import Queue
 from cgsweep.store.store import Store
@@ -32,10 +33,9 @@ def open_mirror(store: Store, sweep_id: str) -> Iterator["Mirror"]:
     except CgsweepError:
         raise
     except Exception as error:
-        message = f"MLflow at {store.settings.tracking_uri} cannot be updated: {describe(error)}"
-        raise UnavailableError(
-            f"{without_passwords(message)}. Check that it is up, and try again."
-        ) from error
+        message = f"MLflow at {store.settings.tracking_uri} cannot be updated: {_reason(error)}"
+        fix = "Free some space" if is_disk_full(error) else "Check that it is up"
+        raise UnavailableError(f"{without_passwords(message)}. {fix}, and try again.") from error
 
 
 def sync_stopped_sweep(store: Store, sweep_id: str, state: State) -> None:
@@ -46,11 +46,26 @@ def sync_stopped_sweep(store: Store, sweep_id: str, state: State) -> None:
         Queue(store.database).remove_note(sweep_id, stored["text"].item())
 
 
+class _DriverStore(Store):
+    """Reads a sweep with the end that its driver is about to record.
+
+    The database gets that end after MLflow, so that a finished sweep has its model registered.
+    """
+
+    def __init__(self, store: Store, sweep_id: str):
+        vars(self).update(vars(store))
+        self._id, self.end = sweep_id, dict[str, Any]()
+
+    def _sweep(self, connection: Any, row: Any) -> Sweep:
+        sweep = super()._sweep(connection, row)
+        return sweep.but(**self.end) if sweep.id == self._id else sweep
+
+
 class MlflowSync:
     """Mirrors a running sweep from a background thread."""
 
     def __init__(self, store: Store, writer: SweepWriter, log: logging.Logger):
-        self._store, self._writer, self._log = store, writer, log
+        self._store, self._writer, self._log = _DriverStore(store, writer.sweep_id), writer, log
         self._mirror: Mirror | None = None
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._sync_periodically, daemon=True)
@@ -65,24 +80,28 @@ class MlflowSync:
             importlib.import_module("cgsweep.tracking.mirror")
             self._thread.start()
 
-    def finish(self, state: State) -> list[str]:
+    def finish(self, state: State, error: str | None, notes: Sequence[str]) -> list[str]:
         """Stop the thread and sync once more. Return a note for the user if that fails."""
         self._stopped.set()
         if self._thread.ident is not None:
             self._thread.join()
         elif state != "finished" or not self._store.settings.mirrored:
             return []
+        ended = None if state == "interrupted" else datetime.now(UTC)
+        self._store.end = {"state": state, "error": error, "notes": notes, "finished_at": ended}
         try:
             self._sync(state)
         except LeaseLostError:
             raise
-        except Exception as error:
-            self._log.exception("MLflow could not be updated.")
+        except Exception as failure:
+            self._log.warning("MLflow could not be updated: %s", _reason(failure))
+            when = "you have freed some space" if is_disk_full(failure) else "it works again"
             note = (
-                f"MLflow is behind ({without_passwords(describe(error))[:200]}). Nothing is lost: "
-                f"run `cgsweep sync {self._writer.sweep_id}` when it works again."
+                f"MLflow is behind ({_reason(failure)[:200]}). Nothing is lost: run "
+                f"`cgsweep sync {self._writer.sweep_id}` when {when}."
             )
-            self._writer.attach(_SYNC_NOTE, {"text": note})
+            with suppress(UnavailableError):  # On a full disk, the driver must still try to end.
+                self._writer.attach(_SYNC_NOTE, {"text": note})
             return [note]
         return []
 
@@ -105,9 +124,13 @@ class MlflowSync:
                 return
             except Exception as error:
                 if not failing:
-                    self._log.warning("MLflow does not answer; trials go on. %s", describe(error))
+                    self._log.warning("MLflow is behind, and trials go on: %s", _reason(error))
                 failing = True
             self._stopped.wait(_PAUSE_SECONDS)
+
+
+def _reason(error: Exception) -> str:
+    return "the disk is full" if is_disk_full(error) else without_passwords(describe(error))
 
 
 def _html_report(store: Store, sweep_id: str) -> str:

@@ -1,12 +1,15 @@
 """Registers a sweep's selected models in MLflow, with the aliases on the latest."""
 
+import json
 import shutil
+from contextlib import suppress
 from importlib.metadata import version
 from itertools import product
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
 from warnings import catch_warnings
+from zipfile import ZipFile
 
 import mlflow.pyfunc
 from mlflow import MlflowClient
@@ -18,14 +21,26 @@ from mlflow.types.schema import Array
 
 from cgsweep.backbones.architecture import Architecture
 from cgsweep.core.records import Metrics, Selection
+from cgsweep.models.card import model_card
 from cgsweep.models.description import Description
+from cgsweep.store.downloads import archive_path
 from cgsweep.store.models import ModelStore
 from cgsweep.store.queue import Queue
 from cgsweep.store.store import Store, refit_name
+from cgsweep.tracking.descriptions import (
+    NOTE_TAG,
+    Links,
+    describe_model,
+    describe_version,
+    is_replaceable,
+)
+from cgsweep.tracking.runs import MODEL_PREFIX, milliseconds
 
-ALIASES = ("best", "refit")
+# In the order of registration. The UI shows a run's newest version, which should be `best`.
+ALIASES = ("refit", "best")
 _OWNER_TAG = "cgsweep.workspace_uid"
 _SELECTION_TAG = "cgsweep.selection"
+_VERSIONS_TAG = "mlflow.modelVersions"
 _REQUIREMENTS = (
     "mlflow",
     "numpy",
@@ -51,36 +66,42 @@ class ModelRegistry:
     def __init__(self, client: MlflowClient, experiment: str, store: Store, sweep_id: str):
         self._client, self._experiment, self._store, self._id = client, experiment, store, sweep_id
 
-    def register(self, run_id: str) -> None:
-        """Register each tested selection's model that MLflow lacks, and move the alias."""
+    def register(self, links: Links) -> None:
+        """Register each tested selection's model that MLflow lacks, and move the aliases."""
         client, store, name = self._client, self._store, self._claim_name()
         found = client.search_model_versions(f"name = '{name}'")
-        versions = {each.tags.get(_SELECTION_TAG): each.version for each in found}
+        versions = {each.tags.get(_SELECTION_TAG): each for each in found}
         evaluations = store.test_evaluations(self._id)
         scores = {each.selection: each.metrics for each in evaluations if each.trial is None}
-        uid, models = store.identity(self._id).uid, ModelStore(store, self._id)
-        latest = {}
-        for selection, alias in product(store.selections(self._id), ALIASES):
-            number = selection.number
-            stored = refit_name(number) if alias == "refit" else number
-            key = f"{uid}/{stored}"
-            wanted = key not in versions and number in scores
-            if wanted and models.is_whole(stored):
-                folder = models.local_path(stored)
-                metrics = {} if alias == "refit" else selection.model.metrics | scores[number]
-                logged = self._log_model(folder, run_id, selection, metrics)
-                versions[key] = client.create_model_version(
-                    name,
-                    logged.artifact_location,
-                    run_id,
-                    tags={_SELECTION_TAG: key, "cgsweep.kind": selection.model.kind},
-                    description=(folder / "README.md").read_text(encoding="utf-8")[:4900],
-                    model_id=logged.model_id,
-                ).version
+        models, latest = ModelStore(store, self._id), {}
+        tested = [each for each in store.selections(self._id) if each.number in scores]
+        for selection, alias in product(tested, ALIASES):
+            number, refit = selection.number, alias == "refit"
+            stored = refit_name(number) if refit else number
+            key = f"{links.uid}/{stored}"
+            outdated = key not in versions or not _is_described(versions[key], links, refit)
+            if outdated and models.is_whole(stored):
+                folder, test = models.local_path(stored), {} if refit else scores[number]
+                if key not in versions:
+                    metrics = {} if refit else selection.model.metrics | test
+                    logged = self._log_model(folder, links.run_id, selection, metrics)
+                    versions[key] = client.create_model_version(
+                        name,
+                        logged.artifact_location,
+                        links.run_id,
+                        tags={_SELECTION_TAG: key, "cgsweep.kind": selection.model.kind},
+                        model_id=logged.model_id,
+                    )
+                self._attach_archive(folder, links.run_id, archive_path(self._id, number, refit))
+                self._describe_version(versions[key], links, number, folder, test)
             if key in versions:
-                latest[alias] = versions[key]
+                latest[alias] = versions[key].version
         for alias, newest in latest.items():
             client.set_registered_model_alias(name, alias, newest)
+        note = describe_model(links, f"models:/{name}@best", tested[-1].number, "refit" in latest)
+        held = client.get_registered_model(name).description
+        if held != note and is_replaceable(held):
+            client.update_registered_model(name, note)
 
     def unregister(self) -> None:
         """Delete the registered model, unless another workspace owns that name."""
@@ -110,6 +131,39 @@ class ModelRegistry:
                 return None
             raise
 
+    def _attach_archive(self, folder: Path, run_id: str, path: str) -> None:
+        """Attach the model to the run as one ZIP file, since the UI downloads no folders."""
+        parent, _, name = path.rpartition("/")
+        with TemporaryDirectory(prefix="cgsweep-") as scratch:
+            with ZipFile(file := Path(scratch, name), "w", strict_timestamps=False) as archive:
+                for each in sorted(filter(Path.is_file, folder.rglob("*"))):
+                    archive.write(each, file.stem / each.relative_to(folder))
+            self._client.log_artifact(run_id, str(file), parent)
+
+    def _describe_version(
+        self, version: Any, links: Links, selection: int, folder: Path, test: Metrics
+    ) -> None:
+        """Give a version and its logged model their card, and links to each other."""
+        client, description = self._client, Description.read(folder)
+        # A registry in SQL does not keep the logged model's id, but its folder is named after it.
+        model_id = PurePosixPath(version.source).parent.name
+        card = model_card(description, test, in_folder=False)
+        note = describe_version(
+            links, version.name, version.version, model_id, selection, description.refit, card
+        )
+        held = version.description or ""
+        # The first release's description was the start of the README.
+        released = (folder / "README.md").read_text(encoding="utf-8").startswith(held)
+        with suppress(MlflowException):  # A user may have deleted the logged model.
+            tags = client.get_logged_model(model_id).tags
+            # A server sets this tag itself. Without it, the UI says "Not registered".
+            new = {_VERSIONS_TAG: json.dumps([{"name": version.name, "version": version.version}])}
+            new = {name: value for name, value in new.items() if name not in tags}
+            new |= {NOTE_TAG: note} if is_replaceable(tags.get(NOTE_TAG)) else {}
+            client.set_logged_model_tags(model_id, new)
+        if released or is_replaceable(held):
+            client.update_model_version(version.name, version.version, note)
+
     def _log_model(self, folder: Path, run_id: str, selection: Selection, scores: Metrics) -> Any:
         client, description = self._client, Description.read(folder)
         params = {name: str(value) for name, value in description.params.items()}
@@ -122,13 +176,19 @@ class ModelRegistry:
             client.log_model_artifacts(logged.model_id, str(saved))
         client.finalize_logged_model(logged.model_id, "READY")
         client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, selection.number)])
-        at = round(selection.created_at.timestamp() * 1000)
+        at = milliseconds(selection.created_at)
         metrics = [
-            Metric(f"model/{name}", value, at, selection.number, model_id=logged.model_id)
+            Metric(MODEL_PREFIX + name, value, at, selection.number, model_id=logged.model_id)
             for name, value in scores.items()
         ]
         client.log_batch(run_id, metrics)
         return logged
+
+
+def _is_described(version: Any, links: Links, refit: bool) -> bool:
+    """Return whether a version has its description, which is written last, for this store."""
+    uri = f"models:/{version.name}/{version.version}"
+    return links.loading(uri, refit) in (version.description or "")
 
 
 def _save_pyfunc(folder: Path, description: Description, scratch: Path, model: Model) -> Path:

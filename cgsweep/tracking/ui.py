@@ -2,16 +2,13 @@
 
 import sys
 
-from cgsweep.core.settings import Settings
-
-# With its background jobs and default workers, MLflow starts 16 processes and takes 2.5 GB.
+# With its background jobs, MLflow starts 8 more processes.
 UI_ENVIRONMENT = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
 
 
-def ui_command(settings: Settings, port: int) -> list[str]:
+def ui_command(port: int) -> list[str]:
+    """Return the command. The workspace is the one that the environment names."""
     return [
-        *(sys.executable, "-P", "-m", "mlflow", "server"),
-        *("--backend-store-uri", settings.tracking_uri),
-        *("--default-artifact-root", settings.tracking_artifacts.as_uri(), "--no-serve-artifacts"),
+        *(sys.executable, "-P", "-m", "uvicorn", "--factory", "cgsweep.tracking.server:create_app"),
         *("--host", "127.0.0.1", "--port", str(port), "--workers", "1"),
     ]

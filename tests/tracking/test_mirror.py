@@ -106,10 +106,10 @@ def test_a_driver_that_has_lost_its_lease_mirrors_nothing(workspace, monkeypatch
     monkeypatch.setattr(MlflowSync, "start", lambda self: None)
     finish = MlflowSync.finish
 
-    def taken_over(self, state):
+    def taken_over(self, *end):
         stale = SweepWriter(self._store.database, "s", "an older token")
         with pytest.raises(LeaseLostError):
-            finish(MlflowSync(self._store, stale, self._log), state)
+            finish(MlflowSync(self._store, stale, self._log), *end)
         return []
 
     monkeypatch.setattr(MlflowSync, "finish", taken_over)

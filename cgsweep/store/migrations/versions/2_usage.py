@@ -9,6 +9,7 @@ down_revision = "1"
 
 def upgrade() -> None:
     op.add_column("trials", sa.Column("usage", sa.JSON))
+    op.add_column("sweeps", sa.Column("mlflow_run", sa.Text))
     op.add_column("drivers", sa.Column("dispatcher", sa.Text))
     op.add_column("sweeps", sa.Column("request", sa.JSON))
     op.add_column("sweeps", sa.Column("refusal", sa.Text))
