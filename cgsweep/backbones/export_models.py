@@ -4,9 +4,13 @@ from pathlib import Path
 
 from cgsweep.backbones.encoder import Encoder, LoadedModel
 from cgsweep.backbones.weights import Weights
+from cgsweep.core.errors import InputError
+from cgsweep.system.folder_sums import damaged_file
 
 
 def fetch(name: str, image_size: int | None, weights: Weights | None) -> LoadedModel:
+    if damaged := damaged_file(Path(name)):
+        raise InputError(f"The model in {name} is damaged in {damaged}. Export it again.")
     encoder = Encoder.load(Path(name))
     architecture = encoder.architecture
     if weights:

@@ -138,6 +138,10 @@ def refetch(backbone: Backbone) -> LoadedModel:
     if file and not Path(file).exists():
         raise InputError(f"{file} is gone, and so is its copy in the cache. Restore the file.")
     fetched = fetch(backbone.name, crop.size if crop else None, Path(file) if file else None)
+    # A library may leave tensors as maps of their file, which could change after the digest.
+    model = fetched.whole or fetched.network
+    for tensor in (*model.parameters(), *model.buffers()):
+        tensor.data = tensor.data.clone()
     if _digest(fetched) != backbone.weights:
         raise InputError(
             f"The weights of {file or backbone.name} have changed since this sweep began. "

@@ -25,6 +25,10 @@ class UnavailableError(CgsweepError):
     """A database or a server that the workspace relies on does not answer."""
 
 
+class DataChangedError(UnavailableError):
+    """A file of the data no longer holds what was fingerprinted. No trial is to blame."""
+
+
 class DamagedError(UnavailableError):
     """A cache entry was damaged or has vanished. The work that read it can run again."""
 

@@ -83,7 +83,7 @@ def decode_image(source: ImageSource, *, draft: bool = False) -> Image.Image | R
     """Return an ordinary 8-bit picture as a Pillow image, and any other as its stored values."""
     if isinstance(source, Raster):
         return source
-    content = _read_file(source) if isinstance(source, Path) else source
+    content = read_file(source) if isinstance(source, Path) else source
     if isinstance(content, Image.Image):
         image = content
     else:
@@ -112,7 +112,7 @@ def explaining(source: ImageSource) -> Iterator[None]:
         raise UnreadableImage(_reason(error), name) from None
 
 
-def _read_file(path: Path) -> bytes:
+def read_file(path: Path) -> bytes:
     if problem := file_problem(path.stat()):
         raise UnusableRaster(problem)
     return path.read_bytes()
@@ -130,7 +130,7 @@ def file_problem(status: os.stat_result) -> str:
 def _open_with_pillow(source: Path | bytes | Image.Image, draft: bool) -> Image.Image:
     if isinstance(source, Image.Image):
         return source
-    content = _read_file(source) if isinstance(source, Path) else source
+    content = read_file(source) if isinstance(source, Path) else source
     # Naming the formats keeps out those that Pillow hands to another program, such as EPS.
     formats = list(_SUFFIXES_BY_FORMAT)
     if is_heic(content):
@@ -151,6 +151,8 @@ def _register_heif() -> None:
 
 
 def _reason(error: Exception) -> str:
+    if isinstance(error, UnreadableImage):
+        return error.reason
     if isinstance(error, UnusableRaster):
         return str(error)
     if isinstance(error, Image.DecompressionBombError):

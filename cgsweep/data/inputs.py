@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import mmap
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
@@ -11,8 +12,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from PIL import Image
 
+from cgsweep.core.errors import DataChangedError
 from cgsweep.core.spec import Modality
-from cgsweep.data.images import open_image
+from cgsweep.data.images import UnreadableImage, explaining, open_image, read_file
+from cgsweep.data.names import printable
 from cgsweep.data.rasters import PixelMapping
 from cgsweep.system.digests import digest_arrays, digest_json
 
@@ -35,7 +38,20 @@ class Inputs:
 
     def read(self, row: int) -> Any:
         """Return the input at a row index: an RGB image, a text, a text pair or a vector."""
-        return self._items[row]
+        if not self._is_mapped:
+            return self._items[row]
+        item = np.array(self._items[row])
+        if _hash_each([item.tobytes()])[0] != self.content_keys[row]:
+            raise _changed(f"Row {row} of the data's memory-mapped array has changed")
+        return item
+
+    @cached_property
+    def _is_mapped(self) -> bool:
+        """Whether the rows are a view of a file, which can change under its digest."""
+        owner = self._items
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        return isinstance(owner, mmap.mmap)
 
     def take(self, rows: np.ndarray) -> Self:
         """Return the inputs at an array of row indices."""
@@ -45,12 +61,21 @@ class Inputs:
     @cached_property
     def digest(self) -> str:
         """A hash of the content of all rows, in order. It does not depend on their location."""
+        if self._is_mapped:
+            _ = self.content_keys  # `read` compares with the rows as they are now.
         return digest_arrays(self._items)
 
     @cached_property
     def content_keys(self) -> np.ndarray:
         """A uint64 hash of each row's content, which is equal for copies."""
         return _hash_each(item.tobytes() for item in self._items)
+
+
+def _changed(what: str) -> DataChangedError:
+    return DataChangedError(
+        f"{printable(what)}. Nothing was computed from it. Restore the data and resume, or "
+        "launch a new sweep."
+    )
 
 
 def _take(items: Any, rows: np.ndarray) -> Any:
@@ -111,11 +136,24 @@ class ImageFiles(EncodedImages):
     _row_fields = ("paths", "file_digests", "summaries", "blank")
 
     def read(self, row: int) -> Image.Image:
-        return open_image(self.root / self.paths[row], self.mapping)
+        content = self.content(row)
+        with explaining(self.root / self.paths[row]):
+            return open_image(content, self.mapping)
 
     def content(self, row: int) -> bytes:
-        """Return the bytes of the image file at a row index."""
-        return (self.root / self.paths[row]).read_bytes()
+        """Return the bytes of the image file at a row index, once they match its digest."""
+        path = self.root / self.paths[row]
+        try:
+            with explaining(path):
+                content = read_file(path)
+        except UnreadableImage as error:
+            if self.file_digests is None:
+                raise
+            raise _changed(f"{path} can no longer be read ({error.reason})") from None
+        digests = self.file_digests
+        if digests is not None and hashlib.sha256(content).digest() != digests[row].tobytes():
+            raise _changed(f"{path} has changed since the sweep first read it")
+        return content
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -145,7 +183,7 @@ class ImageArrays(Inputs):
     pixels: np.ndarray
 
     def read(self, row: int) -> Image.Image:
-        return Image.fromarray(self.pixels[row])
+        return Image.fromarray(super().read(row))
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ from cgsweep.core.errors import UnavailableError
 from cgsweep.system.atomic import replacing
 
 _CHUNK = 8 * 2**20
+_CHUNKS_IN_FLIGHT = 8
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,11 @@ class Storage:
 
     def upload(self, file: Path, name: str) -> None:
         with file.open("rb") as source, self._writing(name) as target:
-            shutil.copyfileobj(source, target, _CHUNK)
+            for count, chunk in enumerate(iter(lambda: source.read(_CHUNK), b""), 1):
+                target.write(chunk)
+                # Writes to S3 return at once, and wait in memory until they are sent.
+                if count % _CHUNKS_IN_FLIGHT == 0:
+                    target.flush()
 
     def download(self, name: str, file: Path) -> None:
         with (

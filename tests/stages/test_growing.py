@@ -98,7 +98,11 @@ def test_another_pixel_mapping_shares_nothing(context, cnn_task, encoded):
     assert encoded == NEW
 
 
-def test_a_row_is_matched_on_its_whole_digest(context, cnn_task, encoded):
+def test_a_row_is_matched_on_its_whole_digest(context, cnn_task, encoded, monkeypatch):
+    files = cnn_task.inputs  # The changed digest below is no file's.
+    monkeypatch.setattr(
+        type(files), "content", lambda _, n: (files.root / files.paths[n]).read_bytes()
+    )
     context.get(cnn_task.features)
     encoded.clear()
     digests = cnn_task.inputs.file_digests.copy()

@@ -156,3 +156,11 @@ def test_validating_in_half_precision_passes_the_check(workspace, tuning, monkey
     monkeypatch.setattr(Classifier, "__init__", load)
     spec = tuning("lp", trials=1, seeds=0, space={}, set={"logit_scale": 100, "lp_iterations": 30})
     assert workspace.launch(spec).state == "finished" and loaded
+
+
+def test_a_damaged_export_is_refused_as_a_backbone(workspace, tuning, tmp_path):
+    spec = tuning("lp", trials=1, seeds=0)
+    folder = workspace.export(workspace.launch(spec).id, tmp_path / "model")
+    flip(folder / "encoder.safetensors")
+    with pytest.raises(InputError, match=r"damaged in encoder\.safetensors"):
+        workspace.launch(spec | {"backbone": str(folder)})

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -32,7 +33,7 @@ _SAVE_EVERY_SECONDS = 60
 
 class _FileRecord(NamedTuple):
     stamp: bytes = b""
-    """The file's size and times. It is empty if the file must be checked again next time."""
+    """The file's size, times and inode. It is empty if the file must be checked again next time."""
     digest: bytes = bytes(32)
     reason: str = ""
     summary: str = ""
@@ -92,6 +93,15 @@ def _find_stale(files: EncodedImages, records: _Records, progress: Progress) -> 
     """Return the current stamps of the files that are new or have changed."""
     stale = {}
     last_change = 0
+    known_stamps = cache(lambda: {record.stamp for record in records.values()})
+
+    def has_changed(old: bytes, new: bytes) -> bool:
+        if old == new:
+            return False
+        # Renaming a folder changes no file's times, so only the inode tells like files apart.
+        # Some network file systems renumber files, and so only another file's inode counts.
+        return old.split()[:3] != new.split()[:3] or new in known_stamps()
+
     for done, path in enumerate(files.paths):
         if done % 4096 == 0:
             progress("Looking for changed files", done, len(files))
@@ -101,11 +111,10 @@ def _find_stale(files: EncodedImages, records: _Records, progress: Progress) -> 
         except (OSError, ValueError) as error:
             records[path] = _FileRecord(reason=_access_reason(error))
             continue
-        # A copy can restore the modification time, but not the change time.
-        stamp = b"%x %x %x" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        stamp = _stamp(status)
         if reason := file_problem(status):
             records[path] = _FileRecord(reason=reason)
-        elif path not in records or records[path].stamp != stamp:
+        elif path not in records or has_changed(records[path].stamp, stamp):
             stale[path] = stamp
             last_change = max(last_change, status.st_ctime_ns)
     progress("Looking for changed files", len(files), len(files))
@@ -113,6 +122,11 @@ def _find_stale(files: EncodedImages, records: _Records, progress: Progress) -> 
     tick = 0.02 if last_change % 10**9 else 2.0
     time.sleep(min(tick, max(0.0, last_change / 1e9 + tick - time.time())))
     return stale
+
+
+def _stamp(status: os.stat_result) -> bytes:
+    # A copy can restore the modification time, but not the change time.
+    return b"%x %x %x %x" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
 
 def _access_reason(error: OSError | ValueError) -> str:
@@ -149,7 +163,13 @@ def _read_all(
 
 def _read(source: Path | bytes, stamp: bytes, examine: Callable[[bytes], str]) -> _FileRecord:
     try:
-        content = source.read_bytes() if isinstance(source, Path) else source
+        if isinstance(source, Path):
+            with source.open("rb") as file:
+                content = file.read()
+                if _stamp(os.fstat(file.fileno())) != stamp:  # It was replaced since it was listed.
+                    stamp = b""
+        else:
+            content = source
         summary = examine(content)
     except UnreadableImage as error:
         return _FileRecord(stamp, reason=error.reason)

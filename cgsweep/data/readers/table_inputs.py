@@ -104,7 +104,9 @@ class InputOptions(Frozen):
         if implied:
             return "image" if len(implied) == 1 else "embedding", implied
         raise InputError(
-            f"{columns.describe_missing('column path, text or embedding')} Name the input with "
+            f"{columns.describe_missing('column path, text or embedding')} Nor is there a "
+            f"{columns.path.stem}.npy or .npz beside it: if that held its embeddings, restore it. "
+            "Otherwise name the input with "
             "--data path=COLUMN, image=COLUMN, text=COLUMN, embedding=COLUMN or "
             "embedding_file=FILE. If each feature has a column, list them: embedding=age,height."
         )
