@@ -23,6 +23,8 @@ ModelKind = Literal["trial", "wise", "soup"]
 
 ACTIVE: tuple[State, ...] = ("queued", "running")
 _TRIAL_NOUNS = {"screen": "head", "search": "trial", "confirm": "repeat"}
+LARGE_LOSS = 0.2
+"""A sweep warns once this share of its ended trials has failed."""
 
 
 class Plan(Frozen):
@@ -103,6 +105,15 @@ class Activity(Frozen):
     """The number of items that are done."""
     total: int = 0
     """The total number of items, or 0 if it is unknown."""
+    gpus: int = 0
+    """The number of good GPUs in the cluster, or 0 if the sweep runs on CPUs or inline."""
+    gpus_busy: int = 0
+    """The number of those that run a job of this sweep."""
+
+    @property
+    def gpu_use(self) -> str:
+        """How many GPUs are busy, in words. Empty with fewer than two GPUs."""
+        return f"{self.gpus_busy} of {self.gpus} GPUs busy" if self.gpus > 1 else ""
 
 
 class Sweep(Frozen):
@@ -138,6 +149,14 @@ class Sweep(Frozen):
     """When the sweep finished, failed or was cancelled."""
     spec: SweepSpec
     """The spec that the sweep was launched with."""
+    trials_failed: int = 0
+    """The number of search trials that have failed."""
+
+    @property
+    def losses(self) -> str:
+        """How many trials failed, in words. Empty unless they are a large share."""
+        is_large = self.trials_failed >= max(1, LARGE_LOSS * self.trials_done)
+        return f"{self.trials_failed} of {self.trials_done} trials failed" if is_large else ""
 
 
 class Point(Frozen):

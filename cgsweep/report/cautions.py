@@ -80,6 +80,8 @@ def _method_cautions(method: MethodResults) -> Iterator[str]:
         if len(sweeps) > 1:
             caution += f" {len(unfinished)} of its {len(sweeps)} scenarios have not finished."
         yield f"{caution} {first.error}" if first.error else caution
+    for each in (x.sweep for x in sweeps if x.sweep.state == "finished" and x.sweep.losses):
+        yield f"{each.losses} in {each.id}, so the scores of {method.name} may be too low."
     repeats = [t for x in sweeps if x.selection for t in x.trials if t.confirms == x.winner.number]
     if failed := sum(trial.state == "failed" for trial in repeats):
         seeds = plural(failed, "fresh seed")

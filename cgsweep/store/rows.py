@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, Select, Text, Update, cast, select, update
+from sqlalchemy import Connection, Row, Select, Text, Update, cast, func, select, update
 
 from cgsweep.core.errors import NotFoundError, nearest
 from cgsweep.core.records import ACTIVE, State
 from cgsweep.store.clock import NOW
-from cgsweep.store.tables import comparisons, drivers, sweeps
+from cgsweep.store.tables import comparisons, drivers, sweeps, trials
 from cgsweep.system.processes import Process
 
 Stop = Literal["cancelled", "interrupted"]
@@ -20,6 +20,10 @@ released_leases: set[str] = set()
 SWEEP_ROWS: Select[Any] = select(
     *(column for column in sweeps.c if column.name not in ("plan", "spec")),
     cast(sweeps.c.spec, Text).label("spec"),
+    select(func.count())
+    .where(trials.c.sweep == sweeps.c.id, trials.c.phase == "search", trials.c.state == "failed")
+    .scalar_subquery()
+    .label("trials_failed"),
     drivers,
     NOW.label("now"),
 ).outerjoin_from(sweeps, drivers, sweeps.c.driver == drivers.c.token)

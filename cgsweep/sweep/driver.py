@@ -1,8 +1,7 @@
 """The driver: runs the sweeps of one lease, one after another, and records how each ends."""
 
-import time
 from contextlib import ExitStack, closing, suppress
-from functools import lru_cache
+from functools import partial
 from pathlib import Path
 
 from cgsweep.core.errors import CgsweepError, describe
@@ -16,8 +15,9 @@ from cgsweep.sweep.cost import record_cost
 from cgsweep.sweep.execution.inline import InlineExecutor
 from cgsweep.sweep.execution.lease import Lease, SweepStopped
 from cgsweep.sweep.execution.ray_start import cluster_ray, embedded_ray
-from cgsweep.sweep.execution.resources import cluster_nodes, this_machine, trial_resources
+from cgsweep.sweep.execution.resources import this_machine, trial_resources
 from cgsweep.sweep.execution.worker import Executor, describe_outage
+from cgsweep.sweep.executors import ray_executor
 from cgsweep.sweep.loader import Loader
 from cgsweep.sweep.packing import resources_in_driver
 from cgsweep.sweep.repairs import run_with_repairs
@@ -124,31 +124,8 @@ class Driver:
             run.show("Starting Ray")
             ray = cluster_ray() if self._on_cluster else embedded_ray(self._lease.token)
             self._ray_scratch = self._driver_cleanup.enter_context(ray)
-        from cgsweep.sweep.execution.ray_tune import RayExecutor
-
-        # The launch has checked the request. If its nodes have left since, they may come back.
-        resources = trial_resources(run.spec, cluster_nodes(), run.task.frozen, self._on_cluster)
-        run.log.info("Each trial gets %g CPUs and %g GPUs.", resources.cpus, resources.gpus)
-
-        @lru_cache(1)  # Ray is asked at most once a second.
-        def slots_at(second: int) -> int:
-            lease = self._lease
-            others = lease.queue.sharing_cluster(lease.token) if self._on_cluster else []
-            slots = resources.slots(cluster_nodes(), others)
-            run.show_waiting(slots == 0)
-            if self._store.settings.autoscaling:
-                # An autoscaler adds nodes only for trials that wait.
-                return resources.limit or slots + 1
-            return max(1, slots)
-
-        task, folds = run.task, [fold.labels for fold in run.planner.folds]
-        executor = RayExecutor(
-            run.cache,
-            resources,
-            run.raise_if_stopped,
-            slots=lambda: slots_at(int(time.monotonic())),
-            shared=(task.inputs, task.labels, task.test_rows, *folds),
-            scratch=self._ray_scratch,
-            while_worker_starts=run.mlflow.start,
-        )
-        return self._sweep_cleanup.enter_context(closing(executor))
+        task, lease = run.task, self._lease
+        shared = (task.inputs, task.labels, task.test_rows, *(x.labels for x in run.planner.folds))
+        others = partial(lease.queue.sharing_cluster, lease.token) if self._on_cluster else None
+        executor = ray_executor(run, task.frozen, shared, self._ray_scratch, others)
+        return self._sweep_cleanup.enter_context(executor)

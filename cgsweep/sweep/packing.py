@@ -44,7 +44,7 @@ def pack_seeds(run: SweepRun, params: Params, seeds: Sequence[int]) -> float:
     if not (missing and pack_rule(run)(params) and mean_pack_size(probes) >= MIN_PACK_SIZE):
         return 0.0
     run.build_shared_stages(probes[0])
-    job = run.try_build([Screen(probes=probes)], "Training heads", run.spec.trial_timeout)
+    job = run.try_build([Screen(probes=probes)], "Training heads")
     return job.seconds / len(probes)
 
 

@@ -15,7 +15,7 @@ from cgsweep.stages.stage import Stage
 from cgsweep.store.store import Store
 from cgsweep.store.writer import SweepLog, SweepWriter
 from cgsweep.sweep.execution.lease import Lease, SweepStopped
-from cgsweep.sweep.execution.worker import Executor, Job, JobResult, JobUpdate, Work
+from cgsweep.sweep.execution.worker import Executor, Job, JobResult, JobUpdate, Load, Work
 from cgsweep.sweep.loader import Loader
 from cgsweep.sweep.mlflow_sync import MlflowSync
 from cgsweep.sweep.search.auto import CLEAR_GAIN, is_finetune
@@ -37,7 +37,7 @@ class SweepRun:
         """The numbers of the trials that are queued or running."""
         self._executor: Executor | None = None
         self._activity: Activity | None = None
-        self._waiting, self._shown_at = False, 0.0
+        self._load, self._shown_at = Load(), 0.0
 
     def load(self, loader: Loader) -> Dataset:
         """Load the sweep, and return its data. This object never keeps the test labels."""
@@ -99,7 +99,7 @@ class SweepRun:
     def update_trial(self, trial: Trial) -> None:
         """Record the progress, time and scores of a trial that pauses or goes on."""
         self.trials[trial.number] = trial
-        self.writer.set_activity(self._activity, [trial])
+        self.writer.set_activity(self._shown_activity(), [trial])
 
     # What the user sees
 
@@ -115,8 +115,8 @@ class SweepRun:
             self._activity = Activity(what=what, done=done, total=total)
         if changed or time.monotonic() - self._shown_at > _SHOW_SECONDS:
             self._shown_at = time.monotonic()
-            activity = Activity(what="Waiting for resources") if self._waiting else self._activity
-            self.writer.set_activity(activity, [self.trials[number] for number in self.in_flight])
+            running = [self.trials[number] for number in self.in_flight]
+            self.writer.set_activity(self._shown_activity(), running)
 
     def show_progress(self, confirms: int | None = None) -> None:
         """Show how many search trials have ended, or how many fresh seeds of trial `confirms`."""
@@ -127,11 +127,17 @@ class SweepRun:
         else:
             self.show("Repeating the winner on fresh seeds", done, self.spec.seeds)
 
-    def show_waiting(self, waiting: bool) -> None:
-        """Show, in place of the activity, that no node can run a trial."""
-        if waiting != self._waiting:
-            self._waiting, self._shown_at = waiting, 0.0
+    def show_load(self, load: Load) -> None:
+        """Show how many GPUs are busy, or in place of the activity what the sweep waits for."""
+        if load != self._load:
+            self._load, self._shown_at = load, 0.0
             self.show()
+
+    def _shown_activity(self) -> Activity | None:
+        load = self._load
+        if load.lacking:
+            return Activity(what=f"Waiting for resources: {load.lacking}")
+        return self._activity and self._activity.but(gpus=load.gpus, gpus_busy=load.gpus_busy)
 
     # Jobs
 
@@ -147,9 +153,7 @@ class SweepRun:
         self.wait(lambda: self.executor().has_free_slot())
         self.raise_if_stopped()
 
-    def try_build(
-        self, stages: Sequence[Stage], what: str, timeout: float | None = None
-    ) -> JobResult:
+    def try_build(self, stages: Sequence[Stage], what: str) -> JobResult:
         """Have a worker build stages that belong to no trial, and return how that went."""
         missing = tuple(stage for stage in stages if not self.cache.find(stage.key))
         if not missing:
@@ -161,9 +165,8 @@ class SweepRun:
 
         executor, results = self.executor(), list[JobResult]()
         self.show(what)
-        executor.submit(
-            Job(Work(missing, timeout), results.append, show_update, not self.in_flight)
-        )
+        work = Work(missing, self.spec.trial_timeout)
+        executor.submit(Job(work, results.append, show_update, not self.in_flight))
         self.wait(lambda: bool(results))
         self.check_result(results[0])
         self.log.info("%s took %.1f s.", what, results[0].seconds)
@@ -214,6 +217,6 @@ class SweepRun:
             self.show(what, len(results), len(parts))
 
         for part in parts:
-            self.executor().submit(Job(Work((part,)), on_result))
+            self.executor().submit(Job(Work((part,), self.spec.trial_timeout), on_result))
         self.show(what, 0, len(parts))
         self.wait(lambda: len(results) == len(parts))

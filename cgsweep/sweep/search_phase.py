@@ -1,5 +1,6 @@
 """The search phase: asks the policy what to do next, and does it."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from cgsweep.core.records import Trial
@@ -44,7 +45,18 @@ def search(run: SweepRun) -> None:
             case policy.Finish(notes):
                 for note in notes:
                     run.note(note)
+                _note_losses(run)
                 return
+
+
+def _note_losses(run: SweepRun) -> None:
+    if losses := run.store.sweep(run.id).losses:
+        errors = Counter(trial.error for trial in run.trials if trial.phase == "search")
+        commonest = max(filter(None, errors), key=errors.__getitem__)
+        run.note(
+            f"{losses}, so a better setting may have been missed. The most common error: "
+            f"{commonest}"
+        )
 
 
 def _wait_for_one(run: SweepRun) -> None:
@@ -73,7 +85,7 @@ def _run_pack(run: SweepRun, trials: Sequence[Trial], trials_at_start: int) -> N
             run.build_shared_stages(model)
         screen = Screen(probes=[model for model in models if isinstance(model, Probe)])
         what = "Screening heads" if trials[0].phase == "screen" else "Training heads"
-        job = run.try_build([screen, *scores.values()], what, run.spec.trial_timeout)
+        job = run.try_build([screen, *scores.values()], what)
         share = job.seconds / len(new)
     for trial in trials:
         timed = trial.but(seconds=trial.seconds + share) if trial in new else trial

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import torch
-
 from cgsweep.cache.cache import Cache
 from cgsweep.core.errors import CgsweepError
+from cgsweep.sweep.execution.lease import SweepStopped
 from cgsweep.sweep.execution.resources import TrialResources
 from cgsweep.sweep.execution.worker import Job, JobResult, JobUpdate, build_stages, describe_timeout
 
@@ -28,7 +27,15 @@ class InlineExecutor:
     raise_if_stopped: Callable[[], None]
 
     def submit(self, job: Job) -> None:
-        job.on_result(self._run(job))
+        result = self._run(job)
+        if result.fault in (None, "job"):
+            job.on_result(result)
+        if result.fault:
+            raise SweepStopped(
+                "interrupted",
+                f"{result.error} This process cannot use its GPU any more. Resume the sweep from "
+                "a new one.",
+            )
 
     def has_free_slot(self) -> bool:
         return True
@@ -44,11 +51,10 @@ class InlineExecutor:
             except Exception as error:
                 raise _StopJob(error) from None
 
-        device = torch.device("cuda" if self.resources.gpus else "cpu")
-        threads = max(1, int(self.resources.cpus))
+        gpu, threads = bool(self.resources.gpus), max(1, int(self.resources.cpus))
         try:
             with _alarm(job.work.timeout) as reset_timeout:
-                return build_stages(job.work, self.cache, device, threads, send, reset_timeout)
+                return build_stages(job.work, self.cache, gpu, threads, send, reset_timeout)
         except _StopJob as stop:
             raise stop.error from None
 

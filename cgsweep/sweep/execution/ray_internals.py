@@ -28,9 +28,11 @@ def has_launched_actor(tune_controller: Any) -> bool:
     return bool(tune_controller._actor_manager.num_live_actors)
 
 
-def adjust_idle_actor_limit(tune_controller: Any, trial: Any, count: int) -> None:
-    """Change by `count` how many idle actors Tune keeps for trials like this one.
+def adjust_idle_actor_limit(tune_controller: Any, request: Any, count: int) -> None:
+    """Change by `count` how many idle actors Tune keeps of those that have these resources.
 
-    Tune keeps one. It would end the others between phases, and each takes 5 s to start again.
+    Tune keeps one for ever, which holds its node up. It would end the others between phases, and
+    each takes 5 s to start again.
     """
-    tune_controller._actor_cache.increase_max(trial.placement_group_factory, count)
+    tune_controller._actor_cache._may_keep_one = False
+    tune_controller._actor_cache.increase_max(request, count)

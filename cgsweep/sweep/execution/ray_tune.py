@@ -4,11 +4,10 @@
 thread and wait for the answer, so the driver's code never runs in two threads.
 """
 
-import math
 import queue
 import threading
 import time
-from collections import deque
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -18,26 +17,17 @@ from typing import Any, TypeVar
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
+from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 
 from cgsweep.cache.cache import Cache
+from cgsweep.sweep.execution.dispatch import Dispatcher, Report
 from cgsweep.sweep.execution.ray_internals import adjust_idle_actor_limit, has_launched_actor
-from cgsweep.sweep.execution.ray_worker import PluginImport, run_trial, trial_config
-from cgsweep.sweep.execution.resources import TrialResources
-from cgsweep.sweep.execution.worker import Job, JobResult, JobUpdate, describe_timeout
+from cgsweep.sweep.execution.ray_worker import PluginImport, run_trial, trial_config, trial_request
+from cgsweep.sweep.execution.worker import Job, Load
 from cgsweep.system.plugin_files import active_plugins
 
-MAX_WORKER_DEATHS = 3
-"""A job fails once this many workers have died while running it."""
+_CHECK_SECONDS = 1.0
 T = TypeVar("T")
-
-
-@dataclass
-class _Submitted:
-    job: Job
-    deaths: int = 0
-    seconds: float = 0.0
-    updated_at: float = math.inf
-    """Infinite until the job starts: time spent queued does not count toward the timeout."""
 
 
 @dataclass(eq=False)
@@ -45,10 +35,9 @@ class RayExecutor:
     """Runs one Tuner until it is closed. Its state is never restored: the database has it all."""
 
     cache: Cache
-    resources: TrialResources
+    dispatcher: Dispatcher
     raise_if_stopped: Callable[[], None]
-    slots: Callable[[], int]
-    """Gives the number of jobs that may run at once. It changes with the cluster."""
+    show_load: Callable[[Load], None]
     shared: Sequence[object]
     """Large objects that many jobs refer to, which are sent to each worker once."""
     scratch: Path
@@ -57,12 +46,14 @@ class RayExecutor:
 
     def __post_init__(self) -> None:
         self.closing = False
+        self.idle_actors = Counter[tune.PlacementGroupFactory]()
+        """The number of idle actors to keep. Only those that the next job can use are kept."""
         self.shared = (PluginImport(active_plugins()), *self.shared)
-        self._queued: deque[_Submitted] = deque()
-        self._running: dict[str, _Submitted] = {}
+        self._request: tune.PlacementGroupFactory | None = None
+        self._sought: dict[str, PlacementGroup] = {}
+        self._checked_at = 0.0
         self._calls = queue.SimpleQueue[tuple[Callable[[], Any], Any, Future[Any]]]()
         self._error: BaseException = RuntimeError("Ray Tune stopped by itself.")
-        resources = {"cpu": self.resources.cpus, "gpu": self.resources.gpus}
         trainable = tune.with_parameters(run_trial, cache=self.cache, shared=self.shared)
         tune_config = tune.TuneConfig(
             search_alg=_Searcher(self),
@@ -72,7 +63,7 @@ class RayExecutor:
             trial_dirname_creator=lambda trial: trial.trial_id,
         )
         run_config = tune.RunConfig(storage_path=str(self.scratch), stop=_Stopper(self), verbose=0)
-        trainable = tune.with_resources(trainable, resources)
+        trainable = tune.with_resources(trainable, trial_request)
         tuner = tune.Tuner(trainable, tune_config=tune_config, run_config=run_config)
         self._thread = threading.Thread(target=self._fit, args=[tuner], daemon=True)
         self._thread.start()
@@ -85,16 +76,22 @@ class RayExecutor:
         self.closing = True
         while self._thread.is_alive():
             self._answer_tune(timeout=0.02)
+        self._seek(set())
 
     def submit(self, job: Job) -> None:
-        self._queued.append(_Submitted(job))
+        self.dispatcher.submit(job)
 
     def has_free_slot(self) -> bool:
-        return len(self._queued) + len(self._running) < self.slots()
+        return self.dispatcher.has_free_slot()
 
     def wait(self, until: Callable[[], bool]) -> None:
         while not until():
             self.raise_if_stopped()
+            if time.monotonic() - self._checked_at > _CHECK_SECONDS:
+                self.dispatcher.check_cluster()
+                self._seek(self.dispatcher.capacity.sought())
+                self.show_load(self.dispatcher.load())
+                self._checked_at = time.monotonic()
             self._answer_tune(timeout=0.3)
 
     def call_in_driver(self, function: Callable[[], T], fallback: T) -> T:
@@ -105,46 +102,29 @@ class RayExecutor:
 
     def next_config(self, trial_id: str) -> dict[str, Any] | None:
         """Return the configuration of a new Tune trial, or None if there is nothing to start."""
-        slots = self.slots()
-        if not self._queued or len(self._running) >= slots:
-            return None
-        job = self._running.setdefault(trial_id, self._queued.popleft()).job
-        cpus = self.resources.cpus * slots if job.alone else self.resources.cpus
-        return trial_config(job.work, max(1, int(cpus)), self.shared)
+        config = None
+        if assigned := self.dispatcher.next_work(trial_id):
+            config = trial_config(*assigned, self.shared)
+            self._request = trial_request(config)
+        self._count_idle_actors()
+        return config
 
-    def on_report(self, trial_id: str, report: dict[str, Any]) -> tuple[bool, int]:
-        """Return whether the trial continues, and how many actors are then idle."""
-        submitted = self._running.get(trial_id)
-        if submitted and (result := self._result_of(submitted, report)):
-            del self._running[trial_id]
-            submitted.job.on_result(result)
-        return trial_id in self._running, max(0, self.slots() - len(self._running))
+    def on_report(self, trial_id: str, report: str) -> bool:
+        """Return whether the Tune trial goes on."""
+        continues = self.dispatcher.on_report(trial_id, Report.model_validate_json(report))
+        self._count_idle_actors()
+        return continues
 
-    def on_worker_death(self, trial_id: str, cause: BaseException | None) -> None:
-        if (submitted := self._running.pop(trial_id, None)) is None:
-            return
-        job, deaths = submitted.job, submitted.deaths + 1
-        timeout = job.work.timeout
-        if timeout is not None and time.monotonic() - submitted.updated_at > timeout + 1:
-            reason = describe_timeout(timeout)
-        elif deaths >= MAX_WORKER_DEATHS:
-            reason = (
-                f"The trial's worker died {deaths} times, most likely for lack of memory. "
-                "Lower micro_batch or --image-size, or run fewer trials at once."
-            )
-        else:
-            self._queued.appendleft(_Submitted(job, deaths, submitted.seconds))
-            return
-        job.on_result(JobResult(seconds=submitted.seconds, error=reason, traceback=str(cause)))
+    def _count_idle_actors(self) -> None:
+        if self._request:
+            self.idle_actors = Counter({self._request: self.dispatcher.idle_actors()})
 
-    def _result_of(self, submitted: _Submitted, report: dict[str, Any]) -> JobResult | None:
-        """Return the job's result if this report ends it, and otherwise pass the update on."""
-        if "result" in report:
-            return JobResult.model_validate_json(report["result"])
-        update = JobUpdate.model_validate_json(report["update"])
-        submitted.seconds, submitted.updated_at = update.seconds, time.monotonic()
-        submitted.job.on_update(update)
-        return None
+    def _seek(self, resources: set[str]) -> None:
+        """Keep a request open for one unit of each of these resources, and for no other."""
+        for name in self._sought.keys() - resources:
+            remove_placement_group(self._sought.pop(name))
+        for name in resources - self._sought.keys():
+            self._sought[name] = placement_group([{name: 1}])
 
     def _answer_tune(self, timeout: float) -> None:
         try:
@@ -185,7 +165,8 @@ class _Searcher(Searcher):
 class _Scheduler(FIFOScheduler):
     def __init__(self, executor: RayExecutor):
         super().__init__()
-        self._executor, self._idle, self._launched = executor, 0, False
+        self._executor, self._launched = executor, False
+        self._idle = Counter[tune.PlacementGroupFactory]()
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
         """Choose none, so that Tune gives a free actor to a trial that has no actor yet.
@@ -193,22 +174,26 @@ class _Scheduler(FIFOScheduler):
         A chosen trial would get the free actor even while its own is starting, and Tune would end
         that one. Trials that are shorter than an actor's start would then all run on one actor.
         """
+        self._limit_idle_actors(tune_controller)
         if not self._launched and has_launched_actor(tune_controller):
             self._launched = True
             self._executor.call_in_driver(self._executor.while_worker_starts, None)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        continues, idle = self._executor.call_in_driver(
-            lambda: self._executor.on_report(trial.trial_id, result), (False, 0)
+        continues = self._executor.call_in_driver(
+            lambda: self._executor.on_report(trial.trial_id, result["report"]), False
         )
-        adjust_idle_actor_limit(tune_controller, trial, idle - self._idle)
-        self._idle = idle
+        self._limit_idle_actors(tune_controller)
         return self.CONTINUE if continues else self.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
-        self._executor.call_in_driver(
-            lambda: self._executor.on_worker_death(trial.trial_id, trial.get_error()), None
-        )
+        on_death = self._executor.dispatcher.on_worker_death
+        self._executor.call_in_driver(lambda: on_death(trial.trial_id, trial.get_error()), None)
+
+    def _limit_idle_actors(self, tune_controller: Any) -> None:
+        before, self._idle = self._idle, self._executor.idle_actors
+        for request in before.keys() | self._idle.keys():
+            adjust_idle_actor_limit(tune_controller, request, self._idle[request] - before[request])
 
 
 class _Stopper(tune.Stopper):

@@ -2,21 +2,31 @@
 
 import base64
 import faulthandler
+import functools
 import io
 import pickle
+import queue
 import sys
-from collections.abc import Sequence
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import ray
-import torch
 from ray import tune
 
 from cgsweep.cache.cache import Cache
+from cgsweep.sweep.execution.dispatch import Assignment, Report
+from cgsweep.sweep.execution.gpu_faults import Place
+from cgsweep.sweep.execution.resources import Node, cluster_nodes
 from cgsweep.sweep.execution.worker import JobUpdate, Work, build_stages
 from cgsweep.system.plugin_files import Plugins, import_plugins
 from cgsweep.system.processes import usable_cores
+
+_HOLDING_SECONDS = 1.0
+_met_cuda_error = threading.Event()
 
 
 @dataclass(frozen=True)
@@ -29,7 +39,7 @@ class PluginImport:
         return import_plugins, (self.plugins,)
 
 
-def trial_config(work: Work, threads: int, shared: Sequence[object]) -> dict[str, Any]:
+def trial_config(work: Work, assignment: Assignment, shared: Sequence[object]) -> dict[str, Any]:
     """Serialise work, without the large `shared` objects, which Ray's object store sends once."""
     places = {id(each): place for place, each in enumerate(shared)}
 
@@ -39,7 +49,13 @@ def trial_config(work: Work, threads: int, shared: Sequence[object]) -> dict[str
 
     packed = io.BytesIO()
     Pickler(packed).dump(work)
-    return {"work": base64.b64encode(packed.getvalue()).decode(), "threads": threads}
+    text = base64.b64encode(packed.getvalue()).decode()
+    return {"work": text, "assignment": assignment.model_dump_json()}
+
+
+def trial_request(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+    resources = Assignment.model_validate_json(config["assignment"]).resources
+    return tune.PlacementGroupFactory([{"CPU": resources.cpus, "GPU": resources.gpus}])
 
 
 def run_trial(config: dict[str, Any], cache: Cache, shared: Sequence[object]) -> None:
@@ -53,19 +69,81 @@ def run_trial(config: dict[str, Any], cache: Cache, shared: Sequence[object]) ->
             seconds = min(work.timeout, 1e8) + 1
             faulthandler.dump_traceback_later(seconds, exit=True, file=sys.__stderr__ or 2)
 
-    def send(update: JobUpdate) -> None:
-        tune.report({"update": update.model_dump_json()})
-
-    work: Work = Unpickler(io.BytesIO(base64.b64decode(config["work"]))).load()
+    if _met_cuda_error.is_set():
+        raise RuntimeError("This process has met a CUDA error, so Tune must start another.")
+    assignment, node = Assignment.model_validate_json(config["assignment"]), _this_node()
     # Ray does not hide the GPUs from a trial that asked for none.
-    device = torch.device("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
-    send(JobUpdate(seconds=0))
+    gpu = next(map(str, ray.get_gpu_ids()), None)
+    here = Report(place=Place(node_id=node.id, address=ray.util.get_node_ip_address(), gpu=gpu))
+    if here.place in assignment.bad_gpus:
+        _hold_gpu(here)
+    _report(here)
+    work: Work = Unpickler(io.BytesIO(base64.b64decode(config["work"]))).load()
+    threads = min(assignment.resources.threads_on(node, assignment.slots), usable_cores())
+    cache = cache.on_this_node()
+    with sending_in_background(lambda updates: _report(here.but(updates=updates))) as send:
+        try:
+            result = build_stages(work, cache, gpu is not None, threads, send, reset_timeout)
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+    result = result.but(damaged=cache.damaged)
+    if result.fault:
+        _met_cuda_error.set()
+        _hold_gpu(here.but(result=result))
+    _report(here.but(result=result))
+
+
+@contextmanager
+def sending_in_background(
+    report: Callable[[tuple[JobUpdate, ...]], None],
+) -> Iterator[Callable[[JobUpdate], None]]:
+    """Yield a function that sends an update without waiting for it to arrive.
+
+    `tune.report` waits for the driver, and the driver may wait for the database. It raises
+    SystemExit to stop a trial, which is passed on to the job's thread.
+    """
+    updates, stopped = queue.SimpleQueue[JobUpdate | None](), threading.Event()
+
+    def pass_on() -> None:
+        with suppress(SystemExit):
+            while True:
+                batch = [updates.get()]
+                batch += [updates.get() for _ in range(updates.qsize())]
+                if any(batch):
+                    report(tuple(filter(None, batch)))
+                if batch[-1] is None:
+                    return
+        stopped.set()
+
+    def send(update: JobUpdate) -> None:
+        if stopped.is_set():
+            raise SystemExit(0)
+        updates.put(update)
+
+    thread = threading.Thread(target=pass_on, daemon=True)
+    thread.start()
     try:
-        cache = cache.on_this_node()
-        # A job that runs alone is offered the cores of all slots, which may be on other nodes.
-        threads = min(config["threads"], usable_cores())
-        result = build_stages(work, cache, device, threads, send, reset_timeout)
-        result = result.but(damaged=cache.damaged)
+        yield send
     finally:
-        faulthandler.cancel_dump_traceback_later()
-    tune.report({"result": result.but(node=ray.util.get_node_ip_address()).model_dump_json()})
+        updates.put(None)
+        thread.join()
+    if stopped.is_set():
+        raise SystemExit(0)
+
+
+def _hold_gpu(report: Report) -> NoReturn:
+    """Keep this actor's GPU until the driver stops the trial: Ray cannot leave out one GPU."""
+    _report(report.but(holding=True))
+    while True:
+        time.sleep(_HOLDING_SECONDS)
+        _report(Report(place=report.place, holding=True))
+
+
+def _report(report: Report) -> None:
+    tune.report({"report": report.model_dump_json()})
+
+
+@functools.cache
+def _this_node() -> Node:
+    own = ray.get_runtime_context().get_node_id()
+    return next(node for node in cluster_nodes() if node.id == own)

@@ -26,6 +26,17 @@ class TrialResources:
     gpus: float
     limit: int | None
     """The most trials that may run at once."""
+    takes_share: bool = False
+    """Whether a trial uses its GPU's share of the node's cores, and `cpus` is only the least."""
+
+    def __str__(self) -> str:
+        amounts = {"CPU": self.cpus, "GPU": self.gpus}
+        return " and ".join(f"{x:g} {name}{'s' * (x != 1)}" for name, x in amounts.items() if x)
+
+    def threads_on(self, node: Node, slots: int = 1) -> int:
+        """Return the threads of a job that may use the cores of `slots` slots on its own node."""
+        cpus = _cpu_share(node, self.gpus, self.limit) if self.takes_share else self.cpus
+        return max(1, int(min(cpus * slots, node.cpus)))
 
     def trials_on(self, node: Node) -> int:
         by_cpus = int(node.cpus / self.cpus + 1e-6)
@@ -46,9 +57,9 @@ class TrialResources:
 
 
 def this_machine() -> list[Node]:
-    import torch
+    from cgsweep.training.devices import count_gpus
 
-    return [Node("this machine", usable_cores(), torch.cuda.device_count())]
+    return [Node("this machine", usable_cores(), count_gpus())]
 
 
 def cluster_nodes() -> list[Node]:
@@ -73,13 +84,18 @@ def trial_resources(
     """Return what each trial gets. Raise InputError if no node fits one, unless `wait` is set."""
     gpus = spec.gpus_per_trial
     if gpus is None:
-        gpus = (1 / _HEADS_PER_GPU if frozen else 1) if any(node.gpus for node in nodes) else 0
+        # Until a first worker is up, it is expected to have a GPU.
+        has_gpus = any(node.gpus for node in nodes) or (wait and not any(x.cpus for x in nodes))
+        gpus = (1 / _HEADS_PER_GPU if frozen else 1) if has_gpus else 0
     where = nodes[0].name if len(nodes) == 1 else "the cluster"
     usable = [node for node in nodes if node.cpus and (node.gpus or not gpus)]
     if not usable and wait:
         return TrialResources(spec.cpus_per_trial or 1, gpus, spec.max_concurrent)
     if not usable and not gpus:
-        raise InputError("No node of the cluster offers a CPU. Start a worker.")
+        raise InputError(
+            "No node of the cluster offers a CPU. Start a worker, or set CGSWEEP_AUTOSCALING=on "
+            "to wait for one."
+        )
     if not usable:
         raise InputError(
             f"Each trial asks for {gpus:g} GPU, and {where} has none. Leave out "

@@ -4,6 +4,7 @@ import errno
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -16,8 +17,10 @@ from cgsweep.core.errors import CgsweepError, UnavailableError
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import Activity, Point
 from cgsweep.stages.stage import BuildContext, Stage
+from cgsweep.sweep.execution.gpu_faults import Fault, fault_of
 from cgsweep.system.plugin_files import describe_with_line
 from cgsweep.training.checkpoints import Paused
+from cgsweep.training.devices import training_device
 
 _UPDATE_SECONDS = 1.0
 
@@ -41,9 +44,21 @@ class JobResult(Frozen):
     traceback: str | None = None
     resumable: bool = False
     """Whether the error is not the job's fault, so that a resume should run the job again."""
+    fault: Fault | None = None
+    """What caused the error, if it is a CUDA error."""
     node: str | None = None
     damaged: dict[str, str] = Field(default_factory=dict)
     """The damaged cache entries that the worker has met, as in `Cache.damaged`."""
+
+
+@dataclass(frozen=True)
+class Load:
+    """How much of the cluster a sweep uses."""
+
+    gpus: int = 0
+    gpus_busy: int = 0
+    lacking: str | None = None
+    """What the sweep waits for, if none of its jobs can start."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +99,7 @@ class Executor(Protocol):
 def build_stages(
     work: Work,
     cache: Cache,
-    device: torch.device,
+    gpu: bool,
     threads: int,
     send: Callable[[JobUpdate], None],
     reset_timeout: Callable[[], None],
@@ -109,26 +124,30 @@ def build_stages(
 
     threads_before = torch.get_num_threads()
     torch.set_num_threads(threads)
-    context = BuildContext(cache, device, threads, progress, report)
+    context = BuildContext(cache, threads=threads, progress=progress, report=report)
     if work.curve_key and work.until is not None:
         context.pauses[work.curve_key] = work.until
     try:
         reset_timeout()
+        context.device = training_device(gpu)
         repairing(lambda: [context.get(stage) for stage in work.stages])
     except Paused:
         return JobResult(seconds=time.monotonic() - started, paused=True)
     except Exception as error:
-        outage = describe_outage(error)
+        fault = fault_of(error) if gpu else None
+        outage = None if fault else describe_outage(error)
         return JobResult(
             seconds=time.monotonic() - started,
             error=outage or _describe_failure(error),
             traceback=None if isinstance(error, CgsweepError) else traceback.format_exc(),
             resumable=outage is not None,
+            fault=fault,
         )
     finally:
         torch.set_num_threads(threads_before)
-        if device.type == "cuda":
-            torch.cuda.empty_cache()
+        if context.device.type == "cuda":
+            with suppress(RuntimeError):  # After a CUDA error, most calls raise it again.
+                torch.cuda.empty_cache()
     return JobResult(seconds=time.monotonic() - started)
 
 
@@ -144,7 +163,7 @@ def describe_outage(error: Exception) -> str | None:
 
 def describe_timeout(timeout: float) -> str:
     return (
-        f"The trial made no progress for {timeout:g} s and was ended. If it was only slow, raise "
+        f"It made no progress for {timeout:g} s and was ended. If it was only slow, raise "
         "--trial-timeout."
     )
 
