@@ -39,6 +39,7 @@ class ProgressDisplay:
         total: int,
         trials: Sequence[Trial] = (),
         above: Sequence[RenderableType] = (),
+        remark: str = "",
     ) -> None:
         """Update the display. `trials` are running trials, which count as partly done."""
         now, position = time.monotonic(), done + sum(trial.progress for trial in trials)
@@ -49,6 +50,7 @@ class ProgressDisplay:
         if total and advanced > 0 and elapsed > 3:
             remaining = max(total - position, 0) * elapsed / advanced
             count += f", {duration(round(remaining))} left"
+        count = ", ".join(filter(None, [count, remark]))
         if not self.is_live:
             line = f"{what}: {count}" if count else what
             if now - self._printed_at > _SECONDS_BETWEEN_LINES and line != self._last_line:
@@ -132,7 +134,8 @@ class Dashboard:
             waiting = "Waiting for its turn" if sweep.state == "queued" else "Starting"
             now = sweep.activity or Activity(what=waiting)
             trials = trials_in_progress(sweep, fetched)
-            self._display(now.what, now.done, now.total, trials, self._leaderboard(sweep))
+            above = self._leaderboard(sweep)
+            self._display(now.what, now.done, now.total, trials, above, now.gpu_use)
 
     def _leaderboard(self, sweep: Sweep) -> list[RenderableType]:
         complete = [trial for trial in self._trials if trial.competes]

@@ -75,7 +75,8 @@ def trial_line(trial: Trial, sweep: Sweep) -> str:
 def show_sweeps(sweeps: Sequence[Sweep]) -> None:
     rows = (
         [
-            *(sweep.id, sweep.method, sweep.dataset, sweep.state),
+            *(sweep.id, sweep.method, sweep.dataset),
+            ", ".join(filter(None, [sweep.state, sweep.losses])),
             f"{sweep.trials_done}/{sweep.trials_total}",
             *(percent(sweep.best_value), sweep.objective),
             f"{sweep.created_at.astimezone():%Y-%m-%d %H:%M}",
@@ -140,12 +141,14 @@ def show_status(workspace: BaseWorkspace, status: Status) -> None:
         first, *others = (found[each].notes for each in status.sweeps)
         output.notes(*(note for note in first if all(note in notes for notes in others)))
     else:
-        output.say(f"{status.id} is {status.state}: {headline(status)}.", "bold")
+        state = f"{status.state}, but {status.losses}" if status.losses else status.state
+        output.say(f"{status.id} is {state}: {headline(status)}.", "bold")
         best = f" The best score is {percent(status.best_value)}%."
         done = f"{status.trials_done} of {status.trials_total} trials are done."
         output.say(done if status.best_value is None else done + best)
         if now := status.activity:
-            output.say(f"{now.what}: {now.done:,} of {now.total:,}" if now.total else now.what)
+            doing = f"{now.what}: {now.done:,} of {now.total:,}" if now.total else now.what
+            output.say(", ".join(filter(None, [doing, now.gpu_use])))
     if status.error:
         output.say(status.error, "red")
     if status.state in ("interrupted", "cancelled"):

@@ -153,6 +153,9 @@ class SweepRun:
         self.wait(lambda: self.executor().has_free_slot())
         self.raise_if_stopped()
 
+    def spare_slots(self) -> int:
+        return self._executor.spare_slots() if self._executor else 0
+
     def try_build(self, stages: Sequence[Stage], what: str) -> JobResult:
         """Have a worker build stages that belong to no trial, and return how that went."""
         missing = tuple(stage for stage in stages if not self.cache.find(stage.key))

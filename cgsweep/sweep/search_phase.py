@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from cgsweep.core.records import Trial
+from cgsweep.stages.evaluate import Predictions
 from cgsweep.stages.screen import Screen
 from cgsweep.stages.train import Probe
 from cgsweep.sweep.execution.lease import SweepStopped
@@ -46,7 +47,29 @@ def search(run: SweepRun) -> None:
                 for note in notes:
                     run.note(note)
                 _note_losses(run)
+                _start_fresh_seeds(run)
                 return
+
+
+def _start_fresh_seeds(run: SweepRun) -> None:
+    """Repeat a fine-tuned winner on spare workers, while one other tries the blends."""
+    winner, spec = run.ranked()[0], run.spec
+    is_repeated = any(trial.confirms == winner.number for trial in run.trials)
+    is_finetune = run.planner.model(winner.params, winner.seed).is_finetuned
+    if is_repeated or not is_finetune or run.spare_slots() <= spec.seeds:
+        return
+    for seed in range(spec.seed + 1, spec.seed + 1 + spec.seeds):
+        trial = run.add_trial("confirm", winner.params, seed, winner.number)
+        # Workers have no test labels. These are scored once the selection is recorded.
+        predictions = Predictions(
+            model=run.planner.model(trial.params, seed), rows=run.task.test_rows
+        )
+        TrialRunner(run, trial, _drop_if_failed, extra_stages=[predictions]).start()
+
+
+def _drop_if_failed(run: SweepRun, trial: Trial) -> None:
+    if trial.state == "failed":
+        drop_weights(run, trial)
 
 
 def _note_losses(run: SweepRun) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cgsweep.core.records import Point, Trial
 from cgsweep.core.space import show_value
-from cgsweep.stages.evaluate import mean_scores
+from cgsweep.stages.evaluate import Scores, mean_scores
 from cgsweep.stages.stage import Stage
 from cgsweep.stages.train import starting_probe
 from cgsweep.store.writer import safe_text
@@ -15,6 +15,7 @@ from cgsweep.sweep.search.halving import Halving
 from cgsweep.sweep.search.policy import as_pruned
 from cgsweep.system.formatting import percent
 from cgsweep.training.checkpoints import CURVE, STATE, Checkpoints, parse_curve
+from cgsweep.training.curve import RUNGS
 
 
 @dataclass
@@ -53,10 +54,22 @@ class TrialRunner:
             run.show_progress(self.trial.confirms)
             work = Work(stages, run.spec.trial_timeout, self._model.curve_stage.key, until)
             executor.submit(Job(work, self._end, self._on_update))
+            if self._model.is_finetuned and (until is None or until >= len(RUNGS)):
+                self._spread_folds()
 
     def prune(self, point: Point) -> None:
         """End a paused trial, with the scores of the point at which it waits."""
         self._record(as_pruned(self.trial, point), JobResult(seconds=0))
+
+    def _spread_folds(self) -> None:
+        """Train later folds on spare workers. The trial's own job then finds them in the cache."""
+        run, later = self.run, (Scores(model=model) for model in reversed(self._models[1:]))
+        for fold in [each for each in later if not run.cache.find(each.key)][: run.spare_slots()]:
+            run.executor().submit(Job(Work((fold,), run.spec.trial_timeout), self._add_time))
+
+    def _add_time(self, job: JobResult) -> None:
+        # If a fold fails, the trial's own job builds it again and reports the error.
+        self.trial = self.trial.but(seconds=self.trial.seconds + job.seconds)
 
     def _cached_curve(self, until: int | None) -> tuple[list[Point], Checkpoints]:
         cache, key = self.run.cache, self._model.curve_stage.key

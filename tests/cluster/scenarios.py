@@ -147,9 +147,9 @@ def test_it_waits_where_nodes_may_come_and_a_dead_driver_is_replaced(cluster):
     assert done.returncode == 0, done.stderr
 
     def activity():
-        return (status(cluster, "patient")["activity"] or {}).get("what")
+        return (status(cluster, "patient")["activity"] or {}).get("what", "")
 
-    cluster.until("the wait", lambda: activity() == "Waiting for resources")
+    cluster.until("the wait", lambda: "Waiting for resources: a worker with 2 CPUs" in activity())
     os.kill(status(cluster, "patient")["driver_pid"], signal.SIGKILL)
     cluster.until("another driver", lambda: log(cluster, "patient").count("Running lp on") == 2)
     assert cluster.api("POST", "/sweeps/patient/cancel").json()["state"] == "cancelled"
@@ -201,7 +201,7 @@ def test_a_sweep_outlives_the_service_the_database_and_a_node(cluster):
 def test_doctor_and_a_launch_name_the_node_that_is_set_up_wrongly(cluster):
     hide_data = f'mount -t tmpfs none {cluster.data} && exec "$@"'
     before = ("unshare", "--mount", "sh", "-c", hide_data, "--")
-    cluster.start_worker("blind", before, AWS_SECRET_ACCESS_KEY="mistyped")
+    cluster.start_worker("blind", before=before, AWS_SECRET_ACCESS_KEY="mistyped")
 
     done = cluster.cgsweep("doctor", "--json")
     found = {each["subject"]: each for each in json.loads(done.stdout)}

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import requests
 
-from tests.cluster.programs import START, as_nobody, search_path
+from tests.cluster.programs import ROOT, START, as_nobody, search_path
 
 HEAD = "127.0.0.2"
 WORKERS = {"first": "127.0.0.3", "second": "127.0.0.4", "blind": "127.0.0.5"}
@@ -41,7 +41,7 @@ class Cluster:
             (folder / name).mkdir()
 
     def start(self) -> None:
-        self.start_head()
+        self.start_head(CGSWEEP_DATABASE_URL=self.database_url)
         self.start_s3()
         self.create_database()
         self.start_postgres()
@@ -95,13 +95,15 @@ class Cluster:
         }
         self._spawn("mlflow", [START, *command_of("mlflow")], variables)
 
-    def start_head(self) -> None:
-        command = [START, *command_of("head"), *self._placement(HEAD)]
-        self._spawn("head", command, self._shared() | {"CGSWEEP_DATABASE_URL": self.database_url})
+    def start_head(self, *options: str, **variables: str) -> None:
+        command = [START, *command_of("head"), *options, *self._placement(HEAD)]
+        self._spawn("head", command, self._shared() | variables)
 
-    def start_worker(self, name: str, before: tuple[str, ...] = (), **variables: str) -> None:
+    def start_worker(
+        self, name: str, *changes: str, before: tuple[str, ...] = (), **variables: str
+    ) -> None:
         # All nodes share one log folder here, and the head's log monitor already polls it.
-        options = ["--num-cpus=1", "--num-gpus=1", "--include-log-monitor=false"]
+        options = ["--num-cpus=1", "--num-gpus=1", "--include-log-monitor=false", *changes]
         command = [*before, START, *command_of("worker"), *options, *self._placement(WORKERS[name])]
         self._spawn(name, command, self._shared() | variables)
         # Two that start at once on one machine choose the same name for their sockets.
@@ -217,7 +219,7 @@ class Cluster:
             "AWS_EC2_METADATA_DISABLED": "true",
             "HF_HUB_OFFLINE": "1",
             "OMP_NUM_THREADS": "1",
-            "PYTHONPATH": str(Path(__file__).with_name("witness")),
+            "PYTHONPATH": f"{Path(__file__).with_name('witness')}{os.pathsep}{ROOT}",
             "WITNESS_NOTES": str(self.folder / "notes"),
             "WITNESS_NAME": name,
         }

@@ -1,4 +1,4 @@
-"""Runs scenarios.py and all of its servers in a network namespace that has only loopback."""
+"""Runs each file of scenarios, with its servers, in a network namespace that has only loopback."""
 
 import os
 import subprocess
@@ -15,7 +15,16 @@ from tests.cluster.programs import ROOT, isolated, require
 def test_a_whole_deployment():
     for name in ("postgres", "weed"):
         require(name)
-    scenarios = str(Path(__file__).with_name("scenarios.py"))
+    run_isolated("scenarios.py")
+
+
+@pytest.mark.slow
+def test_nodes_that_come_go_and_fail():
+    run_isolated("scheduling.py")
+
+
+def run_isolated(name):
+    scenarios = str(Path(__file__).with_name(name))
     options = ["-v", "--exitfirst", "--durations=0", "-pno:cacheprovider"]
     command = isolated(sys.executable, "-m", "pytest", *options, scenarios)
     # Ray's sockets lie under it, and their paths may have only 107 bytes.

@@ -229,8 +229,9 @@ def test_a_starting_probe_that_beats_everything_becomes_a_candidate():
 
 def test_workers_wait_for_the_portfolio_only_if_the_search_may_stop():
     trials = [new_trial(n, SPACE.first | {"lr": n / 10}) for n in range(4)]
-    assert policy(halved=True).next_action(trials, range(4)) == Wait()
-    assert isinstance(policy(halved=True, trials=20).next_action(trials, range(4)), AddTrial)
+    trials[0] = trials[0].but(state="complete", metrics={"m": 0.5})
+    assert policy(halved=True).next_action(trials, range(1, 4)) == Wait()
+    assert isinstance(policy(halved=True, trials=20).next_action(trials, range(1, 4)), AddTrial)
 
 
 def test_asha_promotes_the_best_quarter_whenever_it_arrived():

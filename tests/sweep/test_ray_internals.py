@@ -43,9 +43,9 @@ def test_tune_still_keeps_idle_actors_in_the_cache_that_we_enlarge():
     made = "self._actor_cache = _ObjectCache("
     assert made in inspect.getsource(tune_controller.TuneController.__init__), CHANGED
     cache = tune_controller._ObjectCache(may_keep_one=True)
-    controller, trial = (
-        SimpleNamespace(_actor_cache=cache),
-        SimpleNamespace(placement_group_factory=0),
-    )
-    ray_internals.adjust_idle_actor_limit(controller, trial, 3)
+    controller = SimpleNamespace(_actor_cache=cache)
+    ray_internals.adjust_idle_actor_limit(controller, 0, 3)
     assert [cache.cache_object(0, actor) for actor in "abcd"] == [True] * 3 + [False], CHANGED
+    ray_internals.adjust_idle_actor_limit(controller, 0, -3)
+    assert list(cache.flush_cached_objects()) == list("abc"), CHANGED
+    assert not cache.cache_object(0, "e"), CHANGED

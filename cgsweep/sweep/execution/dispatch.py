@@ -92,6 +92,9 @@ class Dispatcher:
     def has_free_slot(self) -> bool:
         return len(self._queued) + len(self._attempts) < self.capacity.slots
 
+    def spare_slots(self) -> int:
+        return max(0, self.capacity.share - len(self._queued) - len(self._attempts))
+
     def next_work(self, trial_id: str) -> tuple[Work, Assignment] | None:
         """Return what a new Tune trial should do, or None if there is nothing to start."""
         capacity, just_freed, self._just_freed = self.capacity, self._just_freed, False

@@ -40,6 +40,9 @@ class InlineExecutor:
     def has_free_slot(self) -> bool:
         return True
 
+    def spare_slots(self) -> int:
+        return 0
+
     def wait(self, until: Callable[[], bool]) -> None:
         assert until(), "every job has ended by the time `submit` returns"
 

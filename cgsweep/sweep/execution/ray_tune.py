@@ -84,6 +84,9 @@ class RayExecutor:
     def has_free_slot(self) -> bool:
         return self.dispatcher.has_free_slot()
 
+    def spare_slots(self) -> int:
+        return self.dispatcher.spare_slots()
+
     def wait(self, until: Callable[[], bool]) -> None:
         while not until():
             self.raise_if_stopped()

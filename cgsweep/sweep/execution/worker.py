@@ -92,6 +92,9 @@ class Executor(Protocol):
     def has_free_slot(self) -> bool:
         """Return whether another job would start at once."""
 
+    def spare_slots(self) -> int:
+        """Return how many more jobs the nodes that are up would run beside the present ones."""
+
     def wait(self, until: Callable[[], bool]) -> None:
         """Run the jobs' callbacks until the condition holds. Raise if the sweep must stop."""
 

@@ -24,6 +24,7 @@ class Halving:
     reduction: int = 2
     """One in this many goes on from each rung."""
     _scores: dict[int, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))
+    _at_rung: dict[int, Point] = field(default_factory=dict)
     _last: dict[int, Point] = field(default_factory=dict)
 
     def record(self, trial: int, point: Point) -> None:
@@ -32,6 +33,12 @@ class Halving:
             self._scores[point.rung].setdefault(trial, point.metrics[self.objective])
         if trial not in self._last or point.step > self._last[trial].step:
             self._last[trial] = point
+            if point.rung is not None:
+                self._at_rung[trial] = point
+
+    def last_rung(self, trial: Trial) -> Point | None:
+        """Return an unfinished trial's point at the last rung that it has reached."""
+        return self._at_rung.get(trial.number) if trial.state == "running" else None
 
     def paused_at(self, trial: Trial) -> Point | None:
         """Return the point at which a trial waits, given that no worker has it."""

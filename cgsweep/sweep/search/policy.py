@@ -14,10 +14,12 @@ from cgsweep.core.spec import SweepSpec
 from cgsweep.sweep.search.auto import AutoSampler
 from cgsweep.sweep.search.finetuning import FINETUNE_NAMES, Strategy
 from cgsweep.sweep.search.halving import Halving
-from cgsweep.sweep.search.sampler import Sampler
+from cgsweep.sweep.search.sampler import RANDOM_START, Sampler
 
 MAX_ALIKE_FAILURES = 4
 """A sweep fails early when this many trials have failed for one reason and none has a score."""
+MIN_WAVES = 4
+"""TPE runs a large search in at least this many waves, however many workers there are."""
 PACK_SIZE = 10
 SCREENED_HEADS = 20
 """As many as a frozen sweep tries by default, so that fine-tuning never ends under it."""
@@ -114,7 +116,7 @@ class SearchPolicy:
 
         # To the sampler and the rule for stopping, a paused trial is one that was pruned.
         known = [as_pruned(t, paused[t.number]) if t.number in paused else t for t in searched]
-        action = self._extend(trials, known)
+        action = self._extend(trials, known, len(in_flight))
         if isinstance(action, AddTrial):
             return action
         if in_flight:
@@ -159,7 +161,9 @@ class SearchPolicy:
             return AddTrial("screen", params)
         return RunPack(waiting) if waiting else None
 
-    def _extend(self, trials: Sequence[Trial], known: Sequence[Trial]) -> AddTrial | Finish | None:
+    def _extend(
+        self, trials: Sequence[Trial], known: Sequence[Trial], busy: int
+    ) -> AddTrial | Finish | None:
         """Return a new trial or the search's end, or None if that depends on unfinished trials."""
         if len(known) >= self.spec.trials:
             return Finish()
@@ -170,6 +174,10 @@ class SearchPolicy:
             return None
         strategy = self.strategy if self.spec.may_stop_early else None
         if strategy and len(known) >= (starts := 1 + len(strategy.portfolio)):
+            if len(known) <= RANDOM_START and any(t.state == "running" for t in known[:starts]):
+                # These may end the search. Only workers that have had nothing to do start others.
+                is_spare = busy == len(known) < RANDOM_START
+                return self._propose(trials, known) if is_spare else None
             heads = [trial for trial in trials if trial.phase == "screen" and trial.competes]
             scored = [trial for trial in known if trial.state != "running"]
             if reason := strategy.reason_to_stop(heads, scored, self.sampler.objective):
@@ -178,9 +186,20 @@ class SearchPolicy:
                     "more, resume it with --trials N."
                 )
                 return Finish((note,))
-            if len(scored) < len(known) == starts:
-                return None
-        return self._propose(trials, known)
+        return None if self._awaits_scores(known) else self._propose(trials, known)
+
+    def _awaits_scores(self, known: Sequence[Trial]) -> bool:
+        """Return whether TPE has too many trials out, or too few scores, to guide another."""
+        if self.spec.sampler != "tpe" or isinstance(self.sampler, AutoSampler):
+            return False
+        wave = max(RANDOM_START, self.spec.trials // MIN_WAVES)
+        unscored = sum(trial.state == "running" for trial in self._scored_so_far(known))
+        return len(known) >= wave and (unscored >= wave or len(known) - unscored < RANDOM_START)
+
+    def _scored_so_far(self, known: Sequence[Trial]) -> list[Trial]:
+        """Give promoted trials their last rung's scores. TPE takes a running one for a bad one."""
+        points = [self.halving and self.halving.last_rung(trial) for trial in known]
+        return [as_pruned(t, at) if at else t for t, at in zip(known, points, strict=True)]
 
     def _propose(self, trials: Sequence[Trial], known: Sequence[Trial]) -> AddTrial | Finish:
         starts, given = self._starts(), None
@@ -188,7 +207,7 @@ class SearchPolicy:
             heads = [t for t in trials if t.phase == "screen" and t.competes]
             best = max(heads, key=lambda t: t.metrics[self.sampler.objective], default=None)
             given = starts[len(known)] | (best.params if best else {})
-        if (params := self.sampler.propose(known, given)) is not None:
+        if (params := self.sampler.propose(self._scored_so_far(known), given)) is not None:
             return AddTrial("search", params)
         note = f"The space has only {len(known)} settings, and all were tried."
         return Finish() if len(known) == 1 else Finish((note,))

@@ -34,6 +34,9 @@ class FinalEvaluation:
         """Train the winning setting again with each fresh seed, and score it on the test set."""
         run, winner = self._run, self._winner
         self._store_test_rows()
+        if run.in_flight:  # Spare workers began the seeds when the search ended.
+            run.show_progress(winner.number)
+            run.wait(lambda: not run.in_flight)
         for trial in run.trials:
             if trial.state == "running" and trial.confirms != winner.number:
                 reason = "It was stopped, and the extended search has found another winner."

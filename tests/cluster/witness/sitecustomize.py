@@ -1,8 +1,11 @@
-"""Every Python process of the test cluster loads this, and notes two things that leave no trace."""
+"""Every Python process of the test cluster loads this. It notes things that leave no trace."""
 
 import os
 import socket
 import sys
+
+import pretend_gpus
+from after_import import after_import
 
 _NOTES = os.environ["WITNESS_NOTES"]
 _NEAR = ("127.", "0.0.0.0", "::", "localhost", socket.gethostname())
@@ -25,4 +28,12 @@ def _watch(event, arguments):
             _note("sought", host)
 
 
+def _stay_local(services):
+    # Ray would learn its own address by looking up the route to a public one.
+    services.node_ip_address_from_perspective = lambda address=None: "127.0.0.1"
+
+
 sys.addaudithook(_watch)
+after_import("ray._private.services", _stay_local)
+for _name, _change in pretend_gpus.changes(_note).items():
+    after_import(_name, _change)

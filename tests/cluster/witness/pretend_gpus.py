@@ -1,0 +1,58 @@
+"""Makes Ray's logical GPUs train on the CPU, and hold still or fail on a test's orders.
+
+An order is a file in the folder `orders` beside the notes. It acts after step GATE_STEP of a
+fine-tune: `gate-SEED` makes that seed's trials wait, and `fail-NODE-GPU` has an error to raise.
+"""
+
+import os
+import time
+from pathlib import Path
+
+GATE_STEP = 6
+
+
+def changes(note):
+    """Return a function for each module that must be changed."""
+    orders = Path(os.environ["WITNESS_NOTES"]).with_name("orders")
+
+    def pretend(devices):
+        devices.training_device = lambda gpu: devices.torch.device("cpu")
+        devices.check_gpu = lambda index=0: "a pretend GPU"
+
+    def watch(trainer):
+        fit = trainer.Trainer.fit
+
+        def watched_fit(self, progress, report=lambda point: None, checkpoints=None, *others):
+            def after_step(what, step, steps):
+                progress(what, step, steps)
+                trial = f"{self._seed}-{checkpoints.folder.name[:12]}"
+                note("step", f"{_place()} {os.getpid()} {trial} {step}")
+                while step == GATE_STEP and (orders / f"gate-{self._seed}").exists():
+                    time.sleep(0.2)
+                    progress(what, step, steps)
+                if step == GATE_STEP and (order := orders / f"fail-{_place()}").exists():
+                    raise RuntimeError(order.read_text())
+
+            watched = after_step if checkpoints and orders.exists() else progress
+            return fit(self, watched, report, checkpoints, *others)
+
+        trainer.Trainer.fit = watched_fit
+
+    def hurry(dispatch):
+        if orders.exists():
+            dispatch.IDLE_SECONDS = 5
+
+    return {
+        "cgsweep.training.devices": pretend,
+        "cgsweep.training.trainer": watch,
+        "cgsweep.sweep.execution.dispatch": hurry,
+    }
+
+
+def _place():
+    """Return NODE-GPU. The nodes that the autoscaler starts are numbered from 1."""
+    import ray
+
+    name = os.environ["WITNESS_NAME"]
+    node = int(ray.get_runtime_context().get_node_id()[-5:]) if name == "head" else name
+    return f"{node}-{next(iter(ray.get_gpu_ids()), 'cpu')}"
