@@ -91,8 +91,8 @@ class JointCoordinates:
         values, vectors = torch.linalg.eigh(soft.compliance(stiff.start_KD))
         undone = 1 - (1 + 2 * loss.lambda_ortho * values.clamp(min=0)).rsqrt()
         self._undone_EE = vectors * undone @ vectors.T
-        identity = torch.eye(len(values), device=z_ND.device)
-        self._ridge_EE = (1e-5 * values.max() + 1e-12) * identity
+        self._identity_EE = torch.eye(len(values), device=z_ND.device)
+        self._ridge = 1e-5 * values.max() + 1e-12
 
     def weights(self) -> dict[str, Tensor]:
         """Return the weights at `moves`, by name. Gradients flow back to `moves`."""
@@ -101,7 +101,9 @@ class JointCoordinates:
         soft_KD, stiff_ED = (x.start_KD + self.moves[x.name] @ x.root_DD for x in (soft, stiff))
         change_KE = soft_KD @ stiff_ED.T - self._products_KE
         whitened_ED = stiff_ED @ soft.root_DD.T
-        compliance_EE = whitened_ED @ whitened_ED.T + self._ridge_EE
-        directions_ED = torch.linalg.solve(compliance_EE, whitened_ED)
+        compliance_EE = whitened_ED @ whitened_ED.T
+        # Rows that start at zero outgrow their ridge, and since they sum to zero, G is singular.
+        ridge = self._ridge.maximum(1e-6 * compliance_EE.detach().max())
+        directions_ED = torch.linalg.solve(compliance_EE + ridge * self._identity_EE, whitened_ED)
         correction_KD = change_KE @ self._undone_EE @ directions_ED @ soft.root_DD
         return placed | {soft.name: soft_KD - correction_KD, stiff.name: stiff_ED}
