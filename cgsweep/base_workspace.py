@@ -139,7 +139,7 @@ class BaseWorkspace(ABC):
             options: The keys of a spec, without `method`.
 
         Returns:
-            A preview of each sweep. Only the first sweep of each method has an estimate.
+            A preview of each sweep. Their estimates add up to the comparison's cost.
 
         Raises:
             InputError: A method or an option cannot be used.

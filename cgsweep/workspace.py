@@ -115,14 +115,11 @@ class Workspace(BaseWorkspace):
 
         if isinstance(spec, ComparisonSpec) and spec.table is not None:
             return reproduce.outline(spec.table, spec.options, loader)
-        from cgsweep.diagnostics.dry_run import dry_run  # An outline does without this slow import.
+        # An outline does without this slow import.
+        from cgsweep.diagnostics.dry_run import dry_run, dry_runs
 
         if isinstance(spec, ComparisonSpec):
-            found = self._candidates(spec, loader)
-            return [
-                dry_run(each.spec, loader, timed=index < len(spec.methods))
-                for index, each in enumerate(found)
-            ]
+            return dry_runs((each.spec for each in self._candidates(spec, loader)), loader)
         if spec.name is not None:
             self._queue.check_name(spec.name, spec)
         return dry_run(spec, loader)

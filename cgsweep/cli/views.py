@@ -8,7 +8,7 @@ from rich.table import Table
 from cgsweep.base_workspace import BaseWorkspace, Status
 from cgsweep.cli import output
 from cgsweep.core.metrics import METRICS
-from cgsweep.core.records import ACTIVE, Best, Comparison, Preview, Spread, Sweep, Trial
+from cgsweep.core.records import ACTIVE, Best, Comparison, Estimate, Preview, Spread, Sweep, Trial
 from cgsweep.core.settings import LOCAL_MLFLOW_UI
 from cgsweep.core.space import Fixed, Params, show_value
 from cgsweep.report.remarks import describe_folds
@@ -262,9 +262,10 @@ def show_preview(preview: Preview) -> None:
     if cost := preview.estimate:
         output.say(
             f"Cost: about {duration(cost.trial_seconds)} per trial on {cost.device}, "
-            f"{duration(cost.seconds)} in all with an empty cache and no pruning, "
-            f"and {size(cost.bytes)} of disk"
+            f"{_total_cost([cost])}"
         )
+        for sentence in cost.basis:
+            output.say(f"  {sentence}")
     output.say()
     rows = (
         [
@@ -282,7 +283,17 @@ def show_previews(previews: Sequence[Preview], count: int) -> None:
     for preview in previews[:count]:
         show_preview(preview)
         output.say()
-    output.say(f"In all: {len(previews):,} sweeps.")
+    costs = [preview.estimate for preview in previews if preview.estimate]
+    # An older service estimates only the first sweep of each method.
+    total = f" Together: {_total_cost(costs)}." if len(costs) == len(previews) else ""
+    output.say(f"In all: {len(previews):,} sweeps.{total}")
+
+
+def _total_cost(costs: Sequence[Estimate]) -> str:
+    hours = sum(each.gpu_hours or 0 for each in costs)
+    gpus = f" ({hours:,.2f} GPU-hours)" if hours else ""
+    seconds, disk = sum(each.seconds for each in costs), sum(each.bytes for each in costs)
+    return f"{duration(seconds)} in all{gpus}, and {size(disk)} of disk"
 
 
 def show_outline(outline: "Outline") -> None:

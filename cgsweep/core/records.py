@@ -71,16 +71,22 @@ class Plan(Frozen):
 
 
 class Estimate(Frozen):
-    """The expected cost of a sweep, assuming an empty cache and no pruning."""
+    """The expected cost of a sweep. In a comparison, shared work counts in the first sweep."""
 
     seconds: float
     """The total time of all trials, however many run at once."""
     trial_seconds: float
-    """The time of one trial."""
+    """The time of one trial that trains to its end."""
     bytes: int
     """The disk space that the sweep needs."""
     device: str
-    """The device on which the steps were timed."""
+    """The device that the times are for."""
+    gpu_hours: float | None = None
+    """`seconds` in hours, times a trial's share of a GPU. Null on CPUs."""
+    trials: int | None = None
+    """The number of search trials that are counted, which `budget` may lower."""
+    basis: tuple[str, ...] = ()
+    """Sentences that say what was measured, and what is assumed."""
 
 
 class Preview(Frozen):

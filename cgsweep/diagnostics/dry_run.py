@@ -1,218 +1,156 @@
-"""`--dry-run`: what a spec resolves to, and its cost, from timing a few steps on this machine."""
+"""`--dry-run`: what a spec resolves to, what it will cost, and what that estimate rests on."""
 
-import copy
-import random
-import statistics
-import time
-from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from cgsweep.backbones.encoder import Encoder
-from cgsweep.backbones.resolve import refetch
 from cgsweep.core.records import Estimate, Preview
 from cgsweep.core.spec import SweepSpec
-from cgsweep.stages.activations import MAX_ACTIVATION_BYTES, without_padding
-from cgsweep.stages.features import MAX_DECODED_BYTES
-from cgsweep.stages.model import FinetunedFeatures, FreshHead, ModelStage
-from cgsweep.stages.stage import Stage
-from cgsweep.stages.task import Task
-from cgsweep.stages.train import Finetune, Probe
-from cgsweep.sweep.execution.resources import this_machine
+from cgsweep.diagnostics.cost import pace as paces
+from cgsweep.diagnostics.cost.pace import ASSUMED_CARD, PEAK_TERAFLOPS, Pace
+from cgsweep.diagnostics.cost.work import RowWork
+from cgsweep.diagnostics.cost.workload import STARTS, Seconds, Workload, adapt_of
+from cgsweep.sweep.execution.resources import Node, this_machine
 from cgsweep.sweep.loader import Loader
 from cgsweep.sweep.preflight import CheckedSpec, preflight
-from cgsweep.sweep.search.halving import MIN_TRIALS
-from cgsweep.training.adaptation import lora_adapters
-from cgsweep.training.batches import Batch, TrainingSet
-from cgsweep.training.curve import RUNGS
-from cgsweep.training.gradients import GradientAccumulator
-from cgsweep.training.heads import Head, HeadShape
-from cgsweep.training.last_blocks import Cut
-from cgsweep.training.loss import ClassLoss
-from cgsweep.training.reading import Reader
-from cgsweep.training.schedule import Schedule, ScheduledOptimizer
-from cgsweep.training.trainables import FinetuneOptions
+from cgsweep.system.formatting import duration, join_names, plural
 
-_SETTINGS = 40
-_SCHEDULE = Schedule(steps=9, batch_size=1, lr=1e-9)
+_ASSUMED_CORES = 8
+_COMMON_CARDS = ("H100", "A100", "L4", "T4")
+Rates = Mapping[str, Mapping[str, float]]
 
 
-def dry_run(spec: SweepSpec, loader: Loader, timed: bool = True) -> Preview:
-    """Check a spec and run no trial. With `timed`, estimate its cost on this machine."""
-    checked, cost = preflight(spec, loader), None
-    if timed:
-        loader.progress("Timing a few steps", 0, 0)
-        cost = _estimate(spec, checked)
-    return Preview(spec=spec, plan=checked.plan, first_trial=checked.first_trial, estimate=cost)
+def dry_run(spec: SweepSpec, loader: Loader) -> Preview:
+    """Check a spec and estimate its cost. No trial runs."""
+    return dry_runs([spec], loader)[0]
 
 
-def _estimate(spec: SweepSpec, checked: CheckedSpec) -> Estimate:
-    """Estimate a sweep with an empty cache and no pruning, from random settings of its space."""
-    (here,) = this_machine()
-    threads = max(1, int(min(checked.resources.cpus, here.cpus)))
-    on_gpu = bool(checked.resources.gpus and here.gpus)
-    planner, task, rng = checked.planner, checked.task, random.Random(0)
-    settings = [checked.plan.space.draw(rng) for _ in range(_SETTINGS)]
-    # A search trial trains once for each fold.
-    searches = [_stages(planner.validated(params, 0)) for params in settings]
-    wholes = [_stages([planner.model(params, 0)]) for params in settings]
-    finetunes = [stage for each in wholes for stage in each if isinstance(stage, Finetune)]
-    tunes = bool(finetunes)
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        speeds = _Speeds(task, torch.device("cuda" if on_gpu else "cpu"), threads)
-        trial, whole = (
-            statistics.fmean(sum(map(speeds.seconds, each)) for each in stages)
-            for stages in (searches, wholes)
+def dry_runs(specs: Iterable[SweepSpec], loader: Loader) -> list[Preview]:
+    """The same for a comparison's sweeps. What they share counts once, so their costs add up."""
+    estimator, previews = _Estimator(loader), []
+    for spec in specs:
+        checked = preflight(spec, loader)
+        cost, first = estimator.estimate(spec, checked), checked.first_trial
+        previews.append(Preview(spec=spec, plan=checked.plan, first_trial=first, estimate=cost))
+    return previews
+
+
+@dataclass
+class _Estimator:
+    loader: Loader
+    _work: dict[str, RowWork] = field(default_factory=dict)
+    _paid: set[str] = field(default_factory=set)
+
+    def estimate(self, spec: SweepSpec, checked: CheckedSpec) -> Estimate:
+        loader, resources, task = self.loader, checked.resources, checked.task
+        remote = loader.settings.ray_address is not None and spec.executor == "ray"
+        nodes = here = this_machine()
+        if remote:  # The loader has both from the checks.
+            nodes = loader.cluster(loader.dataset(spec, loader.data_root(spec), loader.base))
+        counted = remote and bool(resources.gpus)
+        device = torch.device("cuda" if resources.gpus and not remote else "cpu")
+        threads = max(1, int(min(resources.cpus, here[0].cpus)))
+        slots = resources.slots(nodes)
+        with ExitStack() as restore:
+            restore.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(threads)
+            if task.features.key not in self._work:
+                loader.progress("Measuring a few steps", 0, 0)
+                self._work[task.features.key] = RowWork(task, device, counted)
+            work = self._work[task.features.key]
+            workload = Workload(spec, checked, work, self._paid)
+            if counted:
+                rates = paces.earlier_rates(loader.settings, spec.dataset, checked.plan)
+                on_cards = _OnCards(workload, work, nodes, rates)
+                seconds, name, basis = on_cards.seconds(), on_cards.name, [*on_cards.basis()]
+                basis += on_cards.alternatives(slots)
+            else:
+                seconds = workload.seconds(Pace(), threads)
+                name = "a GPU" if resources.gpus else plural(threads, "CPU core")
+                basis = [_TIMED + (" The cluster's cores are taken to be as fast." * remote)]
+        trials = workload.trials_in_budget(seconds, slots)
+        total = workload.total(seconds, trials)
+        return Estimate(
+            seconds=total,
+            trial_seconds=seconds.trial,
+            bytes=workload.bytes(trials),
+            device=name,
+            gpu_hours=total * resources.gpus / 3600 if resources.gpus else None,
+            trials=trials,
+            basis=(*basis, *_describe_search(spec, workload, seconds, trials)),
         )
-    finally:
-        torch.set_num_threads(before)
-
-    cached = [each for each in speeds.top_blocks.values() if each.bytes]
-    repeats = spec.seeds + bool(planner.folds) + spec.refit
-    rows, backbone = len(task.inputs), task.backbone
-    # The pretrained weights and the exported model; a checkpoint also holds two moments.
-    folds = max(1, len(planner.folds[: planner.finetune_folds]))
-    paused = spec.trials // 2 if spec.pruner == "asha" and spec.trials >= MIN_TRIALS else 0
-    copies = 2 + (min(spec.keep, spec.trials) * folds + 4 + 3 * paused) * tunes
-    crop = backbone.architecture.crop
-    pixels = rows * 3 * crop.size**2 if crop and tunes else 0
-    return Estimate(
-        seconds=rows * (speeds.reading + sum(each.caching for each in cached))
-        + spec.trials * trial
-        + repeats * whole,
-        trial_seconds=trial,
-        bytes=4 * (rows * backbone.width + copies * backbone.parameters)
-        + (pixels if pixels <= MAX_DECODED_BYTES else 0)
-        + sum(each.bytes for each in cached),
-        device="a GPU" if on_gpu else f"{threads} CPU core{'s' * (threads > 1)}",
-    )
 
 
-def _stages(models: list[ModelStage]) -> list[Stage]:
-    return [stage for model in models for stage in model.lineage()]
+_TIMED = "A few steps were timed on this machine."
 
 
-@dataclass(frozen=True)
-class _TopBlocks:
-    """What `adapt=last:N` costs. Times are seconds a row."""
+class _OnCards:
+    """The cost on a cluster's GPUs, none of which a dry run may take from the running sweeps."""
 
-    caching: float
-    scoring: float
-    """From cached activations."""
-    tuning: float
-    """From cached activations."""
-    bytes: int
-    """The size of all rows' activations, or 0 if they will not be stored."""
+    def __init__(self, workload: Workload, work: RowWork, nodes: Sequence[Node], rates: Rates):
+        self._workload, self._work, self._rates = workload, work, rates
+        self._found = paces.cards_of(nodes)
+        self._assumed = next(iter(rates), ASSUMED_CARD)
+        self._cards = Counter[str]()
+        for card, count in (self._found or {"": 1}).items():
+            self._cards[card or self._assumed] += count
+        gpus = self._found.total()
+        self._cores = sum(x.cpus for x in nodes if x.gpus) / gpus if gpus else _ASSUMED_CORES
+        self.name = join_names(self._cards)
+
+    def seconds(self) -> Seconds:
+        return Seconds.on_mixed([(count, self._on(card)) for card, count in self._cards.items()])
+
+    def basis(self) -> Iterator[str]:
+        if not self._found or "" in self._found:
+            cause = "Ray does not name the GPUs' model" if self._found else "No GPU worker is up"
+            source = ", as in earlier trials" if self._rates else ""
+            yield f"{cause}, so this assumes the {self._assumed}{source}."
+        adapts = {adapt_of(stage) for stage in self._workload.finetunes}
+        for card in self._cards:
+            if adapts and adapts <= (rates := self._rates.get(card, {})).keys():
+                speeds = join_names(f"{rates[adapt]:,.0f}" for adapt in sorted(adapts))
+                yield f"Earlier fine-tunes on the {card} measured {speeds} rows a second."
+                continue
+            known = card if card in PEAK_TERAFLOPS else ASSUMED_CARD
+            if card != known:
+                yield f"The peak of the {card} is unknown, so the {known}'s stands in for it."
+            yield (
+                f"A row's pass through the encoder was counted at {self._work.scoring / 1e9:.3g} "
+                f"GFLOP. The {known} is assumed to reach {paces.HALF_SHARE:.0%} of its published "
+                f"{PEAK_TERAFLOPS[known][0]:,} TFLOPS in 16 bits, and {paces.FULL_SHARE:.0%} of "
+                "its float32 peak. Neither has been measured."
+            )
+
+    def alternatives(self, slots: int) -> Iterator[str]:
+        """Give the time on other cards, if the cluster's are not known."""
+        if self._found and "" not in self._found:
+            return
+        totals = []
+        for card in (card for card in _COMMON_CARDS if card not in self._cards):
+            seconds = self._on(card)
+            trials = self._workload.trials_in_budget(seconds, slots)
+            totals.append(f"{duration(self._workload.total(seconds, trials))} on the {card}")
+        yield f"All trials would take {join_names(totals)}."
+
+    def _on(self, card: str) -> Seconds:
+        return self._workload.seconds(Pace.of(card, self._rates.get(card, {})), self._cores or 1)
 
 
-class _Speeds:
-    """Measures the seconds that a row takes to read, score and fine-tune, and a probe's step."""
-
-    def __init__(self, task: Task, device: torch.device, threads: int):
-        self._device, self._validation = device, len(task.labels.validation)
-        fetched, labels = refetch(task.backbone), task.labels
-        encoder = Encoder(task.backbone.architecture, fetched.network, fetched.tokenizer).to(device)
-        head = Head(HeadShape(width=task.backbone.width, classes=labels.classes)).to(device)
-        data, loss = TrainingSet(labels, device), ClassLoss()
-        stepper = ScheduledOptimizer(_SCHEDULE, [(head, 1)])
-        small = device.type == "cpu" and task.backbone.parameters > 5e6
-        index = np.arange(min(4 if small else 32, len(data)))
-        reader, rows = Reader(task.inputs, encoder, device, threads), labels.train.rows[index]
-        self.reading = self._time(lambda: list(reader.features(rows))) / len(rows)
-
-        inputs, batch = next(reader.batches([rows])), Batch(data, torch.tensor(index).to(device))
-        with torch.no_grad():
-            self._scoring = self._time(lambda: encoder(inputs)) / len(rows)
-        z = torch.ones(min(1024, len(data)), task.backbone.width, device=device)
-
-        def probe() -> None:
-            loss(head, z, Batch(data, slice(len(z)))).backward()
-            stepper.step(0)
-
-        self._probing = self._time(probe)
-        self._encoder, self._head, self._inputs, self._batch = encoder, head, inputs, batch
-        self._rows = len(task.inputs)
-        self._tuning: dict[tuple[int | None, bool], float] = {}
-        self.top_blocks: dict[int, _TopBlocks] = {}
-
-    def seconds(self, stage: object) -> float:
-        if isinstance(stage, FinetunedFeatures):
-            return len(stage.inputs) * self._scoring
-        if isinstance(stage, Probe):
-            return stage.schedule.steps * self._probing
-        if not isinstance(stage, Finetune):
-            return 0.0
-        schedule = stage.schedule
-        validations = len(RUNGS) + schedule.steps // (schedule.validate_every or schedule.steps)
-        validations += isinstance(stage.start, FreshHead)  # At step 0.
-        top = self._cached_top_blocks(stage)
-        tuning = top.tuning if top and stage.trains_on_activations else self._step(stage.tuning)
-        scoring = top.scoring if top else self._scoring
-        training = schedule.steps * schedule.batch_size * tuning
-        return training + validations * self._validation * scoring
-
-    def _step(self, options: FinetuneOptions) -> float:
-        """Return the seconds a row of a step from the inputs. LoRA's rank hardly changes them."""
-        key = options.last_blocks, options.lora_rank is not None
-        if key not in self._tuning:
-            encoder, example = copy.deepcopy(self._encoder), self._inputs[:1]
-            if options.last_blocks:
-                Cut(encoder, options.last_blocks, example).freeze()
-            rank = options.lora_rank
-            with lora_adapters(encoder, rank, 0, example) if rank else nullcontext():
-                self._tuning[key] = self._time_step(encoder, encoder, self._inputs)
-        return self._tuning[key]
-
-    def _cached_top_blocks(self, stage: Finetune) -> _TopBlocks | None:
-        """Return the costs with cached activations, or None if this fine-tune will have none."""
-        if stage.activations is None:
-            return None
-        if (count := stage.activations.top_blocks) not in self.top_blocks:
-            self.top_blocks[count] = self._time_top_blocks(count)
-        return self.top_blocks[count] if self.top_blocks[count].bytes else None
-
-    def _time_top_blocks(self, count: int) -> _TopBlocks:
-        encoder, inputs, unused = copy.deepcopy(self._encoder), self._inputs, _TopBlocks(0, 0, 0, 0)
-        cut = Cut(encoder, count, inputs[:1])
-        if not cut.is_complete(inputs):
-            return unused
-        activations = cut.activations(inputs)
-        is_text = encoder.architecture.modality == "text"
-        stored = without_padding(activations) if is_text else activations
-        if (size := stored.nbytes * self._rows // len(inputs)) > MAX_ACTIVATION_BYTES:
-            return unused
-        cut.freeze()
-        with torch.no_grad():
-            caching = self._time(lambda: cut.activations(inputs)) / len(inputs)
-            scoring = self._time(lambda: cut.features(activations)) / len(inputs)
-        tuning = self._time_step(encoder, cut.features, activations)
-        return _TopBlocks(caching, scoring, tuning, size)
-
-    def _time_step(
-        self, encoder: Encoder, forward: Callable[[Tensor], Tensor], inputs: Tensor
-    ) -> float:
-        stepper = ScheduledOptimizer(_SCHEDULE, [(encoder, 1), (self._head, 1)])
-        accumulate = GradientAccumulator(encoder, self._head, ClassLoss(), len(inputs), forward)
-
-        def step() -> None:
-            accumulate(inputs, self._batch)
-            stepper.step(0)
-
-        return self._time(step) / len(inputs)
-
-    def _time(self, action: Callable[[], object]) -> float:
-        """Return the shortest of three runs, since the first also warms up."""
-        seconds = []
-        for _ in range(3):
-            started = time.perf_counter()
-            action()
-            if self._device.type == "cuda":
-                torch.cuda.synchronize()
-            seconds.append(time.perf_counter() - started)
-        return min(seconds)
+def _describe_search(
+    spec: SweepSpec, workload: Workload, seconds: Seconds, trials: int
+) -> Iterator[str]:
+    if trials < spec.trials:
+        yield (
+            f"The budget allows about {trials:,} of the {spec.trials:,} trials. The features and "
+            "the winner's repeats are outside it."
+        )
+    if (share := workload.trained_share(trials)) < 1:
+        yield f"Successive halving is expected to leave {share:.0%} of the fine-tunes' steps."
+    if workload.has_starts and spec.may_stop_early and trials > STARTS:
+        least = duration(workload.total(seconds, STARTS))
+        yield f"The search may stop after {STARTS} fine-tunes, and then takes {least} in all."
+    yield "A trial is the mean of random settings. The cache is empty, and start-up is left out."

@@ -101,7 +101,7 @@ def test_a_fine_tune_takes_one_fold_and_the_dry_run_counts_folds(workspace, tmp_
         file.unlink()
     spec = {"method": "crm", "dataset": images, "backbone": tiny.timm_cnn(tmp_path / "cnn")}
     spec |= {"holdout": "none", "set": {"lp_iterations": 4, "steps": 2}, "executor": "inline"}
-    monkeypatch.setattr("cgsweep.diagnostics.dry_run._Speeds._time", lambda *_: 1.0)
+    monkeypatch.setattr("cgsweep.diagnostics.cost.work.RowWork._time", lambda *_: 1.0)
     costs = [workspace.preview(spec | {"folds": n}).estimate.trial_seconds for n in (None, 3)]
     assert costs[1] == pytest.approx(3 * costs[0], rel=0.1)
 

@@ -8,6 +8,7 @@ from cgsweep.core.errors import InputError
 from cgsweep.core.spec import SweepSpec
 from cgsweep.system.processes import usable_cores
 
+_CARD = "accelerator_type:"
 _HEADS_PER_GPU = 4
 _TRIALS_PER_CPU_NODE = 4
 
@@ -18,6 +19,8 @@ class Node:
     cpus: float
     gpus: float
     id: str = ""
+    card: str = ""
+    """The model of its GPUs, if Ray knows it."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ def cluster_nodes() -> list[Node]:
             node["Resources"].get("CPU", 0),
             node["Resources"].get("GPU", 0),
             node["NodeID"],
+            next((x.removeprefix(_CARD) for x in node["Resources"] if x.startswith(_CARD)), ""),
         )
         for node in sorted(ray.nodes(), key=lambda node: node["NodeManagerAddress"])
         if node["Alive"]
