@@ -1,5 +1,6 @@
 """Downloads a published data set and unpacks it into the data root."""
 
+import errno
 import hashlib
 import shutil
 import tarfile
@@ -16,10 +17,12 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 from cgsweep.core.errors import InputError, describe
 from cgsweep.data.release import PublishedSource, Release, RemoteFile
 from cgsweep.data.source import SOURCES
+from cgsweep.system import formatting
 from cgsweep.system.progress import Progress
 
 ATTEMPTS = 5
 CHUNK_BYTES = 1 << 16
+_UNPACKED = "unpacked"
 _TIMEOUT_SECONDS = (10, 60)  # To connect, and between two chunks.
 _PARTIAL, _BAD_RANGE = HTTPStatus.PARTIAL_CONTENT, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
 
@@ -50,6 +53,7 @@ def install(release: Release, data_root: Path, progress: Progress) -> Path:
         staging.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{staging}.lock"):
             staging.mkdir(exist_ok=True)
+            shutil.rmtree(staging / _UNPACKED, ignore_errors=True)  # A killed process left it.
             for remote in release.remotes:
                 if release.missing(target, remote.provides):
                     _add(fetch(remote, staging, progress), remote, release, target, progress)
@@ -68,6 +72,7 @@ def fetch(remote: RemoteFile, folder: Path, progress: Progress) -> Path:
     """Download one file into a folder. It gets its name only once it is whole and verified."""
     file = folder / remote.filename
     if file.exists() and has_digest(file, remote.digest):
+        _check_room(remote, folder, size := file.stat().st_size, size)
         return file
     part, version = Path(f"{file}.part"), Path(f"{file}.version")
     try:
@@ -100,6 +105,7 @@ def has_digest(path: Path, digest: str | None) -> bool:
 def _resume(remote: RemoteFile, part: Path, version: Path, progress: Progress) -> None:
     """Append the rest of a file to `part`. `version` holds the server's tag for those bytes."""
     done = part.stat().st_size if part.exists() else 0
+    _check_room(remote, part.parent, done)
     # Offsets count the bytes on the wire, so the server must not compress them.
     headers = {"Accept-Encoding": "identity"}
     if done:
@@ -122,6 +128,7 @@ def _resume(remote: RemoteFile, part: Path, version: Path, progress: Progress) -
             version.write_text(modified if etag.startswith("W/") else etag)
         length = reply.headers.get("Content-Length", "")
         total = done + int(length) if length.isdecimal() else 0
+        _check_room(remote, part.parent, done, total)
         try:
             with part.open("ab") as file:
                 for chunk in reply.iter_content(CHUNK_BYTES):
@@ -129,6 +136,16 @@ def _resume(remote: RemoteFile, part: Path, version: Path, progress: Progress) -
                     progress(f"Downloading {remote.filename}", done, total)
         except requests.RequestException as error:
             raise ConnectionAbortedError from error
+
+
+def _check_room(remote: RemoteFile, folder: Path, done: int, total: int = 0) -> None:
+    """Raise OSError unless the rest of a file fits, and an archive's content beside it."""
+    # An archive's content is at least about as large as the archive.
+    needed = max(remote.room, total * (2 if remote.is_archive else 1)) - done
+    if needed > (free := shutil.disk_usage(folder).free):
+        purpose = "downloading and unpacking it takes" if remote.is_archive else "it takes"
+        amount = f"{'another ' * bool(done)}{formatting.size(needed)}"
+        raise OSError(errno.ENOSPC, f"{purpose} {amount}, and {formatting.size(free)} are free")
 
 
 def _reason(error: OSError) -> str:
@@ -145,12 +162,11 @@ def _add(
     file: Path, remote: RemoteFile, release: Release, target: Path, progress: Progress
 ) -> None:
     """Move a downloaded file, or the content of an archive, into the data set's folder."""
-    if not file.name.endswith((".zip", ".tar.gz")):
+    if not remote.is_archive:
         target.mkdir(parents=True, exist_ok=True)
         file.replace(target / file.name)
         return
-    unpacked = file.with_name("unpacked")
-    shutil.rmtree(unpacked, ignore_errors=True)
+    unpacked = file.with_name(_UNPACKED)
     try:
         _unpack(file, unpacked, progress)
         # Some archives wrap the data set in one or two folders.

@@ -18,11 +18,17 @@ class RemoteFile:
     """ALGORITHM:HEX, where a publisher or a well-known library states one."""
     provides: tuple[str, ...] = ()
     """The required entries that this file supplies. Empty means all of them."""
+    room: float = 0
+    """The bytes that a large archive and its content take together, where they are known."""
 
     @property
     def filename(self) -> str:
         # The address of a WILDS bundle ends in a slash.
         return self.url.partition("?")[0].rpartition("/")[2] or "archive.tar.gz"
+
+    @property
+    def is_archive(self) -> bool:
+        return self.filename.endswith((".zip", ".tar.gz"))
 
 
 @dataclass(frozen=True)
@@ -100,9 +106,10 @@ class PublishedSource(DataSource):
         return cls.release
 
 
-def wilds_bundle(bundle: str) -> RemoteFile:
+def wilds_bundle(bundle: str, room: float = 0) -> RemoteFile:
     """Return the archive of a WILDS data set on CodaLab. WILDS states no digests."""
-    return RemoteFile(f"https://worksheets.codalab.org/rest/bundles/{bundle}/contents/blob/")
+    url = f"https://worksheets.codalab.org/rest/bundles/{bundle}/contents/blob/"
+    return RemoteFile(url, room=room)
 
 
 def describe_sources(data_root: Path) -> list[dict[str, Any]]:

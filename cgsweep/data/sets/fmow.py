@@ -40,7 +40,7 @@ class FMoW(PublishedSource):
         required=("rgb_metadata.csv", "country_code_mapping.csv", "images"),
         layout=("rgb_metadata.csv", "country_code_mapping.csv", "images/rgb_img_0.png ..."),
         by_hand="Get FMoW v1.1 (54 GB) from https://wilds.stanford.edu/downloads and unpack it.",
-        remotes=(wilds_bundle("0xaec91eb7c9d548ebb15e1b5e60f966ab"),),
+        remotes=(wilds_bundle("0xaec91eb7c9d548ebb15e1b5e60f966ab", room=108e9),),
     )
 
     def read(self, request: Request) -> Rows:

@@ -55,7 +55,7 @@ class IWildCam(PublishedSource):
         required=("metadata.csv", "categories.csv", "train"),
         layout=("metadata.csv", "categories.csv", "train/*.jpg (the images of every split)"),
         by_hand="Get version 2.0 (12 GB) from https://wilds.stanford.edu/downloads and unpack it.",
-        remotes=(wilds_bundle("0x6313da2b204647e79a14b468131fcd64"),),
+        remotes=(wilds_bundle("0x6313da2b204647e79a14b468131fcd64", room=37e9),),
     )
 
     protocol: Literal["paper", "wilds"] = "paper"

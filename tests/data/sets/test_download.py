@@ -6,6 +6,7 @@ import socket
 import tarfile
 import zipfile
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -201,7 +202,7 @@ def test_named_data_set_arrives_whole_and_only_gaps_are_fetched(
         expected |= part
         pack = zipped if real.filename.endswith(".zip") else tarred
         content = part.get(real.filename) or pack(part)
-        remotes.append(replace(real, url=host.serve(real.filename, content)))
+        remotes.append(replace(real, url=host.serve(real.filename, content), room=0))
     monkeypatch.setattr(source, "release", replace(source.release, remotes=tuple(remotes)))
 
     folder = download(name, root, silent)
@@ -224,3 +225,28 @@ def test_named_data_set_arrives_whole_and_only_gaps_are_fetched(
 def test_what_cannot_be_downloaded(name, message, root):
     with pytest.raises(InputError, match=message):
         download(name, root, silent)
+
+
+def leave_free(monkeypatch, count):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=count))
+
+
+def test_fmow_is_refused_before_any_request_if_it_cannot_be_unpacked(host, root, monkeypatch):
+    release = SOURCES.load("fmow").release
+    remote = replace(release.remotes[0], url=host.serve("fmow.tar.gz", CONTENT))
+    leave_free(monkeypatch, 70e9)  # The archive alone would fit.
+    with pytest.raises(InputError, match=r"takes 108\.0 GB, and 70\.0 GB are free\. Make room"):
+        install(replace(release, remotes=(remote,)), root, silent)
+    assert host.asked == []
+
+
+def test_the_room_for_another_archive_follows_from_its_length(host, root, monkeypatch):
+    release = toy(host, "toy.zip", archive := zipped(FILES))
+    leave_free(monkeypatch, 2 * len(archive) - 1)
+    with pytest.raises(InputError, match="downloading and unpacking it takes"):
+        install(release, root, silent)
+    assert not any(CONTENT[:9] in content for content in files_in(root).values())
+
+    # What an earlier attempt has downloaded needs no more room.
+    (root / ".downloads" / "toy" / "toy.zip.part").write_bytes(archive[:1])
+    assert files_in(install(release, root, silent)) == FILES
