@@ -8,3 +8,7 @@ sections:
     space: {augmentation: crop}
   - for: {recipe: default, dataset: [officehome, domainnet, iwildcam, fmow], adapt: [full, lora], backbone: dinov2}
     space: {augmentation: crop_flip}
+
+  # Balanced as a region, the 42 training rows of "Other" would get a sixth of the weight.
+  - for: {recipe: default, dataset: fmow}
+    space: {balance_unscored: false}

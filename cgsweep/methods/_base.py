@@ -76,6 +76,8 @@ class HeadMethod(Method):
     """auto is the zero-shot head where the backbone has a text tower, and random elsewhere."""
     sampling: Sampling = "shuffle"
     """Each row once an epoch, or drawn with replacement to balance classes, domains or groups."""
+    balance_unscored: bool = True
+    """Whether balancing gives a full share to an unscored domain, such as FMoW's Other."""
     checkpoint: Literal["last", "best"] = "last"
     """Keep the last step, or the validated step with the best objective."""
     validate_every: Annotated[Count | None, OrNone] = None
@@ -186,6 +188,7 @@ class HeadMethod(Method):
             domains=domains,
             weights=weights,
             callbacks=tuple(callbacks),
+            balance_unscored=self.balance_unscored or not task.labels.unscored_domains,
             subspace=None if rank is None else task.zero_shot("projection_rank"),
             rank=rank,
         )
@@ -365,6 +368,7 @@ class FinetuneMethod(HeadMethod):
             domains=domains,
             weights=weights,
             callbacks=tuple(callbacks),
+            balance_unscored=self.balance_unscored or not task.labels.unscored_domains,
         )
         if self.wise_alpha is None:
             return tuned

@@ -79,7 +79,9 @@ def _packs(probes: Sequence[Probe]) -> list[list[Probe]]:
             continue
         inputs = (probe.features, probe.labels, probe.domains, probe.weights)
         shared = tuple(None if each is None else each.digest for each in inputs)
-        groups[key, origin.shape, _seed_of_batches(probe), shared].append(probe)
+        groups[key, origin.shape, _seed_of_batches(probe), shared, probe.balance_unscored].append(
+            probe
+        )
     packs = []
     for group in groups.values():
         labels = group[0].labels

@@ -79,11 +79,12 @@ class TrainingStage(ModelStage):
     domains: DomainLabels | None = None
     weights: Annotated[RowWeights | None, OmitFromKey(None)] = None
     callbacks: Annotated[tuple[Callback, ...], OmitFromKey(())] = ()
+    balance_unscored: Annotated[bool, OmitFromKey(True)] = True
 
     def validator(self, context: BuildContext) -> Validator:
         domains = self.domains.load(context) if self.domains else None
         weights = self.weights.load(context) if self.weights else None
-        data = TrainingSet(self.labels, context.device, domains, weights)
+        data = TrainingSet(self.labels, context.device, domains, weights, self.balance_unscored)
         return Validator(self.labels, data, self.loss, self.schedule.sampling)
 
     def _parents_with(self, *others: Stage | None) -> list[Stage]:

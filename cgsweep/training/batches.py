@@ -35,6 +35,7 @@ class TrainingSet:
         device: torch.device,
         domains: np.ndarray | None = None,
         row_weights: np.ndarray | None = None,
+        balance_unscored: bool = True,
     ):
         self.classes, self.domain_count = labels.classes, labels.domains
         self.attribute_sizes = labels.attribute_sizes
@@ -44,6 +45,7 @@ class TrainingSet:
         self.groups = torch.where(self.known, self.labels * labels.domains + self.domains, UNKNOWN)
         self.row_weights = None if row_weights is None else torch.tensor(row_weights).to(device)
         self.memory: dict[str, Tensor] = {}
+        self._unbalanced_domains = () if balance_unscored else labels.unscored_domains
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -62,7 +64,7 @@ class TrainingSet:
     @cached_property
     def domain_weights(self) -> Tensor:
         """Each row's weight N / (E·N_e), which balances the domains. 0 without a domain."""
-        return _balancing(self.domains)
+        return self._balancing_domains(self.domains)
 
     @cached_property
     def known_weights(self) -> Tensor:
@@ -82,7 +84,8 @@ class TrainingSet:
             keys = {"class": self.labels, "domain": self.domains, "group": self.groups}[sampling]
             # A row whose domain is unknown keeps its share of the draws.
             known = keys != UNKNOWN
-            weights = torch.where(known, _balancing(keys) * known.float().mean(), 1.0)
+            balancing = _balancing if sampling == "class" else self._balancing_domains
+            weights = torch.where(known, balancing(keys) * known.float().mean(), 1.0)
         if self.row_weights is None:
             return weights
         weights = self.row_weights if weights is None else weights * self.row_weights
@@ -114,6 +117,12 @@ class TrainingSet:
     def is_one_batch(self, batch_size: int, sampling: Sampling) -> bool:
         """Return whether every batch holds each row exactly once."""
         return batch_size >= len(self) and self.sampling_weights(sampling) is None
+
+    def _balancing_domains(self, keys: Tensor) -> Tensor:
+        """Balance domains or groups. The rows of an unbalanced domain keep their own share."""
+        kept = torch.isin(self.domains, self.domains.new_tensor(self._unbalanced_domains))
+        rest = _balancing(keys.masked_fill(kept, UNKNOWN)) * (1 - kept.sum() / self.known.sum())
+        return torch.where(kept, self.known_weights, rest)
 
 
 @dataclass(frozen=True)
