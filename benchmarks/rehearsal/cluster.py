@@ -4,8 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from tests.cluster.programs import ROOT, START
-from tests.cluster.servers import HEAD, MLFLOW, WORKERS, Cluster, command_of
+from tests.cluster.programs import ROOT
+from tests.cluster.servers import HEAD, MLFLOW, Cluster
 
 NODES = ("first", "second")
 
@@ -19,16 +19,13 @@ class TwoNodes(Cluster):
         (folder / "storage").mkdir()
 
     def start(self) -> None:
-        self.start_head()
+        self.start_head(CGSWEEP_DATABASE_URL=self.database_url)
         self.create_database()
         self.start_postgres()
         self.start_mlflow()
         self.until("the Ray head", lambda: self.nodes() == {HEAD})
         for name in NODES:
-            options = ["--num-cpus=1", "--num-gpus=0", "--include-log-monitor=false"]
-            command = [START, *command_of("worker"), *options, *self._placement(WORKERS[name])]
-            self._spawn(name, command, self._shared())
-            self.until(f"the {name} worker", lambda name=name: WORKERS[name] in self.nodes())
+            self.start_worker(name, "--num-gpus=0")
         self.until("MLflow", lambda: self.http.get(f"{MLFLOW}/health").ok)
 
     def client_variables(self) -> dict[str, str]:

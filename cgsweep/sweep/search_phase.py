@@ -105,6 +105,9 @@ def _run_pack(run: SweepRun, trials: Sequence[Trial], trials_at_start: int) -> N
         # All are packed, cached or not, so that a resumed sweep rounds as an unbroken one.
         models = [model for trial in trials for model in run.planner.trained(trial)]
         for model in {model.features.key: model for model in models}.values():
+            # The fine-tunes that follow need the pixels, and the features can be read from them.
+            if trials[0].phase == "screen" and (decoded := model.features.decoded):
+                run.build_shared_stages(decoded)
             run.build_shared_stages(model)
         screen = Screen(probes=[model for model in models if isinstance(model, Probe)])
         what = "Screening heads" if trials[0].phase == "screen" else "Training heads"
