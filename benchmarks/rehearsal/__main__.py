@@ -92,7 +92,11 @@ def _step(workspace: Workspace) -> str:
         sweep = workspace.status(NAME)
     except CgsweepError:
         return "Launching"
-    return sweep.activity.what if sweep.activity else sweep.state.capitalize()
+    if (activity := sweep.activity) is None:
+        return sweep.state.capitalize()
+    # Decoding and extraction have one name. The first has twice as many parts.
+    in_parts = activity.what == "Preparing the inputs" and activity.total
+    return f"{activity.what}, in {activity.total} parts" if in_parts else activity.what
 
 
 if __name__ == "__main__":
