@@ -7,14 +7,18 @@ import threading
 from contextlib import contextmanager
 
 import httpx2
+import yaml
 from sqlalchemy import update
 
 from cgsweep.service.config import Config
 from cgsweep.service.server import Server
+from tests.specs import quick
 from tests.waiting import until
 
 PATIENCE_SECONDS = 180
 BROWSER = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8"}
+MORE = yaml.safe_dump({name: quick()[name] for name in ("data", "set", "executor")})
+"""What the form's box of other options needs for a quick sweep."""
 
 
 def client_of(url, token=None):

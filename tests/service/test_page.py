@@ -6,17 +6,14 @@ import socket
 import time
 from urllib.parse import urljoin
 
-import yaml
-
 from cgsweep.service.config import MAX_BODY_BYTES, Limits
 from cgsweep.service.guards.visitors import session
 from cgsweep.service.pages.charts import score_history
 from cgsweep.store.tables import sweeps, trials
-from tests.service.harness import BROWSER, change, client_of, post_form, refusal
+from tests.service.harness import BROWSER, MORE, change, client_of, post_form, refusal
 from tests.specs import quick
 
 MARKUP = "<img src=x onerror=alert(1)>"
-MORE = yaml.safe_dump({name: quick()[name] for name in ("data", "set", "executor")})
 FORM = {"method": "crm", "dataset": "gaussians", "trials": "3", "seeds": "2", "more": MORE}
 FORM_PATHS = ("/page/new", "/page/sweeps/done", "/page/sweeps/done/predict")
 
@@ -34,6 +31,7 @@ def target(answer):
 def test_a_sweeps_page_has_its_result_in_percent(finished, http, workspace):
     best, page = workspace.best("done"), http.get("/page/sweeps/done").text
     assert f"Winner: {best.trial_name}" in page
+    assert workspace.errors("done").summary[0] in html.unescape(page)
     for score in (best.test["ood_test/accuracy"].mean, best.estimate.value, best.objective.value):
         assert f"{100 * score:.1f}%" in page
     searched = [trial for trial in workspace.trials("done") if trial.competes]
@@ -122,6 +120,19 @@ def test_the_form_launches_what_the_api_would_once(held, http):
     assert "lp on gaussians" in post_form(http, "/page/new", **both, action="preview").text
     page = http.get(target(post_form(http, "/page/new", **both, action="launch"))).text
     assert re.findall(r'id="sweep-(.*?)"', page) == ["two-crm", "two-lp"]
+
+
+def test_a_sweeps_options_fill_the_form_again(held, http):
+    spec = quick(frozen=True, thumbnails=False, budget="2h", prompts=["é {}"], holdout=["none"])
+    spec = http.post("/sweeps", json=spec | {"name": "a"}).json()["spec"]
+    page = http.get("/page/new?like=a").text
+    found = re.findall(r'name="(\w+)"[^>]*? (?:value="([^"]*)"|checked)', page)
+    found += re.findall(r'<textarea[^>]*? name="(\w+)"[^>]*>(.*?)</textarea>', page, re.DOTALL)
+    fields = {name: html.unescape(value) for name, value in found if name != "compare"}
+    fields |= {"method": re.search(r'"([\w-]+)" selected', page)[1], "name": "b"}
+    target(post_form(http, "/page/new", **fields | {"frozen": "on", "private": "on"}))
+    assert fields.keys() >= {"frozen", "private"}
+    assert http.get("/sweeps/b").json()["spec"] == spec | {"name": "b"}
 
 
 def test_the_form_has_the_guards_of_the_api(held, serve, tmp_path):

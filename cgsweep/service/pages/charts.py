@@ -14,8 +14,7 @@ _LEGEND = {
     "running": "Running",
     "trial": "Trials",
     "pruned": "Pruned",
-    "head": "Frozen heads",
-    "record": "Best so far",
+    "head": "Heads",
 }
 
 
@@ -59,9 +58,11 @@ def score_history(scored: Sequence[Trial], objective: str, best: Trial | None) -
         for (start, _), end, record in zip(complete, ends, records, strict=False)
         for place in (start, end)
     ]
-    line = [Series(_LEGEND["record"], "record", steps)] if steps else []
+    line = [Series("Best so far", "record", steps)] if steps else []
     x_ticks = _ticks(0, max(len(scored), _TICKS))
-    return _chart("Validation score of each trial", "Order tried", x_ticks, "", line + dots, "%")
+    return _chart(
+        "Score of each trial, and the best so far", "Order tried", x_ticks, "", line + dots, "%"
+    )
 
 
 def training_curves(
@@ -82,8 +83,8 @@ def training_curves(
             if points := [(100 * x.fraction, scale * x.metrics[metric]) for x in known]:
                 lines.append(Series(trial.name, _style(trial, best), points))
         if any(len(line.points) > 1 for line in lines):
-            x_label = "Share of training, for the leading and running trials"
-            charts.append(_chart(title, x_label, [0, 25, 50, 75, 100], "%", lines, unit))
+            x_ticks = [0, 25, 50, 75, 100]
+            charts.append(_chart(title, "Share of training", x_ticks, "%", lines, unit))
     return charts
 
 

@@ -28,13 +28,16 @@ from cgsweep.system.digests import digest_json
 
 router = APIRouter(tags=["pages"], include_in_schema=False)
 _TEXT_FIELDS = ("method", "dataset", "backbone", "name", "trials", "seeds", "budget")
-_MORE = "The box More options"
+_MORE = "The box Other options"
+_FIRST_SWEEP = {"method": "cfa", "dataset": "digits"}
 _MOST_FILES = 100
 
 
 @router.get("/page/new")
-def blank_form(service: Service, request: Request) -> Response:
-    return _page(service, request, QueryParams(method="cfa", dataset="digits"))
+def new_form(service: Service, request: Request, like: str | None = None) -> Response:
+    """Show the form. `like` is a sweep whose options fill it."""
+    options = service.store.sweep(like).spec.given() if like else _FIRST_SWEEP
+    return _page(service, request, _filled(options))
 
 
 @router.post("/page/new")
@@ -57,6 +60,20 @@ async def submit(service: Service, request: Request, form: Form) -> Response:
     return await run_sync(_page, service, request, form, previews)
 
 
+def _filled(options: dict[str, Any]) -> QueryParams:
+    """Return the fields of a form that gives these options, without their name."""
+    rest = {key: value for key, value in options.items() if key != "name"}
+    fields = {name: str(rest.pop(name)) for name in _TEXT_FIELDS if name in rest}
+    fields["holdout"] = "\n".join(rest.pop("holdout", ()))
+    if rest.pop("frozen", False):
+        fields["frozen"] = "on"
+    if not rest.pop("thumbnails", True):
+        fields["private"] = "on"
+    # JSON is YAML, and its quotes keep a text such as "1e3" from becoming a number.
+    lines = (f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in rest.items())
+    return QueryParams(fields | {"more": "\n".join(lines)})
+
+
 def _body(form: QueryParams) -> dict[str, Any]:
     """Return the body that a REST client would send, through the same checks."""
     values: dict[str, Any] = {x: form[x].strip() for x in _TEXT_FIELDS if form.get(x, "").strip()}
@@ -64,6 +81,8 @@ def _body(form: QueryParams) -> dict[str, Any]:
         values["holdout"] = holdout
     if "frozen" in form:
         values["frozen"] = True
+    if "private" in form:
+        values["thumbnails"] = False
     more = parse_yaml(form.get("more", ""), _MORE) or {}
     if not isinstance(more, dict):
         raise InputError(f"{_MORE} must hold lines such as `sampler: random`.")

@@ -7,6 +7,7 @@ from cgsweep.core.records import Best, Sweep, Trial
 from cgsweep.core.space import Params
 
 _LEADERS = 10
+_LEADING_HEADS = 3
 _MOST_CURVES = 8
 _MOST_IN_PROGRESS = 8
 
@@ -26,11 +27,12 @@ class Leaderboard:
         # A pruned trial's score is from part of the way, so it ranks below every complete one.
         self.ranked = sorted(self.scored, key=lambda t: (not t.competes, -t.metrics[objective]))
         self.winner = next((t for t in self.ranked if best and t.number == best.trial), None)
-        self.leaders = [
-            trial
-            for place, trial in enumerate(self.ranked)
-            if place < _LEADERS or trial is self.winner
-        ]
+        # Dozens of screened heads would crowd out the trials that the user asked for.
+        heads = [trial for trial in self.ranked if trial.phase == "screen"]
+        searched = [trial for trial in self.ranked if trial.phase == "search"]
+        shown = {trial.number for trial in heads[:_LEADING_HEADS] + searched[:_LEADERS]}
+        self.leaders = [t for t in self.ranked if t.number in shown or t is self.winner]
+        self.has_heads = bool(heads)
         leading = next((trial for trial in self.ranked if trial.competes), None)
         self.best = self.winner if sweep.state == "finished" else leading
         self._values: dict[str, set[str]] = defaultdict(set)

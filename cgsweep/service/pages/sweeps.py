@@ -14,6 +14,7 @@ from cgsweep.base_workspace import Status
 from cgsweep.core.errors import CgsweepError, ConflictError, InputError
 from cgsweep.core.metrics import METRICS
 from cgsweep.core.records import Best, Comparison, Sweep
+from cgsweep.report.errors.stored import worst_cell_summary
 from cgsweep.service.context import Service, ServiceContext
 from cgsweep.service.errors import status_of
 from cgsweep.service.guards.body import Form
@@ -121,6 +122,7 @@ def _sweep_values(service: ServiceContext, request: Request, sweep: Sweep) -> di
     return {
         "sweep": sweep,
         "best": best,
+        "worst_cell": worst_cell_summary(store, id) if best else (),
         "test_splits": _test_splits(best) if best else {},
         "metrics": METRICS,
         "blends": BLEND_LABELS,
