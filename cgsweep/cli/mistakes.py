@@ -37,7 +37,7 @@ def _show_cells(title: str, cells: Sequence[CellErrors]) -> None:
         [
             *(f"{cell.domain}:{cell.label}", f"{percent(cell.accuracy)}%", f"{cell.rows:,}"),
             f"{cell.train_rows:,}" if cell.train_rows else "never",
-            ", ".join(f"{each.label} {each.rows:,}" for each in cell.taken_for),
+            ", ".join(f"{each.label} ({each.rows:,})" for each in cell.taken_for),
         ]
         for cell in cells[:_CELLS]
         if cell.errors

@@ -9,6 +9,7 @@ import numpy as np
 from cgsweep.core.metrics import GRID_METRICS
 from cgsweep.core.records import Spread
 from cgsweep.report.cautions import cautions, departures, notes_of
+from cgsweep.report.errors.answers import MIN_ROWS
 from cgsweep.report.errors.sentences import cell_name
 from cgsweep.report.looks import Looks, looks_at_test
 from cgsweep.report.pairs import (
@@ -153,13 +154,16 @@ def _error_paragraphs(results: SweepResults) -> Iterator[str]:
         yield from results.errors.summary
     else:
         yield f"Run `cgsweep errors {results.id}` once, and this report will say where errors go."
-    if (weakest := _weakest_cell([results])) and weakest.accuracy < 1:
-        at = results.plan.domains.index(weakest.domain), results.plan.classes.index(weakest.label)
-        unseen = ", which was held out of training" if results.cells.held_out[at] else ""
+    cells = results.cells
+    ranked = cells.rows >= (MIN_ROWS if cells.rows.max() >= MIN_ROWS else 1)
+    accuracy = np.where(ranked, cells.accuracy, 1)
+    if accuracy.min() < 1:
+        domain, label = at = np.unravel_index(accuracy.argmin(), accuracy.shape)
+        name = cell_name(results.plan.domains[domain], results.plan.classes[label])
+        unseen = ", which was held out of training" if cells.held_out[at] else ""
         yield (
-            f"On test, the lowest score is {percent(weakest.accuracy)}% of the "
-            f"{plural(results.cells.rows[at], 'row')} of "
-            f"{cell_name(weakest.domain, weakest.label)}{unseen}."
+            f"On test, the worst is {name}{unseen}, with {percent(accuracy[at])}% of its "
+            f"{plural(cells.rows[at], 'row')} right."
         )
 
 

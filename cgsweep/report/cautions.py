@@ -3,12 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from cgsweep.core.records import Trial
 from cgsweep.core.space import show_value
 from cgsweep.core.spec import SweepSpec
 from cgsweep.report.looks import Looks
 from cgsweep.report.results import MethodResults, ResultGroup, SweepResults
 from cgsweep.system.formatting import join_names, plural
 
+_MANY = 0.1
+"""A search that lost more than this share of its trials is pointed out."""
+_CACHE_NOTE = "The cache saved"
+"""How the note begins that the Search table makes needless."""
 # These options change where and how fast a sweep runs, but none of its results.
 _EXECUTION_OPTIONS = {
     *("name", "data_root", "keep", "thumbnails", "executor", "trial_timeout"),
@@ -86,11 +91,24 @@ def _method_cautions(method: MethodResults) -> Iterator[str]:
     if failed := sum(trial.state == "failed" for trial in repeats):
         seeds = plural(failed, "fresh seed")
         yield f"{seeds} of {method.name} failed. Its scores omit failures, so they may be too high."
+    searched = [trial for each in sweeps for trial in each.search_trials]
+    lost = [
+        x for x in sweeps if x.selection and _failed(x.search_trials) > _MANY * len(x.search_trials)
+    ]
+    if lost:
+        yield (
+            f"{_failed(searched):,} of the {len(searched):,} search trials of {method.name} "
+            f"failed, so its search was smaller than planned. See `cgsweep trials {lost[0].id}`."
+        )
     if (tested := max(each.selections_tested for each in sweeps)) > 1:
         yield (
             f"{method.name} was extended after its test scores were known: the test set has been "
             f"scored for {tested} of its selections."
         )
+
+
+def _failed(trials: Sequence[Trial]) -> int:
+    return sum(trial.state == "failed" for trial in trials)
 
 
 def departures(groups: Sequence[ResultGroup]) -> Iterator[str]:
@@ -128,13 +146,13 @@ def _changed_options(paper_spec: SweepSpec, method: MethodResults) -> Iterator[s
 
 
 def notes_of(group: ResultGroup) -> Iterator[str]:
-    """Yield the first sweep's notes, and those that the other methods had at their launch.
+    """Yield the notes of each method's sweep in the first scenario.
 
     A note that not every sweep has starts with its scenarios or its methods.
     """
     sweeps = [(x.name, *pair) for x in group.methods for pair in x.scenarios.items()]
-    at_launch = (note for _, name, x in sweeps if name == sweeps[0][1] for note in x.plan.notes)
-    for note in dict.fromkeys([*group.sweeps[0].sweep.notes, *at_launch]):
+    notes = (note for _, name, x in sweeps if name == sweeps[0][1] for note in x.sweep.notes)
+    for note in dict.fromkeys(x for x in notes if not x.startswith(_CACHE_NOTE)):
         holders = [(method, name) for method, name, each in sweeps if note in each.sweep.notes]
         methods, scenarios = (dict.fromkeys(x[side] for x in holders) for side in (0, 1))
         limits = [methods] if len(methods) < len(group.methods) else []

@@ -18,7 +18,7 @@ from cgsweep.report.records import (
     Verdict,
 )
 from cgsweep.report.results import ResultGroup
-from cgsweep.system.formatting import join_names, metric_label, plus_minus, points
+from cgsweep.system.formatting import join_names, metric_label, percent, points
 
 _REMEDIES: dict[Remedy, str] = {
     "seeds": "more seeds (--seeds)",
@@ -48,7 +48,8 @@ def without_pairs(rows: Sequence[ReportRow], metric: str | None) -> Verdict:
             detail += " They all score the same, but other test rows or cells would not."
         if score.n == 1:
             detail = "This is the test score of one run. Use --seeds 3 to see how much it varies."
-        headline = f"{rows[0].name}: {plus_minus(score.mean, score.sd)} {metric_label(metric)}"
+        spread = "" if score.sd is None else f" ± {percent(score.sd)}"
+        headline = f"{rows[0].name}: {percent(score.mean)}%{spread} {metric_label(metric)}"
         return Verdict(kind="single", headline=headline, detail=detail)
     if with_scores == 1:
         return _undecided("Only one method has a result.")

@@ -5,12 +5,18 @@ import shutil
 import pytest
 
 from tests import tiny
-from tests.report.samples import AWKWARD_CLASSES, options, vector_table
+from tests.report.samples import AWKWARD_CLASSES, mislabelled_images, options, vector_table
+from tests.specs import quick
 
 pytestmark = pytest.mark.slow
 
 WIDTHS = (1280, 360)
 OVERFLOW = "document.documentElement.scrollWidth - window.innerWidth"
+CUT_OFF = """[...document.querySelectorAll('.scroll, svg text')]
+    .filter(each => each.matches('.scroll')
+    ? each.scrollWidth > each.clientWidth
+    : each.getBoundingClientRect().right > each.ownerSVGElement.getBoundingClientRect().right
+).map(each => each.textContent.trim().slice(0, 40))"""
 SMALLEST_TEXT = """Math.min(...[...document.querySelectorAll('td, th, p, svg text')]
     .filter(each => each.checkVisibility())
     .map(each => parseFloat(getComputedStyle(each).fontSize) * (each.getScreenCTM?.().a || 1)))"""
@@ -44,7 +50,8 @@ def pages(browser, tmp_path):
             yield page
             page.evaluate("document.querySelectorAll('details').forEach(x => x.open = true)")
             assert page.evaluate(OVERFLOW) == 0
-            assert events == [file.as_uri()]
+            assert page.evaluate(CUT_OFF) == []
+            assert [each for each in events if not each.startswith("data:")] == [file.as_uri()]
             page.close()
 
     return at_each_width
@@ -68,6 +75,31 @@ def test_a_comparison_on_digits(workspace, pages, tmp_path):
         assert page.get_by_text("method: cfa").is_visible()
 
 
+def test_a_reader_finds_the_worst_cell_of_a_sweep_that_a_frozen_head_won(
+    workspace, pages, cnn, tmp_path
+):
+    images, space = mislabelled_images(tmp_path / "images"), {"lr": {"low": 1, "high": 2}}
+    spec = quick("lp-ft", dataset=images, data={}, backbone=cnn, holdout="photo:cat", space=space)
+    done = workspace.launch(
+        spec | {"set": {"steps": 2, "checkpoint": "last"}, "trials": 2, "seeds": 0}
+    )
+    assert workspace.trials(done.id)[workspace.best(done.id).trial].phase == "screen"
+    for page in pages(workspace.report(done.id, format="html")):
+        assert "a frozen head won" in page.locator("header").inner_text()
+        sentence = page.locator(".worst p").first
+        assert sentence.bounding_box()["y"] < 800
+        assert "“cat” in “photo”" in sentence.inner_text() and "never had" in sentence.inner_text()
+        page.get_by_role("link", name="See the mistakes").click()
+        assert abs(page.locator("#errors").bounding_box()["y"]) < 50
+        picture = page.locator(".cell img").first
+        assert picture.evaluate("x => x.naturalWidth") and picture.bounding_box()["width"] > 90
+        counts = page.locator(".confusion td[title]").all_inner_texts()
+        assert sum(map(int, counts)) == workspace.errors(done.id).rows
+        assert page.locator(".maps td small").count() == 12
+        assert page.get_by_text("Frozen heads", exact=True).is_visible()
+        assert page.locator(".slices svg").first.bounding_box()["width"] > 300
+
+
 def test_names_are_shown_and_never_run(results, pages):
     for page in pages(results.report("awkward", format="html")):
         assert set(page.locator(".maps tbody th").all_inner_texts()) == set(AWKWARD_CLASSES)
@@ -83,5 +115,4 @@ def test_the_heat_map_is_readable_at_345_by_6(workspace, pages, tmp_path):
     for page in pages(workspace.report(done.id, format="html")):
         assert sorted(page.locator(".panels tbody th").all_inner_texts()) == sorted(classes)
         assert page.locator(".panels tbody td[title]").count() == 345 * 6
-        hidden = "panels => panels.filter(x => x.scrollWidth > x.clientWidth).length"
-        assert page.locator(".panels > .scroll").evaluate_all(hidden) == 0
+        assert page.locator(".confusion thead th").count() == 8 + 1

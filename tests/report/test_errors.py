@@ -54,10 +54,10 @@ def analysis_of(said, train=TRAIN):
 def test_the_worst_cell_is_named_with_its_cause():
     found = analysis_of({"xa": "aacccddb", "ya": "aaaab", "xc": "ccccd", "yb": "a"})
     assert found.summary[0] == (
-        "The worst cell is “a” in “x”, with 25.0% of its 8 validation rows right. Training never "
-        "had this combination; in the domains that had it, “a” is 80.0% right. Its 6 errors go "
-        "most often to “c” (3) and “d” (2), which training did have in “x”. Cells with fewer than "
-        "5 rows are not ranked."
+        "On validation, the worst cell is “a” in “x”, with 25.0% of its 8 rows right. Training "
+        "never had this combination; in the domains that had it, “a” is 80.0% right. Its 6 "
+        "errors go most often to “c” (3) and “d” (2), which training did have in “x”. Cells with "
+        "fewer than 5 rows are not ranked."
     )
     assert (found.rows, found.errors) == (19, 9)
     assert [mistake.id for mistake in found.cells[0].mistakes] == [7, 6, 5, 4, 3, 2]
@@ -95,6 +95,9 @@ def test_random_errors_are_seldom_called_a_shortcut():
 def test_a_domain_that_had_every_other_class_shows_nothing():
     found = analysis_of({"xa": "bcde" * 10}, np.array([[0, 9, 9, 9, 9], [9, 9, 9, 9, 9]]))
     assert found.shortcut is None and "every error must go to" in found.summary[1]
+    train = np.array([[0, 9, 9, 9, 9], [9, 0, 0, 9, 9]])
+    found = analysis_of({"xa": "bcde" * 10, "yb": "ac"}, train).shortcut
+    assert (found.errors, found.left_out, found.share) == (2, 40, 0.5)
 
 
 @pytest.fixture(scope="module")
@@ -136,7 +139,8 @@ def test_the_planted_mistakes_are_found_and_shown(pictures, cli, tmp_path):
     assert {each["predicted"] for each in worst["mistakes"]} == {"dog"}
     assert all("/odd-" in each["id"] and not each["thumbnail"] for each in worst["mistakes"])
     printed = cli("errors", "pictures").out
-    assert printed.startswith("The worst cell is “cat” in “photo”") and "photo/cat/odd-" in printed
+    assert printed.startswith("On validation, the worst cell is “cat” in “photo”")
+    assert "photo/cat/odd-" in printed
 
     assert cli("errors", "pictures", "--out", tmp_path / "errors.html").code == 0
     for html in (
@@ -177,7 +181,7 @@ def test_private_inputs_stay_out(pictures, _pictures, cli, monkeypatch, how):
         stored = (pictures._store.attachment(id, f"answers-0-{x}") for x in ("val", "test"))
         assert not any(Answers.unpack(each).previews for each in stored)
     html = cli("report", id, "--format", "html", *flags).out
-    assert "The worst cell is" in html and "Confusion matrix" in html
+    assert "the worst cell is" in html and "Confusion matrix" in html
     assert "data:image" not in html and "odd-" not in html
     with_images = Workspace().errors(id, images=True).model_dump_json()
     assert ("data:image" in with_images) == (how == "option")

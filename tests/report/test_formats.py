@@ -22,7 +22,7 @@ from cgsweep.report.launch_command import launch_command, sweep_file
 from cgsweep.report.results import load_groups
 from cgsweep.system.formatting import single_line
 from tests import tiny
-from tests.report.samples import AWKWARD_CLASSES, AWKWARD_DOMAINS, report_of, vector_table
+from tests.report.samples import AWKWARD_CLASSES, AWKWARD_DOMAINS, options, report_of, vector_table
 from tests.specs import quick
 
 CELLS = [f"{AWKWARD_DOMAINS[i % 3]}:{name}" for i, name in enumerate(AWKWARD_CLASSES)]
@@ -128,6 +128,25 @@ def test_the_page_has_every_part(results):
         assert part in texts
     for trial in results.trials("trio-crm")[:6]:
         assert f"{trial.name}: " in texts  # The tooltip of its marker.
+
+
+def test_frozen_sweeps_say_so_and_share_one_plot_of_features(workspace, cnn, tmp_path):
+    given = options(dataset=tiny.image_folder(tmp_path / "images"), data={}, backbone=cnn, set={})
+    done = workspace.compare(["lp", "crm"], given | {"frozen": True, "trials": 1, "seeds": 0})
+    texts = Page(workspace.report(done.id, format="html")).texts
+    assert any(f"{cnn} (frozen)" in text for text in texts)
+    assert texts.count("Frozen features") == 1 and "lp and crm" in texts
+
+
+def test_every_methods_notes_and_lost_trials_are_shown(results):
+    (group,) = load_groups(results._store, ["trio"])
+    last = group.methods[-1].first
+    last.sweep = last.sweep.but(notes=("A node was lost.", "The cache saved 9.0 s."))
+    last.search_trials[:2] = [each.but(state="failed") for each in last.search_trials[:2]]
+    report = build_report(results._store, ["trio"], [group])
+    assert "lc: A node was lost." in report.columns[0].notes
+    assert "cache saved" not in " ".join(report.columns[0].notes)
+    assert [flag for flag in report.flags if flag.startswith("2 of the 6 search trials of lc")]
 
 
 def test_the_heat_map_marks_the_cells_that_training_lacks(results):

@@ -98,6 +98,8 @@ class DomainShortcut(Frozen):
 
     errors: int
     """The number of errors in those cells."""
+    left_out: int
+    """The number of errors in the other unseen cells."""
     share: float
     """The share of them that go to a class which the domain had."""
     by_chance: float

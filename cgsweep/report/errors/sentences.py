@@ -38,8 +38,10 @@ def summarise(analysis: ErrorAnalysis, plan: Plan, train_counts: np.ndarray) -> 
     first = [f"The model gets all {plural(analysis.rows, f'{kind} row')} right."]
     if worst.errors:
         name = cell_name(worst.domain, worst.label)
+        equal = sum(x.accuracy == worst.accuracy and x.rows >= MIN_ROWS for x in analysis.cells[1:])
+        ties = f" (as in {plural(equal, 'other cell')})" if equal else ""
         first = [
-            f"The worst cell is {name}, with {_score(worst, kind)}.",
+            f"On {kind}, the worst cell is {name}, with {_score(worst)}{ties}.",
             _cause(worst, plan, train_counts),
             _destinations(worst),
         ]
@@ -49,8 +51,8 @@ def summarise(analysis: ErrorAnalysis, plan: Plan, train_counts: np.ndarray) -> 
     return [" ".join(first), *filter(None, others)]
 
 
-def _score(cell: CellErrors, kind: str) -> str:
-    return f"{percent(cell.accuracy)}% of its {plural(cell.rows, f'{kind} row')} right"
+def _score(cell: CellErrors) -> str:
+    return f"{percent(cell.accuracy)}% of its {plural(cell.rows, 'row')} right"
 
 
 def _cause(cell: CellErrors, plan: Plan, train_counts: np.ndarray) -> str:
@@ -92,7 +94,7 @@ def _missing_cells(analysis: ErrorAnalysis, train_counts: np.ndarray) -> str:
         worst = hidden[0]
         sentences.append(
             f"Of {plural(len(hidden), 'cell')} that folds hid from training, the worst is "
-            f"{cell_name(worst.domain, worst.label)}, with {_score(worst, 'hidden')}."
+            f"{cell_name(worst.domain, worst.label)}, with {_score(worst)}."
         )
         sentences += [_destinations(worst)] if worst.errors else []
     return " ".join(sentences)
@@ -115,7 +117,10 @@ def _describe_shortcut(found: DomainShortcut) -> str:
     baselines = f"Chance would give {percent(found.by_chance)}%"
     if found.in_seen_cells is not None:
         baselines += f", and the same classes' errors in seen cells {percent(found.in_seen_cells)}%"
+    rest = ""
+    if found.left_out:
+        rest = f" This leaves out {found.left_out:,} whose domain had all other classes, or none."
     return (
         f"Of {plural(found.errors, 'error')} in {cells} cells, {percent(found.share)}% go to a "
-        f"class that their domain had in training. {baselines}. {_CONCLUSIONS[found.outcome]}"
+        f"class that their domain had in training. {baselines}. {_CONCLUSIONS[found.outcome]}{rest}"
     )

@@ -52,6 +52,7 @@ def domain_shortcut(answers: Answers) -> DomainShortcut | None:
         outcome = "like_seen_cells"
     return DomainShortcut(
         errors=int(n.sum()),
+        left_out=int((wrong & unseen & (own != on_folds)).sum() - n.sum()),
         share=went.sum() / n.sum(),
         by_chance=n @ chance / n.sum(),
         in_seen_cells=n @ control / n.sum() if m.any() else None,

@@ -51,7 +51,7 @@ def _id_against_ood(column: ReportColumn) -> Chart | None:
 
     seen = first_shared("id_test/accuracy", "id_val/accuracy")
     unseen = first_shared("ood_test/accuracy", "ood_val/accuracy")
-    if not (rows and seen and unseen):
+    if not (len(rows) > 1 and seen and unseen):
         return None
     axes = plot.new_axes()
     axes.set(xlabel=f"{fmt.metric_label(seen)}, %", ylabel=f"{fmt.metric_label(unseen)}, %")
@@ -86,9 +86,11 @@ def _best_against_compute(group: ResultGroup) -> Chart | None:
         improved = np.diff(best, prepend=-1) > 0
         tooltips = (f"{score:.1f}" for score in best[improved])
         plot.scatter(axes, seconds[improved] / scale, best[improved], marker, 8, tooltips)
-    end = longest / scale or 1
+    # Shared features may take most of the time, and are done before the first trial ends.
+    start = min(seconds[0] for *_, seconds, _ in curves) / scale
+    margin = 0.05 * (longest / scale - start) or 1
     axes.set(xlabel=f"{unit} of worker time", ylabel="Best score, %")
-    axes.set_xlim(-0.05 * end, 1.05 * end)
+    axes.set_xlim(start - margin, longest / scale + margin)
     plot.percent_axis(axes.yaxis)
     title = "Best score against compute"
     caption = f"The best {label} so far. Work that came from the cache counts at what it once cost."

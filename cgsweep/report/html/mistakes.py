@@ -8,7 +8,7 @@ from cgsweep.report.errors.sentences import cell_name
 from cgsweep.report.tables import ReportTable
 from cgsweep.system.formatting import percent
 
-_WHOLE_MATRIX, _PART_OF_MATRIX = 20, 10
+_WHOLE_MATRIX, _PART_OF_MATRIX = 20, 8
 _LEANS: dict[Outcome, str] = {
     "leans": "yes",
     "like_seen_cells": "unclear",
@@ -50,16 +50,24 @@ def comparison_table(models: Sequence[tuple[str, ErrorAnalysis]]) -> ReportTable
         rows.append(
             [
                 *(name, cell if worst.errors else "none", percent(worst.accuracy)),
+                f"{found.errors:,}" if found else "",
                 *map(percent, shares),
                 _LEANS[found.outcome] if found else "",
             ]
         )
-    header = ["Model", "Worst cell", "Right", "To the domain's classes", "By chance"]
-    header += ["In seen cells", "Leans on the domain"]
+    header = [
+        "Model",
+        "Worst cell",
+        "Right, %",
+        "Errors in unseen cells",
+        "To classes that the domain had, %",
+    ]
+    header += ["By chance, %", "In seen cells, %", "Leans on the domain"]
     note = (
-        "In percent. Of the errors in unseen cells, the share that go to a class which their "
-        "domain had in training; the same by chance; and for those classes' errors in seen cells."
+        "A model that guesses the class from the domain errs towards the classes that the domain "
+        "had in training. The last two figures are that share by chance, and among the same "
+        "classes' errors in seen cells."
     )
     if not any(analysis.shortcut for _, analysis in models):
-        header, rows, note = header[:3], [row[:3] for row in rows], "In percent."
+        header, rows, note = header[:3], [row[:3] for row in rows], ""
     return ReportTable("", header, rows, note, ends_in_text=len(header) > 3, text_columns=2)

@@ -139,8 +139,17 @@ def render_errors(analysis: ErrorAnalysis) -> str:
 
 
 def _backbones(sweeps: Sequence[SweepResults]) -> list[str]:
-    names = {x.backbone + " (frozen)" * x.plan.frozen for x in sweeps if x.backbone != "none"}
-    return sorted(names)
+    """Name each backbone, and say if all of its models are heads on frozen features."""
+    names = []
+    for name in sorted({each.backbone for each in sweeps} - {"none"}):
+        own = [each for each in sweeps if each.backbone == name]
+        if all(each.plan.frozen for each in own):
+            names.append(f"{name} (frozen)")
+        elif all(x.selection and x.winner.params.get("train_encoder") is False for x in own):
+            names.append(f"{name} (a frozen head won)")
+        else:
+            names.append(name)
+    return names
 
 
 def _distinct_samples(sweeps: Sequence[_LabelledSweep]) -> list[tuple[str, SweepResults]]:

@@ -13,12 +13,12 @@ from cgsweep.report.trade_off import TradeOff
 from cgsweep.system.formatting import metric_label
 
 _MAX_POINTS = 300
-_LABEL_POINTS = (18, 12)
-"""The room that a trial's number takes."""
+_LABEL_POINTS = (50, 12)
+"""The room that a trial's name takes."""
 
 
 def trade_off_chart(trade: TradeOff, winner: Trial | None, colour: str) -> Chart:
-    """Return the plot, with the Pareto front joined and numbered."""
+    """Return the plot, with the Pareto front joined and named."""
     front, chosen = trade.front, [trial for trial in trade.trials if trial is winner]
     series = [
         (Marker(GREY), 6, trade.trials[:: math.ceil(len(trade.trials) / _MAX_POINTS)], "other"),
@@ -36,9 +36,11 @@ def trade_off_chart(trade: TradeOff, winner: Trial | None, colour: str) -> Chart
             for trial, seen, unseen in zip(trials, x, y, strict=True)
         )
         plot.scatter(axes, x, y, marker, size, tooltips)
+    low, high = axes.get_xlim()
+    axes.set_xlim(low, high + 0.15 * (high - low))  # Room for the names.
     plot.percent_axis(axes.xaxis)
     plot.percent_axis(axes.yaxis)
-    _number(axes, trade, [*chosen, *front])
+    _name(axes, trade, [*chosen, *front])
     legend = [(marker, name) for marker, _, trials, name in reversed(series) if trials]
     return plot.finish(axes, "", legend=legend, alt="ID against OOD validation of each trial")
 
@@ -47,8 +49,8 @@ def _percent(trade: TradeOff, trials: Sequence[Trial]) -> np.ndarray:
     return 100 * np.reshape([trade.scores(trial) for trial in trials], (-1, 2))
 
 
-def _number(axes: Axes, trade: TradeOff, trials: Sequence[Trial]) -> None:
-    """Write each trial's number beside it, unless that would cover an earlier number."""
+def _name(axes: Axes, trade: TradeOff, trials: Sequence[Trial]) -> None:
+    """Write each trial's name beside it, unless that would cover an earlier one."""
     taken: list[np.ndarray] = []
     for trial, scores in zip(trials, _percent(trade, trials), strict=True):
         place = axes.transData.transform(scores) * 72 / axes.figure.dpi
