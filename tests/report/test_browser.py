@@ -81,7 +81,7 @@ def test_a_reader_finds_the_worst_cell_of_a_sweep_that_a_frozen_head_won(
     images, space = mislabelled_images(tmp_path / "images"), {"lr": {"low": 1, "high": 2}}
     spec = quick("lp-ft", dataset=images, data={}, backbone=cnn, holdout="photo:cat", space=space)
     done = workspace.launch(
-        spec | {"set": {"steps": 2, "checkpoint": "last"}, "trials": 2, "seeds": 0}
+        spec | {"set": {"steps": 2, "checkpoint": "last"}, "trials": 4, "seeds": 0}
     )
     assert workspace.trials(done.id)[workspace.best(done.id).trial].phase == "screen"
     for page in pages(workspace.report(done.id, format="html")):
