@@ -47,7 +47,6 @@ def make_task(classes: int, domains: int) -> Task:
 def measure(method: str, classes: int, domains: int) -> str:
     """Build a head of 200 steps, with its finishing pass and its validation."""
     torch.set_num_threads(1)
-    torch.optim.AdamW([torch.zeros(1)])  # The first optimiser imports torch's compiler.
     kind = METHODS.load(method)
     params = {"lp_iterations": STEPS} if "lp_iterations" in kind.model_fields else {}
     stage = kind.parse(params).plan(make_task(classes, domains), 0)
@@ -61,8 +60,10 @@ def measure(method: str, classes: int, domains: int) -> str:
 
 
 def main() -> None:
-    # A process for each, so that its peak memory is its own.
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+    # A process for each, so that its peak memory is its own. The imports are done beforehand.
+    context = get_context("forkserver")
+    context.set_forkserver_preload(["cgsweep.methods.crm", "torch._dynamo"])
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
         rows = (
             [method, *(pool.submit(measure, method, *grid).result() for grid in GRIDS)]
             for method in sys.argv[1:] or DEFAULT_METHODS
