@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from cgsweep.core.errors import InputError
+from cgsweep.core.errors import ConflictError, InputError
 from cgsweep.core.records import ACTIVE, Best, Comparison, Preview, Sweep, Trial
 from cgsweep.core.settings import absolute
 from cgsweep.core.spec import MAX_TRIALS, SweepSpec
@@ -51,8 +51,9 @@ class BaseWorkspace(ABC):
 
     - `detach`: return as soon as the work is queued. Otherwise the call waits for the end, and
       Ctrl-C leaves the work `interrupted`. A sweep that fails is returned in the state `failed`.
-    - `progress`: called with `(what, done, total)` while the data is read. A remote workspace
-      does not call it.
+      Large data is checked by the driver, so a detached sweep may still fail with a `refusal`.
+    - `progress`: called with `(what, done, total)` while this process reads the data. What a
+      driver or a service reads shows in the status's `activity`.
     - `watch`: called with the status a few times a second while the call waits, and at the end.
     """
 
@@ -88,7 +89,7 @@ class BaseWorkspace(ABC):
             InputError: The spec, the data or the backbone cannot be used.
             ConflictError: A different sweep has the name.
         """
-        return self._launch(_as_spec(spec), detach, progress, watch)
+        return self._start(_as_spec(spec), detach, progress, watch)
 
     def preview(self, spec: Spec, *, progress: Progress = silent) -> Preview:
         """Check a spec as `launch` does, and run no trial.
@@ -127,7 +128,7 @@ class BaseWorkspace(ABC):
             InputError: A method or an option cannot be used.
             ConflictError: The name is taken.
         """
-        return self._launch(ComparisonSpec(options, methods), detach, progress, watch)
+        return self._start(ComparisonSpec(options, methods), detach, progress, watch)
 
     def preview_comparison(
         self, methods: Sequence[str], options: Mapping[str, Any], *, progress: Progress = silent
@@ -169,7 +170,7 @@ class BaseWorkspace(ABC):
             InputError: The table is unknown, an option cannot be used, or data is missing.
             ConflictError: The name is taken.
         """
-        return self._launch(ComparisonSpec(options or {}, table=table), detach, progress, watch)
+        return self._start(ComparisonSpec(options or {}, table=table), detach, progress, watch)
 
     def preview_reproduction(
         self, table: str, options: Mapping[str, Any] | None = None, *, progress: Progress = silent
@@ -293,6 +294,8 @@ class BaseWorkspace(ABC):
         status = self.status(id)
         if isinstance(status, Sweep):
             return id
+        if not status.sweeps:
+            raise ConflictError(f"{id} has no sweeps yet. See `cgsweep status {id}`.")
         sweeps = {each: cast(Sweep, self.status(each)) for each in status.sweeps}
         return preferred_sweep(status, sweeps, self._best)
 
@@ -485,6 +488,15 @@ class BaseWorkspace(ABC):
     @abstractmethod
     def _model_folder(self, id: str) -> AbstractContextManager[Path]:
         """Provide a local folder with the sweep's best model for the length of a `with` block."""
+
+    def _start(self, spec: AnySpec, detach: bool, progress: Progress, watch: Watch | None) -> Any:
+        """Launch, and raise a driver's refusal as the launcher would have, with the name free."""
+        status = self._launch(spec, detach, progress, watch)
+        if detach or status.refusal is None:
+            return status
+        if not status.planned:
+            self.delete(status.id)
+        raise (ConflictError if status.refusal == "conflict" else InputError)(status.error)
 
     def _poll(self, id: str) -> Status:
         return self.status(id)

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cgsweep.base_workspace import AnySpec, BaseWorkspace, ComparisonSpec, Status, Watch
-from cgsweep.core.records import ACTIVE, Best, Candidate, Comparison, Sweep, Trial
+from cgsweep.core.records import ACTIVE, Best, Comparison, Sweep, Trial
 from cgsweep.core.settings import Settings, absolute, silence_libraries
 from cgsweep.core.spec import SweepSpec
 from cgsweep.store.models import ModelStore
-from cgsweep.store.queue import NewSweep, Queue, Stop
-from cgsweep.store.store import Store
+from cgsweep.store.names import NewSweep
+from cgsweep.store.queue import Queue, Stop
+from cgsweep.store.store import Store, not_checked
 from cgsweep.sweep.mlflow_sync import open_mirror, sync_stopped_sweep
 from cgsweep.system.plugin_files import read_plugins
 from cgsweep.system.plugins import using_plugins
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from cgsweep.report.errors.records import ErrorAnalysis
+    from cgsweep.sweep.launching.admission import Admitted
+    from cgsweep.sweep.launching.members import Draft
     from cgsweep.sweep.loader import Loader
 
 _STOP_SECONDS = 30
@@ -63,20 +66,26 @@ class Workspace(BaseWorkspace):
         return self.settings.tracking_uri
 
     def _launch(self, spec: AnySpec, detach: bool, progress: Progress, watch: Watch | None) -> Any:
-        """Check the spec against its data, queue its sweeps with a lease, and start the driver."""
-        from cgsweep.experiments.compare import prepare_comparison
-        from cgsweep.sweep.launcher import prepare_sweep
-
+        """Check the spec as far as is quick, queue its sweeps with a lease, and see to a driver."""
         loader = self._loader(progress)
         with _plugins_of(spec):
-            if isinstance(spec, SweepSpec):
-                sweeps, comparison = [prepare_sweep(spec, loader, self._queue)], None
-            else:
-                found = self._candidates(spec, loader)
-                sweeps, comparison = prepare_comparison(spec.table, found, loader, self._queue)
+            work = spec if isinstance(spec, SweepSpec) else self._draft(spec, loader)
+            sweeps, comparison = self._admit(work, loader, detach)
         token = self._queue.submit(sweeps, comparison, self._is_embedded(sweeps))
         id = comparison.id if comparison else sweeps[0].id
         return self._run(id, token, detach, watch, loader)
+
+    def _admit(self, work: "SweepSpec | Draft", loader: "Loader", detach: bool) -> "Admitted":
+        from cgsweep.sweep.launcher import on_cluster
+        from cgsweep.sweep.launching.admission import admit
+        from cgsweep.sweep.launching.heavy_work import NoModelPass, SmallDataOnly
+
+        specs = [work] if isinstance(work, SweepSpec) else [each.spec for each in work.cells]
+        if detach or on_cluster(self.settings, specs):
+            loader.heavy_work = SmallDataOnly()
+        elif any(spec.executor == "ray" for spec in specs):
+            loader.heavy_work = NoModelPass()
+        return admit(work, loader, self._queue)
 
     def _run(
         self,
@@ -99,16 +108,21 @@ class Workspace(BaseWorkspace):
             run_driver(self._store, token, self._sweep_ids(id), detach, loader)
         return self.status(id) if detach else self._wait_or_interrupt(id, watch)
 
-    def _candidates(self, spec: ComparisonSpec, loader: "Loader") -> list[Candidate]:
+    def _draft(self, spec: ComparisonSpec, loader: "Loader") -> "Draft":
         from cgsweep.experiments import compare, reproduce
 
         if spec.table is None:
-            return compare.compared_sweeps(spec.methods, spec.options, loader)
-        return reproduce.candidates(spec.table, spec.options, loader)
+            return compare.draft(spec.methods, spec.options)
+        return reproduce.draft(spec.table, spec.options, loader)
 
     def _preview(self, spec: AnySpec, progress: Progress) -> Any:
+        from cgsweep.sweep.launching.heavy_work import NoLongModelPass
+
+        loader = self._loader(progress)
+        if self.settings.ray_address:
+            loader.heavy_work = NoLongModelPass()
         with _plugins_of(spec):
-            return self._dry_run(spec, self._loader(progress))
+            return self._dry_run(spec, loader)
 
     def _dry_run(self, spec: AnySpec, loader: "Loader") -> Any:
         from cgsweep.experiments import reproduce
@@ -117,15 +131,20 @@ class Workspace(BaseWorkspace):
             return reproduce.outline(spec.table, spec.options, loader)
         # An outline does without this slow import.
         from cgsweep.diagnostics.dry_run import dry_run, dry_runs
+        from cgsweep.sweep.launching.admission import with_progress
+        from cgsweep.sweep.launching.members import expand
 
         if isinstance(spec, ComparisonSpec):
-            return dry_runs((each.spec for each in self._candidates(spec, loader)), loader)
+            specs = [each.spec for each in expand(self._draft(spec, loader), loader)]
+            return dry_runs(with_progress(specs, loader), loader)
         if spec.name is not None:
             self._queue.check_name(spec.name, spec)
         return dry_run(spec, loader)
 
     def _resume(self, id: str, trials: int | None, detach: bool, watch: Watch | None) -> Status:
         ids = self._sweep_ids(id)
+        if trials is not None and id in ids and self._store.comparison(id):
+            raise not_checked(id)
         self._await_stop(ids)
         sweeps = self._store.sweeps(ids)
         finished = [sweep.id for sweep in sweeps if sweep.state == "finished"]
@@ -146,6 +165,7 @@ class Workspace(BaseWorkspace):
             for each in ids:
                 with open_mirror(self._store, each) as mirror:
                     mirror.delete()
+        self.settings.process_log(id).unlink(missing_ok=True)
         for each in ids:
             ModelStore(self._store, each).delete()
             self.settings.process_log(each).unlink(missing_ok=True)
@@ -172,6 +192,9 @@ class Workspace(BaseWorkspace):
     def report(self, *ids: str, format: str = "markdown", thumbnails: bool = True) -> str:
         from cgsweep.report.render import render
 
+        for id in ids:
+            if not self.status(id).planned:
+                raise not_checked(id)
         return render(self._store, ids, format, _importances, thumbnails)
 
     def _errors(self, id: str, split: str, images: bool, progress: Progress) -> "ErrorAnalysis":
@@ -197,7 +220,9 @@ class Workspace(BaseWorkspace):
 
     def sync(self, id: str | None = None) -> list[str]:
         sweeps = self._store.sweeps(None if id is None else self._sweep_ids(id))
-        stopped = [sweep for sweep in reversed(sweeps) if sweep.state not in ACTIVE]
+        stopped = [
+            sweep for sweep in reversed(sweeps) if sweep.planned and sweep.state not in ACTIVE
+        ]
         for sweep in stopped:
             sync_stopped_sweep(self._store, sweep.id, sweep.state)
         return [sweep.id for sweep in stopped]
@@ -217,7 +242,8 @@ class Workspace(BaseWorkspace):
 
     def _sweep_ids(self, id: str) -> Sequence[str]:
         status = self.status(id)
-        return status.sweeps if isinstance(status, Comparison) else [id]
+        # While a comparison has no sweeps, a row with its own id stands in for them.
+        return (status.sweeps if isinstance(status, Comparison) else ()) or [id]
 
     def _await_stop(self, ids: Sequence[str]) -> None:
         deadline = time.monotonic() + _STOP_SECONDS

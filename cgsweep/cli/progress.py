@@ -91,9 +91,12 @@ class Dashboard:
         self._seen_notes: set[str] = set()
 
     def __call__(self, status: Status) -> None:
-        if self.id is None and isinstance(status, Comparison):
+        if self.id is None and isinstance(status, Comparison) and status.sweeps:
             self._display.say(f"{status.id}: {len(status.sweeps)} sweeps", "bold")
         self.id = status.id
+        if isinstance(status, Comparison) and not status.sweeps:
+            now = status.activity or Activity(what="Waiting for its turn")
+            self._display(now.what, now.done, now.total)
         if sweep := self._current_sweep(status) if isinstance(status, Comparison) else status:
             self._update(sweep)
 

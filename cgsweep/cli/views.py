@@ -24,7 +24,8 @@ def _setting(params: Params) -> str:
 
 
 def headline(sweep: Sweep) -> str:
-    return f"{sweep.method} on {sweep.dataset}, selected by {sweep.objective}"
+    selection = f", selected by {sweep.objective}" if sweep.planned else ""
+    return f"{sweep.method} on {sweep.dataset}{selection}"
 
 
 def _varying_params(trials: Sequence[Trial]) -> list[str]:
@@ -133,7 +134,9 @@ def _trial_state(trial: Trial, sweep: Sweep) -> str:
 
 
 def show_status(workspace: BaseWorkspace, status: Status) -> None:
-    if isinstance(status, Comparison):
+    if isinstance(status, Comparison) and not status.sweeps:
+        output.say(f"{status.id} is {status.state}. Its sweeps depend on its data.", "bold")
+    elif isinstance(status, Comparison):
         done = f"{status.sweeps_done} of {len(status.sweeps)} sweeps finished"
         output.say(f"{status.id} is {status.state}: {done}.", "bold")
         found = {sweep.id: sweep for sweep in workspace.sweeps()}
@@ -146,9 +149,9 @@ def show_status(workspace: BaseWorkspace, status: Status) -> None:
         best = f" The best score is {percent(status.best_value)}%."
         done = f"{status.trials_done} of {status.trials_total} trials are done."
         output.say(done if status.best_value is None else done + best)
-        if now := status.activity:
-            doing = f"{now.what}: {now.done:,} of {now.total:,}" if now.total else now.what
-            output.say(", ".join(filter(None, [doing, now.gpu_use])))
+    if now := status.activity:
+        doing = f"{now.what}: {now.done:,} of {now.total:,}" if now.total else now.what
+        output.say(", ".join(filter(None, [doing, now.gpu_use])))
     if status.error:
         output.say(status.error, "red")
     if status.state in ("interrupted", "cancelled"):
@@ -161,7 +164,7 @@ def show_outcome(workspace: BaseWorkspace, status: Status) -> None:
     elif status.state == "failed":
         output.error(f"{status.id} failed. {status.error}")
         output.say(f"See the log with: cgsweep logs {status.id}", stderr=True)
-    elif status.state != "finished":
+    elif status.state != "finished" or status.error:
         show_status(workspace, status)
     elif isinstance(status, Comparison):
         output.say(f"\n{workspace.report(status.id, format='table').rstrip()}\n")

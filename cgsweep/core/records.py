@@ -19,6 +19,7 @@ Metrics = dict[str, float]
 State = Literal["queued", "running", "interrupted", "finished", "failed", "cancelled"]
 Phase = Literal["screen", "search", "confirm"]
 TrialState = Literal["running", "complete", "pruned", "failed"]
+Refusal = Literal["invalid", "conflict"]
 ModelKind = Literal["trial", "wise", "soup"]
 
 ACTIVE: tuple[State, ...] = ("queued", "running")
@@ -138,7 +139,7 @@ class Sweep(Frozen):
     driver_pid: int | None
     """The driver's process id. Null unless the driver is alive on this machine."""
     objective: str
-    """The metric that selects the best trial, as SPLIT/METRIC."""
+    """The metric that selects the best trial, as SPLIT/METRIC. Empty until it is `planned`."""
     best_value: float | None
     """The objective of the best search trial or frozen head so far."""
     trials_done: int
@@ -155,6 +156,10 @@ class Sweep(Frozen):
     """When the sweep finished, failed or was cancelled."""
     spec: SweepSpec
     """The spec that the sweep was launched with."""
+    planned: bool = True
+    """Whether its data has passed the checks. Those that take long are left to its driver."""
+    refusal: Refusal | None = None
+    """Set if the driver refused the launch, for the reason in `error`: bad input, or the name."""
     trials_failed: int = 0
     """The number of search trials that have failed."""
 
@@ -447,6 +452,12 @@ class Comparison(Frozen):
     """The error of the first sweep that is in the comparison's state, if any."""
     created_at: datetime
     """When the comparison was first launched."""
+    planned: bool = True
+    """As for a sweep. Until then `sweeps` is empty if the data decides them, as with `each`."""
+    refusal: Refusal | None = None
+    """As for a sweep."""
+    activity: Activity | None = None
+    """What it is doing now."""
 
 
 class Prediction(Frozen):

@@ -33,6 +33,8 @@ class Settings:
     """Whether the cluster adds nodes on demand, so that a request may wait for one."""
     thumbnails: bool = True
     """Whether sweeps may keep and show small copies of their inputs."""
+    cluster_drivers: int = 8
+    """How many sweeps or comparisons run on the cluster at once. The others queue."""
 
     @classmethod
     def from_environment(cls, home: Path | str | None = None) -> Self:
@@ -40,7 +42,11 @@ class Settings:
         storage, address = os.environ.get("CGSWEEP_STORAGE"), os.environ.get("RAY_ADDRESS")
         if storage:
             storage = check_url(storage) if "://" in storage else str(absolute(storage))
+        drivers = os.environ.get("CGSWEEP_MAX_DRIVERS") or str(cls.cluster_drivers)
+        if not re.fullmatch(r"[1-9][0-9]{0,5}", drivers):
+            raise InputError(f"CGSWEEP_MAX_DRIVERS must be 1 or more, not {drivers[:40]!r}.")
         return cls(
+            cluster_drivers=int(drivers),
             home=absolute(home or os.environ.get("CGSWEEP_HOME") or ".cgsweep"),
             data_root=absolute(os.environ.get("CGSWEEP_DATA") or "data"),
             remote_tracking_uri=os.environ.get("MLFLOW_TRACKING_URI") or None,

@@ -73,7 +73,7 @@ def find_source(request: Request) -> DataSource:
     name = request.dataset.partition(":")[0]
     path = request.path(request.dataset)
     source: type[DataSource]
-    if name in SOURCES.names() and (name == request.dataset or SOURCES.load(name).family):
+    if name in SOURCES and (name == request.dataset or SOURCES.load(name).family):
         source = SOURCES.load(name)
     # Unlike Path's, these tests accept a name that is too long or holds a NUL.
     elif request.dataset and os.path.isdir(path):  # noqa: PTH112

@@ -27,7 +27,9 @@ def prune(
 ) -> list[StageUsage]:
     """Remove entries that no running sweep needs, nor an interrupted one unless `stopped_too`."""
     states = ACTIVE if stopped_too else (*ACTIVE, "interrupted")
-    plans = [store.plan(sweep.id) for sweep in store.sweeps() if sweep.state in states]
+    plans = [
+        store.plan(sweep.id) for sweep in store.sweeps() if sweep.planned and sweep.state in states
+    ]
     digests = {digest for plan in plans for digest in plan.digests.values()}
     now = datetime.now(UTC)
 

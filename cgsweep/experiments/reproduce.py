@@ -12,6 +12,7 @@ from cgsweep.data.loading import find_source
 from cgsweep.data.release import PublishedSource
 from cgsweep.experiments.compare import own_parameters
 from cgsweep.report.definitions import Definition, definition, merged
+from cgsweep.sweep.launching.members import Draft
 from cgsweep.sweep.loader import Loader
 
 _Columns = dict[str, dict[str, SweepSpec]]
@@ -64,8 +65,8 @@ class Outline(Frozen):
     """How the runs differ from the paper's."""
 
 
-def candidates(table: str, options: Mapping[str, Any], loader: Loader) -> list[Candidate]:
-    """Return the table's sweeps. Those on one split are adjacent, so that it is loaded once."""
+def draft(table: str, options: Mapping[str, Any], loader: Loader) -> Draft:
+    """Return the table with one sweep for each row and column. No data is read."""
     columns = _columns(definition(table), options, loader.base)
     if missing := _missing(columns, loader):
         others = ", ".join(each.dataset for each in missing[1:])
@@ -74,12 +75,12 @@ def candidates(table: str, options: Mapping[str, Any], loader: Loader) -> list[C
             + (f"\nAlso missing: {others}." if others else "")
             + "\nTo run the table on some data sets only, name them with --dataset."
         )
-    return [
-        Candidate(spec=spec.but(holdout=holdout), row=row, column=title, scenario=scenario)
+    cells = (
+        Candidate(spec=spec.but(holdout=_first(rows).holdout), row=row, column=title)
         for title, rows in columns.items()
-        for scenario, holdout in loader.scenarios(_first(rows)).items()
         for row, spec in rows.items()
-    ]
+    )
+    return Draft(cells=tuple(cells), table=table)
 
 
 def outline(table: str, options: Mapping[str, Any], loader: Loader) -> Outline:

@@ -14,6 +14,7 @@ from cgsweep.core.errors import InputError
 MAX_BODY_BYTES = 256 * 1024
 MAX_BODY_DEPTH = 20
 MAX_STREAMS = 200
+MAX_WAITING_PREVIEWS = 8
 _TOKEN = re.compile(r"[!-~]+")
 _MAKE_A_TOKEN = "python -c 'import secrets; print(secrets.token_urlsafe())'"
 
@@ -29,7 +30,7 @@ class Limits(BaseSettings):
     """Search trials of one sweep."""
     max_sweeps: NonNegativeInt = 1000
     """Sweeps of one comparison."""
-    max_queue: NonNegativeInt = 32
+    max_queue: NonNegativeInt = 2000
     """Sweeps that are queued or running. A comparison counts once."""
     max_relaunches: NonNegativeInt = 3
     """Times in a row that a dead driver is replaced while no trial finishes."""

@@ -25,7 +25,7 @@ CODES = {
     413: ("too_large", "The body is larger than the limit."),
     415: ("not_json", "The body's Content-Type is not application/json."),
     422: ("invalid", "The spec, the data or a parameter cannot be used."),
-    429: ("busy", "The queue is full, or too many streams or predictions are open."),
+    429: ("busy", "The queue is full, or too many streams, dry runs or predictions are open."),
     500: ("internal", "An unexpected error in the service."),
     503: ("unavailable", "The database or MLflow does not answer."),
 }

@@ -10,6 +10,8 @@ from cgsweep.core.settings import without_passwords
 from cgsweep.service.app import create_app
 from cgsweep.service.config import Config
 from cgsweep.service.context import ServiceContext
+from cgsweep.service.guards.limits import import_libraries
+from cgsweep.sweep.execution.ray_jobs import import_job_client
 
 _GRACE_SECONDS = 10
 
@@ -22,6 +24,9 @@ class Server(uvicorn.Server):
         with self.context.store.database.write():
             pass  # An unusable database fails now, rather than on the first request.
         self._listener = _listen(config.host, port)
+        import_libraries()  # It takes seconds, which no launch should wait for.
+        if self.context.store.settings.ray_address:
+            import_job_client()
         host = f"[{config.host}]" if ":" in config.host else config.host
         self.url = f"http://{host}:{self._listener.getsockname()[1]}"
         super().__init__(

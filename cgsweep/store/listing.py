@@ -11,10 +11,11 @@ from sqlalchemy import ColumnElement, Connection, func, select
 
 from cgsweep.core.errors import InputError, unknown
 from cgsweep.core.records import Comparison, Phase, State, Sweep, trial_name
-from cgsweep.store.rows import SWEEP_ROWS, active_rows, live_driver, sweep_row
+from cgsweep.store.rows import STANDS_IN, SWEEP_ROWS, active_rows, live_driver, sweep_row
 from cgsweep.store.store import Store, to_record
 from cgsweep.store.tables import sweeps, trials
 from cgsweep.store.trial_states import ReportedState, ReportedTrial, reported_state
+from cgsweep.store.turns import holders
 
 MAX_PAGE = 1000
 _LARGEST = 2**31 - 1
@@ -72,8 +73,8 @@ class Listing:
         where = _filters(
             (_SWEEP_KEYS["method"], query.method),
             (_SWEEP_KEYS["dataset"], query.dataset),
-            (sweeps.c.id, ids),
         )
+        where.append(sweeps.c.id.in_(ids) if query.comparison else ~STANDS_IN)
         order = _order(query.sort, _SWEEP_KEYS), sweeps.c.id
         rows = self.store.database.fetch(select(sweeps.c.id).where(*where).order_by(*order))
         matching = [row.id for row in rows]
@@ -93,6 +94,8 @@ class Listing:
         self, query: TrialQuery, ids: Sequence[str]
     ) -> tuple[list[tuple[str, ReportedTrial]], int]:
         """Return a page of the trials of these sweeps, each with its sweep's id."""
+        if not ids:
+            return [], 0
         state = self._trial_state()
         where = _filters((trials.c.sweep, ids), (state, query.state), (trials.c.phase, query.phase))
         where.append(trials.c.number >= query.first)
@@ -129,14 +132,14 @@ class Listing:
 
     def live_drivers(self) -> int:
         with self.store.database.read() as connection:
-            return len({row.token for row in active_rows(connection) if live_driver(row)})
+            return sum(row.leases for row in holders(connection) if live_driver(row))
 
     def _states(self) -> dict[str, str]:
         """Return each sweep's state. SQL cannot compute it, as it depends on live processes."""
         with self.store.database.read() as connection:
-            stored = connection.execute(select(sweeps.c.id, sweeps.c.state)).all()
+            stored = connection.execute(select(sweeps.c.id, sweeps.c.state).where(~STANDS_IN)).all()
             active = {row.id: self.store.state(row) for row in active_rows(connection)}
-        return {row.id: row.state for row in stored} | active
+        return {row.id: active.get(row.id, row.state) for row in stored}
 
 
 def _trial_names(connection: Connection, ids: Collection[str]) -> dict[tuple[str, int], str]:

@@ -7,15 +7,16 @@ from typing import Any
 from sqlalchemy import Connection, Row, delete, insert, select, update
 
 from cgsweep.store.database import Database
-from cgsweep.store.rows import DRIVER_DIED, active_rows, is_orphaned
+from cgsweep.store.rows import DRIVER_DIED, active_rows, is_orphaned, live_driver
 from cgsweep.store.tables import relaunches, sweeps
+from cgsweep.store.turns import holders
 from cgsweep.store.writer import safe_text
 
 
 def plan_relaunches(database: Database, limit: int) -> tuple[list[list[str]], list[str]]:
     """Return the sweeps to relaunch, grouped by dead driver, and those that reached the limit."""
     with database.read() as connection:
-        if not any(map(is_orphaned, active_rows(connection))):
+        if all(live_driver(row) for row in holders(connection)):
             return [], []
     groups, abandoned = [], []
     with database.write() as connection:
@@ -24,7 +25,7 @@ def plan_relaunches(database: Database, limit: int) -> tuple[list[list[str]], li
             by_driver[row.driver].append(row)
         for rows in by_driver.values():
             # The death counts against the sweep whose turn it was, not those that waited.
-            if not _count_attempt(connection, rows[0], limit):
+            if rows[0].waiter is None and not _count_attempt(connection, rows[0], limit):
                 abandoned.append(rows.pop(0).id)
             if rows:
                 groups.append([row.id for row in rows])

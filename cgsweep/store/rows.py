@@ -17,8 +17,14 @@ DRIVER_DIED = "The driver stopped unexpectedly: it was killed, or its machine we
 released_leases: set[str] = set()
 """Tokens that this process has released. On a full disk, the database may still list them."""
 
+STANDS_IN = sweeps.c.id.in_(select(comparisons.c.id))
+"""Whether a row stands in for the sweeps of a comparison, which are not known yet."""
+_LARGE_COLUMNS = ("plan", "spec", "request", "before_resume")
+
 SWEEP_ROWS: Select[Any] = select(
-    *(column for column in sweeps.c if column.name not in ("plan", "spec")),
+    *(column for column in sweeps.c if column.name not in _LARGE_COLUMNS),
+    sweeps.c.request.is_not(None).label("unchecked"),
+    STANDS_IN.label("stands_in"),
     cast(sweeps.c.spec, Text).label("spec"),
     select(func.count())
     .where(trials.c.sweep == sweeps.c.id, trials.c.phase == "search", trials.c.state == "failed")
@@ -36,13 +42,17 @@ def sweep_row(connection: Connection, sweep_id: str) -> Row[Any]:
     if sweep_id.isascii() and sweep_id.isprintable() and (row := connection.execute(query).first()):
         return row
     if sweep_id in connection.scalars(select(comparisons.c.id)).all():
-        raise NotFoundError(
-            f"{sweep_id} is a comparison. Name one of its sweeps, which "
-            f"`cgsweep status {sweep_id}` lists."
-        )
+        raise not_a_sweep(sweep_id)
     guess = nearest(sweep_id, connection.scalars(select(sweeps.c.id)))
     hint = f"Did you mean {guess!r}?" if guess else "`cgsweep list` shows the workspace's sweeps."
     raise NotFoundError(f"There is no sweep {sweep_id[:100]!r}. {hint}")
+
+
+def not_a_sweep(comparison_id: str) -> NotFoundError:
+    return NotFoundError(
+        f"{comparison_id} is a comparison. Name one of its sweeps, which "
+        f"`cgsweep status {comparison_id}` lists."
+    )
 
 
 def update_sweep(sweep_id: str, **values: Any) -> Update:

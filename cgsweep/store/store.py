@@ -38,10 +38,12 @@ from cgsweep.store.database import Database
 from cgsweep.store.downloads import archive_link
 from cgsweep.store.rows import (
     DRIVER_DIED,
+    STANDS_IN,
     SWEEP_ROWS,
     current_state,
     is_orphaned,
     live_driver,
+    not_a_sweep,
     sweep_row,
 )
 from cgsweep.store.tables import SELECTED_MODEL
@@ -75,17 +77,28 @@ class Store:
 
     def sweep(self, sweep_id: str) -> Sweep:
         with self.database.read() as connection:
-            return self._sweep(connection, sweep_row(connection, sweep_id))
+            if (row := sweep_row(connection, sweep_id)).stands_in:
+                raise not_a_sweep(sweep_id)
+            return self._sweep(connection, row)
 
     def sweeps(self, ids: Sequence[str] | None = None) -> list[Sweep]:
         """Return the given sweeps, or all of them, newest first."""
-        query = SWEEP_ROWS if ids is None else SWEEP_ROWS.where(tables.sweeps.c.id.in_(ids))
+        query = SWEEP_ROWS.where(~STANDS_IN if ids is None else tables.sweeps.c.id.in_(ids))
         query = query.order_by(tables.sweeps.c.created_at.desc(), tables.sweeps.c.id)
         with self.database.read() as connection:
             return [self._sweep(connection, row) for row in connection.execute(query).all()]
 
     def plan(self, sweep_id: str) -> Plan:
-        return Plan.model_validate(self._columns(sweep_id, tables.sweeps.c.plan).plan)
+        if (plan := self._columns(sweep_id, tables.sweeps.c.plan).plan) is None:
+            raise not_checked(sweep_id)
+        return Plan.model_validate(plan)
+
+    def requests(self, token: str) -> list[Row[Any]]:
+        """Return the `id`, `spec` and `request` of a lease's unchecked sweeps, in order."""
+        table = tables.sweeps.c
+        query = select(table.id, table.spec, table.request, STANDS_IN.label("stands_in"))
+        query = query.where(table.driver == token, table.request.is_not(None))
+        return list(self.database.fetch(query.order_by(table.queued_at)))
 
     def identity(self, sweep_id: str) -> Row[Any]:
         """Return its place in MLflow: `uid`, `workspace_uid`, `model_name`, `mlflow_run`."""
@@ -239,10 +252,11 @@ class Store:
 
     def _comparison(self, row: Row[Any]) -> Comparison:
         ids = tuple(dict.fromkeys(member["sweep"] for member in row.members))
-        sweeps = self.sweeps(ids)
+        sweeps = self.sweeps(ids or [row.id])
         states = [sweep.state for sweep in sweeps]
         state: State = next((state for state in _STATE_PRIORITY if state in states), "finished")
         errors = (f"{s.id}: {s.error}" for s in reversed(sweeps) if s.error and s.state == state)
+        refused = next((sweep for sweep in sweeps if sweep.refusal), None)
         return Comparison(
             id=row.id,
             state="running" if state == "queued" and set(states) != {"queued"} else state,
@@ -250,7 +264,10 @@ class Store:
             table=row.paper_table,
             members=row.members,
             sweeps_done=states.count("finished"),
-            error=next(errors, None),
+            error=refused.error if refused else next(errors, None) if ids else sweeps[0].error,
+            refusal=refused and refused.refusal,
+            planned=any(sweep.planned for sweep in sweeps),
+            activity=next((sweep.activity for sweep in sweeps if sweep.activity), None),
             created_at=row.created_at,
         )
 
@@ -269,7 +286,8 @@ class Store:
             dataset=spec.dataset,
             state=state,
             error=DRIVER_DIED if state == "interrupted" and is_orphaned(row) else row.error,
-            driver_pid=driver.pid if driver and driver.local else None,
+            driver_pid=driver.pid if driver and driver.local and not row.waiter else None,
+            planned=bool(row.objective),
             activity=row.activity if driver else None,
         )
 
@@ -284,6 +302,13 @@ class Store:
         with self.database.read() as connection:
             sweep_row(connection, sweep_id)
             return connection.execute(query).all()
+
+
+def not_checked(id: str) -> ConflictError:
+    return ConflictError(
+        f"{id} has no plan and no results yet, because its data has not passed the checks. "
+        f"`cgsweep status {id}` shows how far it is."
+    )
 
 
 def assessment_name(selection: int) -> str:

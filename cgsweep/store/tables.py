@@ -37,8 +37,8 @@ drivers = Table(
     Column("expires_at", Double, nullable=False),
     # Whether the driver computes on the workspace's own machine, where sweeps take turns.
     Column("embedded", Boolean, nullable=False),
-    # While a dispatcher holds the lease: a digest of the environment that its driver will get.
-    Column("dispatcher", Text),
+    # While a waiter holds the lease: a digest of the environment that its driver will get.
+    Column("waiter", Text),
 )
 
 sweeps = Table(
@@ -53,7 +53,7 @@ sweeps = Table(
     Column("notes", JSON, nullable=False),
     Column("state", Text, nullable=False),
     Column("error", Text),
-    Column("driver", Text),
+    Column("driver", Text, index=True),
     Column("stop", Text),
     Column("activity", JSON(none_as_null=True)),
     Column("trials_total", Integer, nullable=False),

@@ -19,6 +19,7 @@ from cgsweep.core.records import Activity, Point, Selection, State, TestEvaluati
 from cgsweep.core.settings import without_passwords
 from cgsweep.store import tables
 from cgsweep.store.database import Database
+from cgsweep.store.resumes import restore_finished
 from cgsweep.store.rows import Stop, update_sweep
 from cgsweep.store.tables import sweeps, trials
 
@@ -93,11 +94,17 @@ class SweepWriter:
     def attach(self, name: str, arrays: Mapping[str, Any]) -> None:
         self._put(tables.attachments, {"name": name, "arrays": pack(arrays)})
 
+    @_retried
     def close(self, state: State, error: str | None, notes: Sequence[str]) -> None:
         """Record the sweep's final state, and detach it from this driver."""
         ended = None if state == "interrupted" else time.time()
         final = update_sweep(self.sweep_id, state=state, error=safe_text(error), notes=list(notes))
-        self._write([final.values(finished_at=ended, driver=None, stop=None, activity=None)])
+        with self.database.write() as connection:
+            self._check_lease(connection)
+            cleared = dict.fromkeys(("driver", "stop", "activity"))
+            connection.execute(final.values(finished_at=ended, **cleared))
+            if state == "failed":
+                restore_finished(connection, self.sweep_id)
 
     @_retried
     def _write(self, statements: Sequence[Executable]) -> None:

@@ -1,13 +1,19 @@
 """The driver: runs the sweeps of one lease, one after another, and records how each ends."""
 
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from cgsweep.core.errors import CgsweepError, describe
-from cgsweep.core.records import Activity, State
+from cgsweep.cache.shared import open_cache
+from cgsweep.core.errors import CgsweepError, ConflictError, InputError, describe
+from cgsweep.core.records import Activity, Refusal, State
+from cgsweep.core.spec import SweepSpec
 from cgsweep.data.dataset import Dataset, Split
 from cgsweep.stages.calibrate import calibrated
+from cgsweep.stages.features import Features
+from cgsweep.stages.stage import BuildContext
 from cgsweep.store.models import ModelStore
 from cgsweep.store.store import Store, refit_name
 from cgsweep.store.writer import LeaseLostError
@@ -18,6 +24,8 @@ from cgsweep.sweep.execution.ray_start import cluster_ray, embedded_ray
 from cgsweep.sweep.execution.resources import this_machine, trial_resources
 from cgsweep.sweep.execution.worker import Executor, describe_outage
 from cgsweep.sweep.executors import ray_executor
+from cgsweep.sweep.launching.checking import check_launch
+from cgsweep.sweep.launching.heavy_work import HeavyWork, OnWorkers
 from cgsweep.sweep.loader import Loader
 from cgsweep.sweep.packing import resources_in_driver
 from cgsweep.sweep.repairs import run_with_repairs
@@ -79,11 +87,27 @@ class Driver:
             while sweep_id := self._lease.next_sweep():
                 run = SweepRun(self._store, self._lease, sweep_id, self._start_executor)
                 with suppress(LeaseLostError):
-                    self._run_sweep(run)
+                    if unchecked := self._store.requests(self._lease.token):
+                        self._check_launch(run, unchecked)
+                    else:
+                        self._run_sweep(run)
+
+    def _check_launch(self, run: SweepRun, rows: Sequence[Any]) -> None:
+        try:
+            self._loader = check_launch(run, self._lease, rows, self._heavy_work(run))
+        except InputError as error:
+            run.log.info("The launch is refused. %s", error)
+            refusal: Refusal = "conflict" if isinstance(error, ConflictError) else "invalid"
+            self._lease.queue.refuse(self._lease.token, str(error), refusal)
+        except (Exception, KeyboardInterrupt) as error:
+            run.notes += self._store.sweeps([run.id])[0].notes
+            _close(run, *self._ending(run, error))
 
     def _run_sweep(self, run: SweepRun) -> None:
         state: State = "finished"
         reason = None
+        run.notes += run.plan.notes
+        self._loader.heavy_work = self._heavy_work(run)
         with closing(run.mlflow):
             try:
                 with using_plugins(run.plan.plugins), self._sweep_cleanup:
@@ -93,22 +117,46 @@ class Driver:
                             "launch. Launch a new sweep to use the edit."
                         )
                     run_with_repairs(run, run_phases, run.load(self._loader))
-            except LeaseLostError:
-                raise
-            except KeyboardInterrupt:
-                state, self._lease.interrupted = "interrupted", True
-            except SweepStopped as stop:
-                state, reason = stop.state, stop.reason
-            except Exception as error:
-                outage = describe_outage(error)
-                state, reason = "interrupted" if outage else "failed", outage or describe(error)
-                if not (outage or isinstance(error, CgsweepError)):
-                    run.log.exception("The driver failed.")
+            except (Exception, KeyboardInterrupt) as error:
+                state, reason = self._ending(run, error)
             if state == "finished":
                 run.writer.set_activity(Activity(what="Registering the model"))
             run.notes += run.mlflow.finish(state, reason, run.notes)
-        run.log.info("The sweep is %s.%s", state, f" {reason}" if reason else "")
-        run.writer.close(state, reason, run.notes)
+        _close(run, state, reason)
+
+    def _ending(self, run: SweepRun, error: BaseException) -> tuple[State, str | None]:
+        """Return the state in which an error leaves the sweep, and the reason to show."""
+        if isinstance(error, LeaseLostError):
+            raise error
+        if isinstance(error, SweepStopped):
+            return error.state, error.reason
+        if not isinstance(error, Exception):
+            self._lease.interrupted = True
+            return "interrupted", None
+        if outage := describe_outage(error):
+            return "interrupted", outage
+        if not isinstance(error, CgsweepError):
+            run.log.exception("The driver failed.")
+        return "failed", describe(error)
+
+    def _heavy_work(self, run: SweepRun) -> HeavyWork:
+        spec = self._store.sweeps([run.id])[0].spec
+        if spec.executor == "inline":
+            return HeavyWork()
+        return OnWorkers(partial(self._extract, run.id, spec), partial(self._start_ray, run))
+
+    def _extract(self, sweep_id: str, spec: SweepSpec, features: Features) -> None:
+        """Have workers extract features that the splits depend on, before there is any task."""
+        with ExitStack() as cleanup:
+
+            def start_executor(run: SweepRun) -> Executor:
+                return cleanup.enter_context(self._ray_executor(run, False, [features.inputs]))
+
+            run = SweepRun(self._store, self._lease, sweep_id, start_executor)
+            run.spec, run.cache, run.trials = spec, open_cache(self._store.settings), []
+            run.mlflow.close()  # There is nothing to mirror yet.
+            BuildContext(run.cache).get(features.pretrained)  # Workers may lack the weights.
+            run.build_shared_stages(features)
 
     def _start_executor(self, run: SweepRun) -> Executor:
         """Called for the first job, so a sweep that is wholly cached starts no Ray."""
@@ -120,12 +168,26 @@ class Driver:
             run.log.info("The features are cached and the heads are small, so Ray is not needed.")
             run.mlflow.start()
             return InlineExecutor(run.cache, own, run.raise_if_stopped)
+        task = run.task
+        shared = (task.inputs, task.labels, task.test_rows, *(x.labels for x in run.planner.folds))
+        return self._sweep_cleanup.enter_context(self._ray_executor(run, task.frozen, shared))
+
+    def _ray_executor(
+        self, run: SweepRun, frozen: bool, shared: Sequence[object]
+    ) -> AbstractContextManager[Executor]:
+        lease = self._lease
+        others = partial(lease.queue.sharing_cluster, lease.token) if self._on_cluster else None
+        return ray_executor(run, frozen, shared, self._start_ray(run), others)
+
+    def _start_ray(self, run: SweepRun) -> Path:
+        """Connect to Ray, once for all sweeps, and return its scratch folder."""
         if self._ray_scratch is None:
             run.show("Starting Ray")
             ray = cluster_ray() if self._on_cluster else embedded_ray(self._lease.token)
             self._ray_scratch = self._driver_cleanup.enter_context(ray)
-        task, lease = run.task, self._lease
-        shared = (task.inputs, task.labels, task.test_rows, *(x.labels for x in run.planner.folds))
-        others = partial(lease.queue.sharing_cluster, lease.token) if self._on_cluster else None
-        executor = ray_executor(run, task.frozen, shared, self._ray_scratch, others)
-        return self._sweep_cleanup.enter_context(executor)
+        return self._ray_scratch
+
+
+def _close(run: SweepRun, state: State, reason: str | None) -> None:
+    run.log.info("The sweep is %s.%s", state, f" {reason}" if reason else "")
+    run.writer.close(state, reason, run.notes)

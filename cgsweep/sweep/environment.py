@@ -10,7 +10,7 @@ import socket
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -30,12 +30,20 @@ _NETWORK_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "f
 _NODE_SECONDS = 60
 
 
-def check_cluster(settings: Settings, paths: Sequence[Path]) -> list[Node]:
+def inspect_by_job(settings: Settings, check: dict[str, Any]) -> dict[str, Any]:
+    return run_job(settings, __name__, check)
+
+
+def check_cluster(
+    settings: Settings,
+    paths: Sequence[Path],
+    inspect: Callable[[Settings, dict[str, Any]], dict[str, Any]] = inspect_by_job,
+) -> list[Node]:
     """Check that each node has this version and sees `paths` and the storage. Return the nodes."""
     uid = database_uid(settings)
     with storage_marker(settings) as (storage, marker):
         check = {"paths": list(map(str, paths)), "storage": storage.url, "marker": marker}
-        report = run_job(settings, __name__, check)
+        report = inspect(settings, check)
     problems = [
         f"The node {node} has cgsweep {version}, and this machine {__version__}. Install the "
         "same version everywhere."
@@ -134,7 +142,8 @@ def inspect_cluster(check: dict[str, Any]) -> dict[str, Any]:
     from cgsweep.store.store import Store
     from cgsweep.sweep import environment
 
-    ray.init(address="auto", log_to_driver=False)
+    if not ray.is_initialized():  # A driver that checks its own launch is connected.
+        ray.init(address="auto", log_to_driver=False)
     # Through its module and not __main__, so that each node runs its own copy of the function.
     nodes, task = cluster_nodes(), ray.remote(num_cpus=0)(environment.check_this_node)
     settings = Settings.from_environment()

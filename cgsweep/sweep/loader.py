@@ -18,6 +18,7 @@ from cgsweep.data.inputs import ImageFiles, Inputs
 from cgsweep.data.loading import each_domain_holdout, each_holdout, load_dataset
 from cgsweep.data.source import DATA_REVISION, Request
 from cgsweep.sweep.execution.resources import Node
+from cgsweep.sweep.launching.heavy_work import HeavyWork
 from cgsweep.system.digests import digest_json
 from cgsweep.system.plugins import using_plugins
 from cgsweep.system.progress import Progress, silent
@@ -40,9 +41,9 @@ class Loader:
     It imports torch only once a model is needed, so that a fault in the data is reported at once.
     """
 
-    def __init__(self, settings: Settings, progress: Progress = silent):
-        self.settings = settings
-        self.progress = progress
+    def __init__(self, settings: Settings, progress: Progress = silent, base: Path | None = None):
+        self.settings, self.progress, self._base = settings, progress, base
+        self.heavy_work = HeavyWork()
         self._dataset: tuple[str, str, Dataset] | None = None
         self._backbones: dict[str, Backbone] = {}
         self._unindexed: list[tuple[IndexEntry, Backbone]] = []
@@ -51,20 +52,22 @@ class Loader:
     @property
     def base(self) -> Path:
         """The folder at which a spec's relative paths start."""
-        return Path.cwd()
+        return self._base or Path.cwd()
 
-    def cluster(self, dataset: Dataset) -> list[Node]:
+    def cluster(self, dataset: Dataset | None) -> list[Node]:
         """Check that the cluster's nodes can run a sweep on this data, and return them."""
         from cgsweep.sweep.environment import check_cluster
 
-        inputs = dataset.inputs
+        inputs = dataset.inputs if dataset else None
         # Inputs of other kinds reach the workers through Ray.
         paths: tuple[Path, ...] = ()
         if isinstance(inputs, ImageFiles):
             paths = (inputs.root / inputs.paths[0], inputs.root / inputs.paths[-1])
         if paths not in self._clusters:
             self.progress("Checking the cluster's nodes", 0, 0)
-            self._clusters[paths] = check_cluster(self.settings, paths)
+            self._clusters[paths] = check_cluster(
+                self.settings, paths, self.heavy_work.inspect_cluster
+            )
         return self._clusters[paths]
 
     def data_root(self, spec: SweepSpec) -> Path:
@@ -80,7 +83,7 @@ class Loader:
             spec.data,
             spec.skip_unreadable,
             self.zero_shot,
-            lambda what, done, total: self.progress(what, done, total),
+            self._on_reading,
             spec.holdout_draw,
             keep_sparse_grid=_keeps_sparse_grid(spec),
         )
@@ -91,6 +94,8 @@ class Loader:
         `each` gives one scenario a cell, and `each-domain` one a domain.
         """
         request = self._with_labellers(self.request(spec, self.data_root(spec), self.base), spec)
+        if spec.holdout in (("each",), ("each-domain",)):
+            self.heavy_work.before_reading(request)
         if spec.holdout == ("each",):
             return {cell: (cell,) for cell in each_holdout(request)}
         if spec.holdout == ("each-domain",):
@@ -119,6 +124,7 @@ class Loader:
             if last_model == digest_json(model) or dataset.missing_domains == "none":
                 return dataset
         request = replace(self.request(spec, data_root, base), revision=revision)
+        self.heavy_work.before_reading(request)
         dataset = repairing(lambda: load_dataset(self._with_labellers(request, spec, plan)))
         self._dataset = key, digest_json(model), dataset
         return dataset
@@ -146,6 +152,15 @@ class Loader:
             )
         raise InputError(reasons[0])
 
+    def check_backbone_names(self, spec: SweepSpec) -> None:
+        """Raise InputError if a backbone's name or file is wrong, without loading it."""
+        from cgsweep.backbones.resolve import full_name
+
+        for name in filter(None, spec.backbones):
+            full_name(name, self.base)
+        if spec.weights and not os.path.isfile(file := absolute(spec.weights, self.base)):  # noqa: PTH113
+            raise InputError(f"There is no file of weights at {file}. Check --weights.")
+
     def backbone(self, spec: SweepSpec, dataset: Dataset) -> "Backbone":
         from cgsweep.backbones.index import IndexEntry
         from cgsweep.backbones.resolve import full_name, resolve
@@ -162,6 +177,8 @@ class Loader:
         if key not in self._backbones:
             entry = IndexEntry(self.settings.file_index, key, name, weights)
             if (found := entry.read()) is None:
+                if inputs.modality != "vector":
+                    self.heavy_work.before_loading_weights()
                 self.progress(f"Loading {name.removesuffix(':')}", 0, 0)
                 found, _ = resolve(name, size, inputs.read(0), resize, defaults.max_tokens, weights)
                 self._unindexed.append((entry, found))
@@ -177,8 +194,10 @@ class Loader:
     def zero_shot(self, inputs: Inputs, prompts: Sequence[Sequence[str]]) -> np.ndarray:
         from cgsweep.backbones.resolve import full_name, resolve
         from cgsweep.stages.domains import nearest_prompts
-        from cgsweep.stages.features import Features, Pretrained, PromptEmbeddings
+        from cgsweep.stages.features import PromptEmbeddings
 
+        self.heavy_work.before_labelling(inputs)
+        self.progress("Loading CLIP", 0, 0)
         try:
             backbone, _ = resolve(full_name(_ZERO_SHOT_MODEL, Path.cwd()), None, inputs.read(0))
         except InputError as error:
@@ -187,10 +206,21 @@ class Loader:
             ) from error
         return nearest_prompts(
             self._context(),
-            Features(inputs=inputs, pretrained=Pretrained(backbone=backbone)),
+            self._features(inputs, backbone),
             PromptEmbeddings(backbone=backbone, prompts=tuple(map(tuple, prompts))),
             np.arange(len(inputs)),
         )
+
+    def _on_reading(self, what: str, done: int, total: int) -> None:
+        self.heavy_work.on_files(max(done, total))
+        self.progress(what, done, total)
+
+    def _features(self, inputs: Inputs, backbone: "Backbone") -> "Features":
+        from cgsweep.stages.features import Features, Pretrained
+
+        features = Features(inputs=inputs, pretrained=Pretrained(backbone=backbone))
+        self.heavy_work.extract(features, self._context().cache)
+        return features
 
     def _with_labellers(
         self, request: Request, spec: SweepSpec, plan: Plan | None = None
@@ -199,22 +229,24 @@ class Loader:
 
         def features(dataset: Dataset) -> "Features":
             from cgsweep.backbones.architecture import Backbone
-            from cgsweep.stages.features import Features, Pretrained
 
+            self.heavy_work.before_labelling(dataset.inputs)
             chosen = (
                 Backbone.model_validate(plan.backbone) if plan else self.backbone(spec, dataset)
             )
-            return Features(inputs=dataset.inputs, pretrained=Pretrained(backbone=chosen))
+            return self._features(dataset.inputs, chosen)
 
         def fill(dataset: Dataset, known: np.ndarray) -> np.ndarray:
+            found = features(dataset)  # It may be left to the driver, so the slow import is later.
             from cgsweep.stages.inferred_domains import FilledDomains
 
-            return FilledDomains.of(features(dataset), known).load(self._context())
+            return FilledDomains.of(found, known).load(self._context())
 
         def cluster(dataset: Dataset) -> np.ndarray:
+            found = features(dataset)
             from cgsweep.stages.inferred_domains import ClusteredDomains
 
-            return ClusteredDomains.of(features(dataset), dataset).load(self._context())
+            return ClusteredDomains.of(found, dataset).load(self._context())
 
         wanted = _needs_domains(spec)
         return replace(request, fill_domains=fill, cluster_domains=cluster if wanted else None)
@@ -225,7 +257,9 @@ class Loader:
         from cgsweep.cache.shared import open_cache
         from cgsweep.stages.stage import BuildContext
 
-        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        device = torch.device(
+            "cuda" if self.heavy_work.extracts_here and torch.cuda.is_available() else "cpu"
+        )
         self.settings.make_home()
         cache = open_cache(self.settings)
         return BuildContext(cache, device, torch.get_num_threads(), self.progress)

@@ -21,6 +21,7 @@ from cgsweep.stages.task import Task
 from cgsweep.stages.train import starting_probe
 from cgsweep.sweep.environment import sqlite_warning
 from cgsweep.sweep.execution.resources import TrialResources, this_machine, trial_resources
+from cgsweep.sweep.launching.heavy_work import TooSlow, check_present
 from cgsweep.sweep.loader import Loader
 from cgsweep.sweep.planner import Planner
 from cgsweep.sweep.search.auto import without_plain_probe
@@ -49,10 +50,7 @@ class CheckedSpec:
 def preflight(spec: SweepSpec, loader: Loader) -> CheckedSpec:
     """Load the data and the backbone, and resolve the spec. Raise InputError if it cannot run."""
     settings = loader.settings
-    method = METHODS.load(spec.method)
-    user_dimensions(method, spec)
-    if spec.other_backbones and method is not Auto:
-        raise InputError("Only auto chooses among backbones. Give --backbone once, or launch auto.")
+    method = _method(spec)
     remote = settings.ray_address is not None and spec.executor == "ray"
     if not remote:
         resources = trial_resources(spec, this_machine(), spec.frozen)
@@ -120,6 +118,26 @@ def preflight(spec: SweepSpec, loader: Loader) -> CheckedSpec:
         head_space=head_space,
     )
     return CheckedSpec(plan, first, make_planner(spec, dataset, plan), resources)
+
+
+def check_without_data(spec: SweepSpec, loader: Loader) -> None:
+    """Refuse what is wrong with a spec on any data, when `preflight` is left to the driver."""
+    _method(spec)
+    check_present(loader.request(spec, loader.data_root(spec), loader.base))
+    loader.check_backbone_names(spec)
+    if loader.settings.ray_address is None or spec.executor == "inline":
+        trial_resources(spec, this_machine(), spec.frozen)
+        return
+    with suppress(TooSlow):
+        loader.cluster(None)  # Only a launcher can tell that the head has another database.
+
+
+def _method(spec: SweepSpec) -> type[Method]:
+    method = METHODS.load(spec.method)
+    user_dimensions(method, spec)
+    if spec.other_backbones and method is not Auto:
+        raise InputError("Only auto chooses among backbones. Give --backbone once, or launch auto.")
+    return method
 
 
 def _head_space(method: type[Method], spec: SweepSpec, task: Task, first: Params) -> Space | None:

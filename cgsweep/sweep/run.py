@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 from cgsweep.cache.cache import CacheEntry
 from cgsweep.cache.shared import open_cache
 from cgsweep.core.errors import DamagedError
-from cgsweep.core.records import Activity, Phase, Trial, trial_name
+from cgsweep.core.records import Activity, Phase, Plan, Trial, trial_name
 from cgsweep.core.space import Params
 from cgsweep.data.dataset import Caveat, Dataset
 from cgsweep.stages.stage import Stage
@@ -28,9 +29,9 @@ class SweepRun:
     def __init__(
         self, store: Store, lease: Lease, id: str, start_executor: Callable[["SweepRun"], Executor]
     ):
-        self.store, self.id, self.plan = store, id, store.plan(id)
+        self.store, self.id = store, id
         self.writer = lease.writer = SweepWriter(store.database, id, lease.token)
-        self.log, self.notes = SweepLog(store.database, id, lease.token), list(self.plan.notes)
+        self.log, self.notes = SweepLog(store.database, id, lease.token), list[str]()
         self.mlflow = MlflowSync(store, self.writer, self.log)
         self.raise_if_stopped, self._start_executor = lease.raise_if_stopped, start_executor
         self.in_flight: set[int] = set()
@@ -38,6 +39,11 @@ class SweepRun:
         self._executor: Executor | None = None
         self._activity: Activity | None = None
         self._load, self._shown_at = Load(), 0.0
+
+    @cached_property
+    def plan(self) -> Plan:
+        """A sweep has none while its driver checks the launch."""
+        return self.store.plan(self.id)
 
     def load(self, loader: Loader) -> Dataset:
         """Load the sweep, and return its data. This object never keeps the test labels."""

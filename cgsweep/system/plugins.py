@@ -32,6 +32,10 @@ class Registry(Generic[T]):
     def names(self) -> list[str]:
         return sorted({*self._installed(), *self.from_files()})
 
+    def __contains__(self, name: str) -> bool:
+        # Looking for entry points takes ten milliseconds or more.
+        return name in self._built_in() or name in self.names()
+
     def load(self, name: str) -> type[T]:
         if name in (from_files := self.from_files()):
             return from_files[name]

@@ -15,7 +15,7 @@ from cgsweep.data.dataset import TEST
 from cgsweep.data.loading import load_dataset
 from cgsweep.data.readers import folder
 from cgsweep.data.readers.folder import FolderSource
-from cgsweep.service.guards.paths import ConfinedLoader
+from cgsweep.sweep.launching.confinement import ConfinedLoader
 from tests.data.samples import load, notes, request_for, write_image
 
 DOMAINS, CLASSES = ("art", "photo"), ("cat", "dog", "train")

@@ -1,9 +1,10 @@
 import pytest
 
 from cgsweep import InputError
-from cgsweep.experiments.reproduce import candidates
+from cgsweep.experiments.reproduce import draft
 from cgsweep.report.definitions import definition, table_names
 from cgsweep.sweep import loader
+from cgsweep.sweep.launching.members import expand
 from cgsweep.system.progress import silent
 from tests import tiny
 from tests.miniatures import MINIATURES, OPTIONS
@@ -23,7 +24,8 @@ TABLES = {
 
 
 def specs_of(workspace, table, **options):
-    return candidates(table, options, workspace._loader(silent))
+    own = workspace._loader(silent)
+    return expand(draft(table, options, own), own)
 
 
 @pytest.mark.parametrize("table", table_names())

@@ -23,6 +23,8 @@ def offline(monkeypatch):
 def drivers(monkeypatch):
     stand_in = Drivers(launcher.run_driver)
     monkeypatch.setattr(launcher, "run_driver", stand_in)
+    # Busy cores must not decide which checks are left to the driver.
+    monkeypatch.setattr("cgsweep.service.guards.limits.CHECK_SECONDS", 60)
     yield stand_in
     stand_in.join()
 

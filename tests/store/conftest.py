@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from cgsweep.core.settings import Settings
+from cgsweep.store.store import Store
 from tests.cluster.programs import as_nobody, require
 from tests.waiting import until
 
@@ -36,3 +38,10 @@ def either_database(request, monkeypatch, tmp_path):
     if request.param == "postgresql":
         url = request.getfixturevalue("postgres")(tmp_path.name)
         monkeypatch.setenv("CGSWEEP_DATABASE_URL", url)
+
+
+@pytest.fixture
+def store(either_database):
+    store = Store(Settings.from_environment())
+    yield store
+    store.database.close()

@@ -5,41 +5,11 @@ import time
 
 import pytest
 
-from cgsweep.core.records import Plan
-from cgsweep.core.settings import Settings
-from cgsweep.core.space import Space
-from cgsweep.core.spec import SweepSpec
 from cgsweep.store import tables
-from cgsweep.store.queue import NewSweep, Queue
-from cgsweep.store.store import Store
+from cgsweep.store.queue import Queue
 from cgsweep.sweep.execution.lease import Lease
 from cgsweep.sweep.run import SweepRun
-
-PLAN = Plan(
-    objective="val/accuracy",
-    space=Space(dimensions={}),
-    frozen=True,
-    backbone={"weights": ""},
-    digests={},
-    rows={},
-    classes=(),
-    domains=(),
-    versions={},
-    **dict.fromkeys(("fingerprint", "data_root", "base", "home"), ""),
-)
-
-
-@pytest.fixture
-def store(either_database):
-    store = Store(Settings.from_environment())
-    yield store
-    store.database.close()
-
-
-def leased(store, name="s"):
-    queue = Queue(store.database)
-    new = NewSweep(name, SweepSpec(method="lp", dataset="digits", name=name), PLAN)
-    return Lease(queue, queue.submit([new], None, True))
+from tests.store.samples import leased
 
 
 @pytest.mark.parametrize("skewed", ["driver", "reader"])

@@ -247,15 +247,17 @@ def test_resume_builds_a_lost_model_again(workspace, home, spec):
     assert (workspace.best("soak"), soak.weights(workspace)) == (before, weights)
 
 
-def test_data_that_changed_since_the_stop_is_refused(workspace, tuning, tmp_path):
+def test_a_resume_on_changed_data_is_refused_and_it_stays_finished(workspace, tuning, tmp_path):
     images = Path(shutil.copytree(tuning()["dataset"], tmp_path / "images"))
     workspace.launch(tuning("lp", name="s", dataset=str(images), trials=1))
     before, moved = workspace.trials("s"), (images / "art/cat/0.png").rename(tmp_path / "0.png")
-    assert "has changed" in workspace.resume("s", 2).error
+    finished, refused = workspace.status("s"), workspace.resume("s", 2)
+    assert "has changed" in refused.error and refused.but(error=None) == finished
     assert workspace.trials("s") == before
 
     moved.rename(images / "art/cat/0.png")
-    assert workspace.resume("s").trials_done == 2
+    assert workspace.resume("s") == finished
+    assert workspace.resume("s", 2).trials_done == 2
 
 
 def test_a_database_from_a_newer_release_is_refused_untouched(workspace, home):

@@ -60,7 +60,7 @@ class Gaussians(DataSource):
             raise InputError(
                 f"Design {self.design} fixes {', '.join(changed)}. Leave out one or the other."
             )
-        groups, width = (4, 2) if self.design == "A" else (self.d**self.m, self._width)
+        groups = 4 if self.design == "A" else self.d**self.m
         if groups > MAX_GROUPS:
             raise InputError(
                 f"m = {self.m} and d = {self.d} make {groups:,} groups, and the limit is "
@@ -68,7 +68,7 @@ class Gaussians(DataSource):
             )
         if self._width < self.m * self.d:
             raise InputError(f"The option 'dimensions' must be at least m · d = {self.m * self.d}.")
-        if groups * sum(self._rows_per_group.values()) * width > MAX_NUMBERS:
+        if self.numbers > MAX_NUMBERS:
             raise InputError(
                 f"That is over {MAX_NUMBERS:,} numbers. Lower rows_per_group, "
                 "test_rows_per_group or dimensions."
@@ -125,6 +125,12 @@ class Gaussians(DataSource):
             predicted.append(by_class.argmax(axis=1))
         right = np.concatenate(predicted) == labels
         return float((right if tested is None else right[tested[drawn]]).mean())
+
+    @property
+    def numbers(self) -> int:
+        """The most numbers that its vectors hold together."""
+        groups, width = (4, 2) if self.design == "A" else (self.d**self.m, self._width)
+        return groups * sum(self._rows_per_group.values()) * width
 
     @property
     def _width(self) -> int:

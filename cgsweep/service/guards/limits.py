@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from cgsweep.base_workspace import AnySpec, ComparisonSpec, Status, Watch
 from cgsweep.core.errors import InputError
-from cgsweep.core.records import Candidate
 from cgsweep.core.spec import SweepSpec, with_underscores
 from cgsweep.service.config import Limits
 from cgsweep.service.errors import BusyError
@@ -17,8 +16,12 @@ from cgsweep.system.progress import Progress, silent
 from cgsweep.workspace import Workspace
 
 if TYPE_CHECKING:
+    from cgsweep.sweep.launching.admission import Admitted
+    from cgsweep.sweep.launching.members import Draft
     from cgsweep.sweep.loader import Loader
 
+CHECK_SECONDS = 1.0
+"""After this long, a launch's remaining checks are left to its driver."""
 _IMPORT_LOCK = threading.Lock()
 
 
@@ -26,6 +29,7 @@ def import_libraries() -> None:
     """Import torch under a lock. Two threads that import it at once can see half a module."""
     with _IMPORT_LOCK:
         import_module("cgsweep.sweep.preflight")
+        import_module("cgsweep.sweep.launching.admission")
 
 
 class ServedWorkspace(Workspace):
@@ -43,8 +47,9 @@ class ServedWorkspace(Workspace):
     def submit(self, spec: AnySpec) -> Status:
         return self._launch(spec, detach=True, progress=silent, watch=None)
 
-    def dry_run(self, spec: AnySpec) -> Any:
-        return self._preview(spec, silent)
+    def dry_run(self, spec: AnySpec, progress: Progress) -> Any:
+        progress("Checking", 0, 0)  # Its client may have left while it waited for a thread.
+        return self._preview(spec, progress)
 
     def interrupt(self, id: str) -> Status:
         return self._stop(id, "interrupted")
@@ -65,19 +70,29 @@ class ServedWorkspace(Workspace):
 
     def _loader(self, progress: Progress) -> "Loader":
         import_libraries()
-        from cgsweep.service.guards.paths import ConfinedLoader
+        from cgsweep.sweep.launching.confinement import ConfinedLoader
 
         return ConfinedLoader(self.settings, progress)
 
-    def _candidates(self, spec: ComparisonSpec, loader: "Loader") -> list[Candidate]:
-        found = super()._candidates(spec, loader)
-        if len(found) > self._limits.max_sweeps:
-            raise InputError(
-                f"This would run {len(found):,} sweeps, and the service's limit is "
-                f"{self._limits.max_sweeps:,}. Compare fewer methods, data sets or holdouts."
-            )
-        self._check_trials(max(each.spec.trials for each in found))
-        return found
+    def _draft(self, spec: ComparisonSpec, loader: "Loader") -> "Draft":
+        draft = super()._draft(spec, loader)
+        self._check_trials(max(each.spec.trials for each in draft.cells))
+        return draft.but(most_sweeps=min(draft.most_sweeps, self._limits.max_sweeps))
+
+    def _admit(self, work: "SweepSpec | Draft", loader: "Loader", detach: bool) -> "Admitted":
+        from cgsweep.sweep.launching.admission import admit
+        from cgsweep.sweep.launching.heavy_work import UntilDeadline
+
+        # In a burst, even the small data of single sweeps is left to their drivers.
+        in_burst = self._reserved_slots > 1 and isinstance(work, SweepSpec)
+        loader.heavy_work = UntilDeadline(0 if in_burst else CHECK_SECONDS)
+        return admit(work, loader, self._queue)
+
+    def _dry_run(self, spec: AnySpec, loader: "Loader") -> Any:
+        from cgsweep.sweep.launching.heavy_work import NoLongModelPass
+
+        loader.heavy_work = NoLongModelPass()
+        return super()._dry_run(spec, loader)
 
     def _check(self, spec: AnySpec) -> None:
         options = spec.fields() if isinstance(spec, SweepSpec) else with_underscores(spec.options)
@@ -91,7 +106,7 @@ class ServedWorkspace(Workspace):
         elif spec.table is not None:
             # A table looks for the backbone's folder before any loader sees its name.
             import_libraries()
-            from cgsweep.service.guards.paths import check_paths
+            from cgsweep.sweep.launching.confinement import check_paths
 
             values: dict[str, Any] = {"method": "any", "dataset": "."}
             values |= {key: options.get(key) for key in ("backbone", "other_backbones", "weights")}

@@ -52,9 +52,9 @@ async def submit(service: Service, request: Request, form: Form) -> Response:
             status = await (launches.compare if compares else launches.launch)(body, submission)
             return redirect(request, f"page/{'comparisons' if compares else 'sweeps'}/{status.id}")
         if compares:
-            previews = await launches.preview_comparison(service, body)
+            previews = await launches.preview_comparison(service, body, request)
         else:
-            previews = [await launches.preview(service, body)]
+            previews = [await launches.preview(service, body, request)]
     except CgsweepError as error:
         return await run_sync(_page, service, request, form, [], error)
     return await run_sync(_page, service, request, form, previews)

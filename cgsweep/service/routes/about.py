@@ -38,7 +38,8 @@ class CatalogEntry(Frozen, extra="allow"):
 
 @router.get("/healthz", openapi_extra={"security": []})
 def health(service: Service) -> Health:
-    """Check that the service and its database answer. This needs no token."""
+    """Check that the service takes launches and its database answers. This needs no token."""
+    service.check_ready()
     try:
         service.store.database.uid()
     except UnavailableError:

@@ -1,5 +1,6 @@
 """Routes that check a spec, and then start it, once for each idempotency key, or show its plan."""
 
+import asyncio
 import hashlib
 import re
 import threading
@@ -9,15 +10,17 @@ from typing import Annotated, Any
 from weakref import WeakValueDictionary
 
 from anyio.to_thread import run_sync
-from fastapi import APIRouter, Depends, Header, Response
+from fastapi import APIRouter, Depends, Header, Request, Response
 from pydantic import Field
 
 from cgsweep.base_workspace import AnySpec, ComparisonSpec, Status
-from cgsweep.core.errors import ConflictError, InputError, NotFoundError
+from cgsweep.core.errors import ConflictError, InputError, NotFoundError, UnavailableError
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import Comparison, Preview, Sweep
 from cgsweep.core.spec import SweepSpec
-from cgsweep.service.context import Service
+from cgsweep.service.config import MAX_WAITING_PREVIEWS
+from cgsweep.service.context import Service, ServiceContext
+from cgsweep.service.errors import BusyError
 from cgsweep.service.guards.body import Body
 from cgsweep.service.routes.openapi import ACCEPTED, comparison_body, documented, sweep_body
 from cgsweep.store.queue import Queue
@@ -45,7 +48,9 @@ class Submission:
     key: Annotated[str | None, _KEY_HEADER] = None
 
     async def start(self, kind: str, spec: AnySpec) -> Status:
-        status = await run_sync(self._start_once, kind, spec, limiter=self.service.launch_threads)
+        threads = self.service.launch_threads
+        with self.service.launching():
+            status = await run_sync(self._start_once, kind, spec, limiter=threads)
         self.response.headers["Location"] = f"/{kind}/{status.id}"
         return status
 
@@ -89,7 +94,7 @@ class Submission:
     "/sweeps", status_code=202, response_model=Sweep, responses=ACCEPTED, openapi_extra=sweep_body()
 )
 async def launch(body: Body, submission: Annotated[Submission, Depends()]) -> Status:
-    """Check a spec, its data and its backbone, and start the sweep."""
+    """Check a spec and queue its sweep. Checks that take long are left to its driver."""
     return await submission.start("sweeps", SweepSpec.parse(body))
 
 
@@ -105,18 +110,39 @@ async def compare(body: Body, submission: Annotated[Submission, Depends()]) -> S
     return await submission.start("comparisons", _comparison_spec(body))
 
 
-@sweeps.post("/previews/sweep", openapi_extra=sweep_body())
-async def preview(service: Service, body: Body) -> Preview:
+@sweeps.post("/previews/sweep", responses=documented(429), openapi_extra=sweep_body())
+async def preview(service: Service, body: Body, request: Request) -> Preview:
     """Check a spec and show its plan, as `--dry-run` does."""
-    spec = SweepSpec.parse(body)
-    return await run_sync(service.workspace.dry_run, spec, limiter=service.launch_threads)
+    return await _dry_run(service, SweepSpec.parse(body), request)
 
 
-@comparisons.post("/previews/comparison", response_model=None, openapi_extra=comparison_body())
-async def preview_comparison(service: Service, body: Body) -> Any:
+@comparisons.post(
+    "/previews/comparison", responses=documented(429), openapi_extra=comparison_body()
+)
+async def preview_comparison(service: Service, body: Body, request: Request) -> Any:
     """Return a list with each sweep's plan, or the outline of a `table`, as `--dry-run` does."""
-    spec = _comparison_spec(body)
-    return await run_sync(service.workspace.dry_run, spec, limiter=service.launch_threads)
+    return await _dry_run(service, _comparison_spec(body), request)
+
+
+async def _dry_run(service: ServiceContext, spec: AnySpec, request: Request) -> Any:
+    """Make a preview in a thread, which stops at its next step once nobody waits for it."""
+    threads = service.preview_threads
+    if threads.statistics().tasks_waiting >= MAX_WAITING_PREVIEWS:
+        raise BusyError("Too many dry runs are waiting. Try again when one has ended.")
+
+    async def until_client_leaves() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    def stop_if_abandoned(*_: object) -> None:
+        if client_left.done() or service.closing:
+            raise UnavailableError("The dry run was stopped, as in a restart. Send it again.")
+
+    client_left = asyncio.create_task(until_client_leaves())
+    try:
+        return await run_sync(service.workspace.dry_run, spec, stop_if_abandoned, limiter=threads)
+    finally:
+        client_left.cancel()
 
 
 class _ComparisonBody(Frozen, extra="ignore"):

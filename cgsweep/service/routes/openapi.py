@@ -3,7 +3,7 @@
 from typing import Any
 
 from cgsweep.core.spec import SweepSpec
-from cgsweep.experiments.repeats import Repeats
+from cgsweep.experiments.compare import Repeats
 from cgsweep.service.errors import CODES
 
 Responses = dict[int | str, dict[str, Any]]

@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager
 
 from cgsweep.core.errors import CgsweepError
 from cgsweep.core.records import State
-from cgsweep.store.queue import LEASE_SECONDS, Queue
+from cgsweep.store.queue import Queue
+from cgsweep.store.turns import LEASE_SECONDS
 from cgsweep.store.writer import LeaseLostError, SweepWriter
 from cgsweep.system.threads import repeating
 

@@ -62,15 +62,20 @@ def _submit(jobs: Any, settings: Settings, command: list[str], name: str) -> str
     return str(jobs.submit_job(entrypoint=entrypoint, submission_id=name, runtime_env=environment))
 
 
-@contextmanager
-def _jobs(settings: Settings) -> Iterator[Any]:
+def import_job_client() -> Any:
+    """Return the class of Ray's job client. Ray reads these variables when it is imported."""
     os.environ.update(TUNE_ENVIRONMENT)
     if {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
         os.environ.setdefault("RAY_AUTH_MODE", "token")
-    try:
-        from ray.job_submission import JobSubmissionClient
+    from ray.job_submission import JobSubmissionClient
 
-        yield JobSubmissionClient(settings.ray_address)
+    return JobSubmissionClient
+
+
+@contextmanager
+def _jobs(settings: Settings) -> Iterator[Any]:
+    try:
+        yield import_job_client()(settings.ray_address)
     except CgsweepError:
         raise
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Keeps every path that a request names inside the data root, following symbolic links."""
+"""Keeps every path in a request to the service inside the data root, following symbolic links."""
 
 import os
 import re
@@ -35,10 +35,17 @@ class ConfinedLoader(Loader):
         usual = super().request(spec, data_root, base)
         return _ConfinedRequest(**vars(usual), root=root, trusted=trusted)
 
+    def check_backbone_names(self, spec: SweepSpec) -> None:
+        self._confine_backbones(spec)
+        super().check_backbone_names(spec)
+
     def backbone(self, spec: SweepSpec, dataset: Dataset) -> "Backbone":
+        self._confine_backbones(spec)
+        return super().backbone(spec, dataset)
+
+    def _confine_backbones(self, spec: SweepSpec) -> None:
         for name in filter(None, spec.backbones):
             _check_backbone(name, self.settings.data_root)
-        return super().backbone(spec, dataset)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,7 +144,7 @@ def _without_family(backbone: str) -> str:
 
 
 def _is_named(dataset: str) -> bool:
-    return dataset.partition(":")[0] in SOURCES.names() and "/" not in dataset
+    return "/" not in dataset and dataset.partition(":")[0] in SOURCES
 
 
 def _is_inside(path: Path | str, root: Path) -> bool:

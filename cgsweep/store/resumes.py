@@ -1,0 +1,29 @@
+"""Keeps a finished sweep finished when its resume fails before it has added a trial."""
+
+import json
+from typing import Any
+
+from sqlalchemy import Connection, Row, func, select
+
+from cgsweep.store.rows import update_sweep
+from cgsweep.store.tables import sweeps, trials
+
+
+def remember_finished(connection: Connection, row: Row[Any]) -> None:
+    """Record what a resume is about to change in a finished sweep."""
+    before = {"trials_total": row.trials_total, "finished_at": row.finished_at}
+    before |= {"spec": json.loads(row.spec), "notes": row.notes}
+    before |= {"trials": _count_trials(connection, row.id)}
+    connection.execute(update_sweep(row.id, before_resume=before))
+
+
+def restore_finished(connection: Connection, sweep_id: str) -> None:
+    """Undo the resume of a sweep that has just stopped, if it added nothing. Its error stays."""
+    before = connection.scalar(select(sweeps.c.before_resume).where(sweeps.c.id == sweep_id))
+    if before and before.pop("trials") == _count_trials(connection, sweep_id):
+        cleared = dict.fromkeys(("before_resume", "request"))
+        connection.execute(update_sweep(sweep_id, state="finished", **before, **cleared))
+
+
+def _count_trials(connection: Connection, sweep_id: str) -> int:
+    return connection.execute(select(func.count()).where(trials.c.sweep == sweep_id)).scalar_one()
