@@ -1,6 +1,6 @@
 """Replays searches on the recorded tables, and prints the tables of docs/search.md.
 
-python -m benchmarks.replay [--seeds N] [--only compare options stopping peers portfolios]
+python -m benchmarks.replay [--seeds N] [--only compare options stopping workers peers portfolios]
 """
 
 import argparse
@@ -18,6 +18,7 @@ from benchmarks.replay import portfolio, searches
 from benchmarks.replay.searches import PEER, OptunaSearch, Shipped
 from benchmarks.replay.table import Account, Exhausted, Table
 from benchmarks.replay.tasks import TASKS
+from benchmarks.replay.workers import elapsed
 from cgsweep.sweep.search.finetuning import FINETUNE_NAMES, Strategy
 
 Search = Callable[[Account, int], None]
@@ -150,6 +151,27 @@ def stopping(seeds: int) -> None:
     show(["A default sweep", "CPU s", "Validation", "Test"], rows)
 
 
+def workers(seeds: int) -> None:
+    """Show what many workers gain, and what waves cost, with and without a fitting portfolio."""
+    rows = []
+    for known, count, waves in [
+        (True, 1, True),
+        (True, 4, True),
+        *((known, 32, waves) for known in (True, False) for waves in (True, False)),
+    ]:
+        runs, times = [], []
+        for table in TABLES:
+            strategy = learnt_without(table.dataset) if known else Strategy(())
+            runs.append([Account(table, seed % 2) for seed in range(seeds)])
+            each = (elapsed(x, n, strategy, count, 20, waves) for n, x in enumerate(runs[-1]))
+            times.append(fmean(each))
+        spent = np.array([[each.spent for each in task] for task in runs])
+        scores = (f"{100 * _judged(runs, spent, x).mean():.1f}" for x in ("validation", "test"))
+        costs = (f"{_geometric(x):.1f}" for x in (np.array(times), spent.mean(1)))
+        rows.append([known, count, waves, *costs, *scores])
+    show(["Portfolio", "Workers", "Waves", "Elapsed s", "Worker s", "Validation", "Test"], rows)
+
+
 def peers(seeds: int) -> None:
     grid = [
         OptunaSearch(pruner, reduction, start, multivariate)
@@ -187,7 +209,7 @@ def _geometric(values: np.ndarray) -> np.ndarray:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (compare, options, stopping, peers, portfolios)}
+    parts = {x.__name__: x for x in (compare, options, stopping, workers, peers, portfolios)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--only", nargs="+", choices=parts, default=["compare"])

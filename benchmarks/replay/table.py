@@ -155,6 +155,10 @@ class Account:
             self._offer(setting)
         return curve[step].validation
 
+    def prepay_shared(self) -> None:
+        """Leave the features and the decoded inputs out of the account."""
+        self._paid |= {"features", "finetune_inputs"}
+
     def judged(self, spent: float) -> Result:
         """Return the other seed's result for the best model after `spent`, or else the first."""
         found = [setting for at, setting in self.history if at <= spent]

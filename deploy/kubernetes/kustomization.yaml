@@ -20,6 +20,7 @@ images:
 configMapGenerator:
   - name: cgsweep
     literals:
+      - CGSWEEP_AUTOSCALING=on
       - CGSWEEP_STORAGE=/shared/storage
       - CGSWEEP_NODE_CACHE_GB=100
       - MLFLOW_TRACKING_URI=http://mlflow:5000

@@ -3,21 +3,39 @@ kind: RayCluster
 metadata:
   name: cgsweep
   annotations:
-    # KubeRay's own `ray start` would leave the metadata queries on. rayStartParams do nothing now.
+    # KubeRay's own `ray start` would leave the metadata queries on.
     ray.io/overwrite-container-cmd: "true"
 spec:
   rayVersion: "2.61.0"
+  enableInTreeAutoscaling: true
+  autoscalerOptions:
+    version: v2
+    # A new worker must fetch the weights and the decoded images again, so idle ones stay a while.
+    idleTimeoutSeconds: 300
+    env:
+      - name: RAY_AUTH_MODE
+        value: token
+      - name: RAY_AUTH_TOKEN
+        valueFrom: {secretKeyRef: {name: cgsweep, key: RAY_AUTH_TOKEN}}
   headGroupSpec:
-    rayStartParams: {}
+    # Only the autoscaler reads these. They tell it that the head takes no trials.
+    rayStartParams: {num-cpus: "0"}
     template:
+      metadata:
+        # The drivers run here, so the node autoscaler must not move this pod.
+        annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict: "false"}
       spec:
-        automountServiceAccountToken: false
+        # The autoscaler's container changes the number of replicas with this token.
+        automountServiceAccountToken: true
+        restartPolicy: Never
         enableServiceLinks: false
         securityContext: {runAsNonRoot: true, fsGroup: 1000, fsGroupChangePolicy: OnRootMismatch}
         containers:
           - name: head
             image: cgsweep
             command: [cgsweep-start, head]
+            # The autoscaler runs in a container of its own.
+            args: [--no-monitor]
             envFrom:
               - configMapRef: {name: cgsweep}
               - secretRef: {name: cgsweep-s3, optional: true}
@@ -43,13 +61,14 @@ spec:
           - {name: shared, persistentVolumeClaim: {claimName: shared}}
   workerGroupSpecs:
     - groupName: gpu
-      replicas: 2
+      replicas: 0
       minReplicas: 0
       maxReplicas: 64
       rayStartParams: {}
       template:
         spec:
           automountServiceAccountToken: false
+          restartPolicy: Never
           enableServiceLinks: false
           securityContext: {runAsNonRoot: true, fsGroup: 1000, fsGroupChangePolicy: OnRootMismatch}
           tolerations:

@@ -37,6 +37,8 @@ class ElasticCluster(Cluster):
             "RAY_FAKE_CLUSTER": "1",
             "RAY_enable_autoscaler_v2": "1",
             "RAY_CLOUD_INSTANCE_ID": FAKE_HEAD,
+            "RAY_enable_worker_prestart": "0",
+            "RAY_enable_metrics_collection": "0",
             "AUTOSCALER_UPDATE_INTERVAL_S": "1",
         }
         self.start_head(f"--autoscaling-config={self.allow_workers(4)}", **variables)
@@ -50,8 +52,7 @@ class ElasticCluster(Cluster):
             # The type `fake_multinode` needs a file that Ray's wheel lacks.
             "provider": {
                 "type": "external",
-                "module": "ray.autoscaler._private.fake_multi_node.node_provider"
-                ".FakeMultiNodeProvider",
+                "module": "light_nodes.Provider",
                 "gcs_address": f"{HEAD}:6379",
                 "launch_multiple": True,
                 "disable_node_updaters": True,

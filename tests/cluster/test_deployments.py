@@ -103,6 +103,20 @@ def test_kubernetes_starts_what_the_integration_test_starts(manifests):
     assert {"name": "RAY_ADDRESS", "value": f"http://{head}:8265"} in containers["api"]["env"]
 
 
+def test_kubernetes_scales_from_zero(manifests):
+    by_kind = {each["kind"]: each for each in manifests}
+    ray, settings = by_kind["RayCluster"]["spec"], by_kind["ConfigMap"]["data"]
+    (head,), (workers,) = pods(ray["headGroupSpec"]), ray["workerGroupSpecs"]
+    assert ray["enableInTreeAutoscaling"] and settings["CGSWEEP_AUTOSCALING"] == "on"
+    assert workers["replicas"] == workers["minReplicas"] == 0 < workers["maxReplicas"]
+    # KubeRay would see to these itself, if it wrote the head's command.
+    assert head["containers"][0]["args"] == ["--no-monitor"]
+    assert ray["headGroupSpec"]["rayStartParams"] == {"num-cpus": "0"}
+    assert head["automountServiceAccountToken"]
+    assert "RAY_AUTH_TOKEN" in {each["name"] for each in ray["autoscalerOptions"]["env"]}
+    assert all(pod["securityContext"]["fsGroup"] for pod in pods(manifests))
+
+
 def test_kubernetes_holds_no_password_and_runs_nothing_as_root(manifests):
     assert "Secret" not in {each["kind"] for each in manifests}
     claims = {m["metadata"]["name"] for m in manifests if m["kind"] == "PersistentVolumeClaim"}

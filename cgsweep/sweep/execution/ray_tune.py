@@ -96,6 +96,8 @@ class RayExecutor:
                 self.show_load(self.dispatcher.load())
                 self._checked_at = time.monotonic()
             self._answer_tune(timeout=0.3)
+        if not (load := self.dispatcher.load()).gpus_busy:  # The driver may now work by itself.
+            self.show_load(load)
 
     def call_in_driver(self, function: Callable[[], T], fallback: T) -> T:
         """Run a function in the driver's thread. Return `fallback` if it raises or Tune closes."""
