@@ -195,7 +195,7 @@ def test_a_sweep_moves_from_cpus_to_gpus_and_stops_when_none_is_good(cluster, sp
     workspace = connect(CGSWEEP_STORAGE=str(cluster.folder / "storage"))
     earlier = len(cluster.steps())
     cluster.start_worker("first", "--num-gpus=0")
-    workspace.launch(spec | {"method": "ft", "name": "s", "trials": 3}, detach=True)
+    workspace.launch(spec | {"method": "ft", "name": "s", "trials": 3, "seeds": 2}, detach=True)
 
     def until(what, ready):
         return watch(cluster, workspace, what, ready)
@@ -216,8 +216,10 @@ def test_a_sweep_moves_from_cpus_to_gpus_and_stops_when_none_is_good(cluster, sp
 
     for order in cluster.orders.glob("fail-*"):
         order.unlink()
+    (cluster.orders / "fail-2").write_text("CUDA error: device-side assert triggered")
     assert workspace.resume("s").state == "finished"
-    assert [t.state for t in workspace.trials("s")] == ["complete"] * 4
+    assert [t.state for t in workspace.trials("s")] == ["complete"] * 4 + ["failed"]
+    assert not [note for note in workspace.status("s").notes if "no more jobs" in note]
     runs = stretches(cluster.steps()[earlier:])
     assert [step for run in runs for _, step in run[1:]] == [CHECKPOINT + 1] * 3
     assert [place for run in runs for place, _ in run].count("first-cpu") == 1

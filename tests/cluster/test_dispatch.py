@@ -7,6 +7,7 @@ from itertools import count
 import pytest
 import torch
 
+from cgsweep.cache.cache import Cache
 from cgsweep.core.records import Point
 from cgsweep.core.spec import SweepSpec
 from cgsweep.sweep.execution import dispatch
@@ -15,7 +16,7 @@ from cgsweep.sweep.execution.dispatch import Dispatcher, Report
 from cgsweep.sweep.execution.gpu_faults import Place, fault_of
 from cgsweep.sweep.execution.lease import SweepStopped
 from cgsweep.sweep.execution.resources import Node
-from cgsweep.sweep.execution.worker import Job, JobResult, JobUpdate, Load, Work
+from cgsweep.sweep.execution.worker import Job, JobResult, JobUpdate, Load, Work, build_stages
 from cgsweep.training.devices import UnusableGpuError
 
 HEAD = Node("head", 0, 0, "head")
@@ -78,6 +79,12 @@ class Bench:
 )
 def test_only_cuda_errors_count_against_a_gpu(error, fault):
     assert fault_of(error) == fault
+
+
+def test_a_job_does_not_run_on_the_cpu_in_place_of_its_gpu(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    result = build_stages(Work(()), Cache(tmp_path), True, 1, print, lambda: None)
+    assert (result.fault, result.resumable) == ("gpu", False) and "driver" in result.error
 
 
 @pytest.mark.parametrize("fault", ["gpu", "unclear"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.replay import portfolio, searches
+from benchmarks.replay import portfolio, searches, workers
 from benchmarks.replay.table import Account, Result, Table
 from benchmarks.replay.tasks import TASKS
 from cgsweep.sweep.search.finetuning import Strategy
@@ -21,6 +21,15 @@ def test_a_fine_tune_pays_once_for_what_it_shares_and_again_for_each_reload():
     own = Result(*line["probe"]).seconds + first.final(0).seconds + 2 * line["setup"]
     assert (score, account.spent) == (first.final(0).validation, pytest.approx(shared + own))
     assert account.judged(account.spent) == first.final(1)
+
+
+def test_one_simulated_worker_is_never_idle_and_many_end_sooner():
+    def replayed(count):
+        account = Account(Table("digits-crm"), 0)
+        return workers.elapsed(account, 0, Strategy(), count, trials=10), account.spent
+
+    (alone, spent), (together, _) = replayed(1), replayed(32)
+    assert alone == pytest.approx(spent) and together < alone / 2
 
 
 def test_the_policy_reaches_a_target_that_needs_fine_tuning_and_then_stops():

@@ -1,7 +1,8 @@
 """Makes Ray's logical GPUs train on the CPU, and hold still or fail on a test's orders.
 
 An order is a file in the folder `orders` beside the notes. It acts after step GATE_STEP of a
-fine-tune: `gate-SEED` makes that seed's trials wait, and `fail-NODE-GPU` has an error to raise.
+fine-tune: `gate-SEED` makes that seed's trials wait, and `fail-NODE-GPU` or `fail-SEED` has an
+error to raise.
 """
 
 import os
@@ -30,8 +31,9 @@ def changes(note):
                 while step == GATE_STEP and (orders / f"gate-{self._seed}").exists():
                     time.sleep(0.2)
                     progress(what, step, steps)
-                if step == GATE_STEP and (order := orders / f"fail-{_place()}").exists():
-                    raise RuntimeError(order.read_text())
+                for order in (orders / f"fail-{_place()}", orders / f"fail-{self._seed}"):
+                    if step == GATE_STEP and order.exists():
+                        raise RuntimeError(order.read_text())
 
             watched = after_step if checkpoints and orders.exists() else progress
             return fit(self, watched, report, checkpoints, *others)
