@@ -1,7 +1,6 @@
 """The output of the frozen lower part of an encoder, which fine-tunes of its top blocks share."""
 
 import math
-import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 from cgsweep.backbones.encoder import Encoder
 from cgsweep.cache.arrays import StoredArray
+from cgsweep.cache.cache import Cache
+from cgsweep.cache.room import is_disk_full, open_array_file, room_for_array
 from cgsweep.data.inputs import Inputs
-from cgsweep.stages.features import Features, Pretrained, open_array_file
+from cgsweep.stages.features import Features, Pretrained
 from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.training.last_blocks import Cut
 from cgsweep.training.padding import encode_by_length
@@ -56,19 +57,31 @@ class Activations(Stage):
         batches, shape = reader.split(np.arange(count)), cut.activations(reader.example()).shape
         is_text = self.inputs.modality == "text"
         row_shape = (shape[2] - 1,) if is_text else tuple(shape[1:])
-        room = min(MAX_ACTIVATION_BYTES, shutil.disk_usage(folder).free / 2)
+        room = min(MAX_ACTIVATION_BYTES, room_for_array(context.cache))
         most = room / (4 * math.prod(row_shape))
         offsets = self._token_offsets(context, reader, most) if is_text else np.arange(count + 1)
         if offsets[-1] > most:
-            return {"stored": False}
+            needed = 4 * math.prod(row_shape) * int(offsets[-1])
+            return {"stored": False, "lacks_room": needed <= MAX_ACTIVATION_BYTES}
 
-        with open_array_file(folder / _VALUES, "<f4", (int(offsets[-1]), *row_shape)) as file:
-            for rows, batch in zip(batches, reader.batches(batches), strict=True):
-                values = _of_texts(cut, batch) if is_text else cut.activations(batch)
-                file.write(values.cpu().numpy().tobytes())
-                context.progress("Caching activations", int(rows[-1]) + 1, count)
+        try:
+            with open_array_file(folder / _VALUES, "<f4", (int(offsets[-1]), *row_shape)) as file:
+                for rows, batch in zip(batches, reader.batches(batches), strict=True):
+                    values = _of_texts(cut, batch) if is_text else cut.activations(batch)
+                    file.write(values.cpu().numpy().tobytes())
+                    context.progress("Caching activations", int(rows[-1]) + 1, count)
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+            (folder / _VALUES).unlink(missing_ok=True)
+            return {"stored": False, "lacks_room": True}
         np.save(folder / _OFFSETS, offsets)
         return {"stored": True}
+
+    def shortfall(self, cache: Cache) -> str | None:
+        if (entry := cache.find(self.key)) and entry.result.get("lacks_room"):
+            return "The cache has no room for activations, so each step runs the whole encoder."
+        return None
 
     def reader(self, context: BuildContext, encoder: Encoder) -> Reader | None:
         """Return a reader of the activations, or None if they are not stored.

@@ -1,6 +1,5 @@
 """The stages that carry no seed and no split, which all methods and sweeps share."""
 
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,27 +8,24 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.lib.format import write_array_header_1_0
 from safetensors.torch import load_file
 from torch import Tensor
 
-from cgsweep.backbones.architecture import Backbone, Crop
+from cgsweep.backbones.architecture import Backbone
 from cgsweep.backbones.encoder import Encoder, family_module, save_tensors
 from cgsweep.backbones.resolve import refetch
-from cgsweep.cache.arrays import StoredArray
 from cgsweep.cache.cache import Cache
+from cgsweep.cache.room import open_array_file
 from cgsweep.data.inputs import Inputs
+from cgsweep.stages.decoded import Decoded
 from cgsweep.stages.row_cache import RowCache
 from cgsweep.stages.stage import BuildContext, Stage
-from cgsweep.training.reading import Reader, decode
+from cgsweep.training.reading import Reader
 from cgsweep.training.validation import FeatureStream
 
-MAX_DECODED_BYTES = 32 * 2**30
-_DECODE_ROWS = 256
 _FEATURE_ROWS = 8192
 PART_ROWS = 16_384
 _FEATURES = "features.npy"
-_PIXELS = "pixels.npy"
 _PART = "features.f32"
 _PROMPTS = "prompts.safetensors"
 
@@ -47,36 +43,6 @@ class Pretrained(Stage):
 
     def load(self, context: BuildContext) -> Encoder:
         return Encoder.load(context.get(self).folder).to(context.device)
-
-
-class Decoded(Stage):
-    """Cropped uint8 images in one memory map. If they do not fit, they are read from the files."""
-
-    shared = True
-    inputs: Inputs
-    crop: Crop
-
-    def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
-        count, size = len(self.inputs), self.crop.size
-        if count * 3 * size * size > min(MAX_DECODED_BYTES, shutil.disk_usage(folder).free / 2):
-            return {"stored": False}
-        earlier = RowCache(context.cache, self.inputs, _PIXELS, [self.version, self.crop])
-        with open_array_file(folder / _PIXELS, "|u1", (count, 3, size, size)) as file:
-            for start in range(0, count, _DECODE_ROWS):
-                block = np.empty((min(_DECODE_ROWS, count - start), 3, size, size), np.uint8)
-                if len(new := earlier.copy_into(block, start)):
-                    block[new] = decode(self.inputs, start + new, self.crop, context.threads)
-                file.write(block.tobytes())
-                context.progress("Decoding images", start + len(block), count)
-        earlier.offer(self.key, folder)
-        return {"stored": True}
-
-    def load(self, context: BuildContext) -> StoredArray | None:
-        """Return the pixels if they are built. A sweep that reads each image once needs none."""
-        entry = context.cache.find(self.key)
-        if entry is None or not entry.result["stored"]:
-            return None
-        return entry.array(_PIXELS)
 
 
 class Features(Stage):
@@ -209,11 +175,3 @@ class PromptEmbeddings(Stage):
 
     def load(self, context: BuildContext) -> Tensor:
         return load_file(context.get(self).folder / _PROMPTS)["rows"].to(context.device)
-
-
-def open_array_file(path: Path, dtype: str, shape: tuple[int, ...]) -> Any:
-    """Start a .npy file, to which the caller appends the values."""
-    # Plain writes, not a writable map: on a full disk they raise, where a map kills the process.
-    file = path.open("wb")
-    write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})
-    return file

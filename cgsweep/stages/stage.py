@@ -36,6 +36,8 @@ class Stage(Keyed):
     """Whether all trials need the same one, so that it is built before they start."""
     large: ClassVar[bool] = False
     """Whether its entry is so large that only the best trials keep theirs."""
+    keeps_parts: ClassVar[bool] = False
+    """Whether its parts hold its data, and so stay in the cache once it is built."""
 
     @abstractmethod
     def build(self, context: "BuildContext", folder: Path) -> dict[str, Any]:
@@ -65,6 +67,10 @@ class Stage(Keyed):
     def parts_to_build(self, cache: Cache) -> list["Stage"]:
         """Return the parts that are worth jobs of their own, given what the cache holds."""
         return self.parts()
+
+    def shortfall(self, cache: Cache) -> str | None:
+        """Return what the built entry had no room for, as a note. The next sweep tries again."""
+        return None
 
     def lineage(self) -> Iterator["Stage"]:
         """Yield every ancestor once, each before its children, and then this stage."""

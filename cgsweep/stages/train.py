@@ -216,8 +216,10 @@ class Finetune(TrainingStage):
             )
 
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
-        for stage in filter(None, (self.features.decoded, self.activations)):
-            context.get(stage)
+        if self.features.decoded:
+            self.features.decoded.bring(context)
+        if self.activations:
+            context.get(self.activations)
         head, encoder = self.start.head(context), self.start.encoder(context)
         validator = self.validator(context)
         checkpoints = Checkpoints.of(context.cache, self.key, context.pauses.get(self.key))

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -15,7 +16,6 @@ from torch import Tensor
 
 from cgsweep.backbones.architecture import Crop
 from cgsweep.backbones.encoder import Encoder
-from cgsweep.cache.arrays import StoredArray
 from cgsweep.data.inputs import Inputs
 from cgsweep.training.compute.compiling import compiled_forward
 from cgsweep.training.compute.meter import Meter
@@ -26,6 +26,11 @@ from cgsweep.training.padding import encode_by_length
 # Validating 10,000 images a second reads 1.5 GB a second, which is too much for one thread.
 MOST_LOADERS = 4
 _SAMPLE_ROWS = 8
+
+
+class Pixels(Protocol):
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
+        """Return the cropped images of some rows. Several threads may call this at once."""
 
 
 def decode(inputs: Inputs, rows: Iterable[int], crop: Crop, threads: int) -> np.ndarray:
@@ -44,8 +49,8 @@ class Reader:
     encoder: Encoder
     device: torch.device
     threads: int = 1
-    pixels: StoredArray | None = None
-    """All images, if they have been decoded already."""
+    pixels: Pixels | None = None
+    """The images, if any have been decoded already."""
     by_length: bool = False
     """Whether training too encodes texts of like length together. That changes dropout's draws."""
     meter: Meter = field(default_factory=Meter)

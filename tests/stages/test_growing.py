@@ -10,7 +10,8 @@ from cgsweep.cache.shared import SharedCache
 from cgsweep.data.inputs import ImageArrays, ImageFiles, Texts
 from cgsweep.data.rasters import PixelMapping
 from cgsweep.stages import features
-from cgsweep.stages.features import Decoded, Features, Pretrained
+from cgsweep.stages.decoded import Decoded
+from cgsweep.stages.features import Features, Pretrained
 from cgsweep.stages.row_cache import ROW_DIGESTS
 from cgsweep.stages.stage import BuildContext
 from cgsweep.system.storage import Storage

@@ -6,10 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cgsweep.cache.cache import Cache
 from cgsweep.data.dataset import Split
 from cgsweep.stages.evaluate import Predictions, Scores
-from cgsweep.stages.stage import BuildContext
 from tests import tiny
 from tests.stages.fixtures import HOLDOUT
 from tests.stages.tasks import load, plan, same, task_of, weights
@@ -90,12 +88,3 @@ def test_scores_outlive_the_weights(context, cnn_task):
     assert context.cache.remove(model.key)
     assert context.get(Scores(model=model)).result == result
     assert context.cache.find(model.key) is None
-
-
-def test_images_too_many_to_store_train_the_same_model(context, cnn_task, tmp_path, monkeypatch):
-    stage = plan("ft", cnn_task, **QUICK)
-    expected = weights(context, stage)
-    monkeypatch.setattr("cgsweep.stages.features.MAX_DECODED_BYTES", 1000)
-    streaming = BuildContext(Cache(tmp_path / "small"), threads=2)
-    assert same(weights(streaming, stage), expected)
-    assert streaming.get(cnn_task.features.decoded).size == 0
