@@ -30,7 +30,7 @@ def _lbfgs(scratch: Path, quick: bool) -> None:
 
 
 def _throughput(scratch: Path, quick: bool) -> None:
-    ours, bare = finetuning.throughput(scratch, CPU, "resnet18", 64, 32, 8 if quick else 32)
+    ours, bare, _ = finetuning.throughput(scratch, CPU, "resnet18", 64, 32, 8 if quick else 32)
     header = ["From JPEG files, images/s", "Bare model, images/s", "Share"]
     table(header, [[f"{ours:.0f}", f"{bare:.0f}", f"{ours / bare:.0%}"]])
 

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -21,28 +22,36 @@ from cgsweep.backbones.architecture import Architecture, Backbone, Crop
 from cgsweep.backbones.encoder import Encoder
 from cgsweep.backbones.timm_models import rebuild
 from cgsweep.cache.cache import Cache
+from cgsweep.core.records import Point
 from cgsweep.data.inputs import ImageFiles
 from cgsweep.methods._base import METHODS
 from cgsweep.stages.stage import BuildContext
 from cgsweep.stages.task import Task
+from cgsweep.training.compute.precision import Precision
 from cgsweep.training.labels import Examples, Labels, RowIndices
 
 CLASSES = 10
 
 
 def jpegs(folder: Path, count: int, side: int) -> ImageFiles:
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     random, digests = np.random.default_rng(0), []
     for number in range(count):
         coarse = Image.fromarray(random.integers(0, 256, (12, 16, 3), np.uint8))
-        coarse.resize((side * 4 // 3, side)).save(folder / f"{number}.jpg", quality=90)
-        digests.append(hashlib.sha256((folder / f"{number}.jpg").read_bytes()).digest())
+        if not (file := folder / f"{number}.jpg").exists():
+            coarse.resize((side * 4 // 3, side)).save(file, quality=90)
+        digests.append(hashlib.sha256(file.read_bytes()).digest())
     table = np.frombuffer(b"".join(digests), np.uint8).reshape(count, -1)
     return ImageFiles(folder, [f"{number}.jpg" for number in range(count)], table)
 
 
 def prepare(
-    inputs: ImageFiles, model: str, size: int, context: BuildContext, **arguments: int
+    inputs: ImageFiles,
+    model: str,
+    size: int,
+    context: BuildContext,
+    validated: int = 32,
+    **arguments: int,
 ) -> tuple[Task, Encoder]:
     config = {"model": model, "arguments": arguments, "layer": None}
     crop = Crop(size=size, short_side=size)
@@ -57,7 +66,8 @@ def prepare(
         rows = np.arange(count)
         return Examples(rows, rows % CLASSES, rows % 3, np.zeros(count, bool))
 
-    labels, names = Labels(CLASSES, (3,), examples(len(inputs)), examples(32)), tuple("0123456789")
+    labels = Labels(CLASSES, (3,), examples(len(inputs)), examples(validated))
+    names = tuple("0123456789")
     task = Task(
         inputs, labels, RowIndices(np.arange(0)), backbone, "val/accuracy", False, names, names[:3]
     )
@@ -65,53 +75,96 @@ def prepare(
     return task, encoder
 
 
-def bare_step(task: Task, encoder: Encoder, device: torch.device, batch: int) -> Callable[[], None]:
-    """One step of a plain PyTorch loop, on a tensor that is on the device already."""
-    crop = encoder.architecture.crop
-    assert crop is not None
-    head = torch.nn.Linear(task.backbone.width, CLASSES)
-    network = torch.nn.Sequential(encoder.network, head).to(device).train()
-    optimizer = torch.optim.AdamW(network.parameters(), 1e-4, fused=True)
-    images = torch.randn(batch, 3, crop.size, crop.size)
-    images = images.to(device, memory_format=torch.channels_last)
-    labels = torch.arange(batch, device=device) % CLASSES
+class BareLoop:
+    """A plain PyTorch loop in the device's precision, on a tensor that is on the device already."""
 
-    def step() -> None:
-        with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
-            loss = cross_entropy(network(images), labels)
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
+    def __init__(self, task: Task, encoder: Encoder, device: torch.device, batch: int):
+        crop = encoder.architecture.crop
+        assert crop is not None
+        head = torch.nn.Linear(task.backbone.width, CLASSES)
+        self.network = torch.nn.Sequential(encoder.network, head).to(device).train()
+        self.optimizer = torch.optim.AdamW(self.network.parameters(), 1e-4, fused=True)
+        images = torch.randn(batch, 3, crop.size, crop.size)
+        self.images = images.to(device, memory_format=torch.channels_last)
+        self.labels = torch.arange(batch, device=device) % CLASSES
+        self.precision = Precision.fastest(device)
 
-    return step
+    def train(self, steps: int) -> None:
+        scaler = self.precision.scaler
+        for _ in range(steps):
+            with self.precision.autocast():
+                loss = cross_entropy(self.network(self.images), self.labels)
+            scaler.scale(loss).backward()
+            scaler.step(self.optimizer)
+            scaler.update()
+            self.optimizer.zero_grad()
+
+    def validate(self, steps: int) -> None:
+        self.network.eval()
+        with torch.no_grad(), self.precision.autocast():
+            for _ in range(steps):
+                self.network(self.images)
+        self.network.train()
+
+
+class Throughput(NamedTuple):
+    ours: float
+    """Images a second in epochs 2 and 3, with loading, augmenting, validating and saving."""
+    bare: float
+    first_epoch: float
+    """In seconds. It includes any compiling."""
 
 
 def throughput(
-    scratch: Path, device: torch.device, model: str, size: int, batch: int, steps: int
-) -> tuple[float, float]:
-    """Images a second in epochs 2 and 3, with augmenting, validating and saving; and bare."""
+    scratch: Path,
+    device: torch.device,
+    model: str,
+    size: int,
+    batch: int,
+    steps: int,
+    validation_steps: int = 0,
+    compile: bool = False,
+) -> Throughput:
+    """Both sides validate on `validation_steps` batches. With 0, only cgsweep does, on 32 rows."""
     # The sides take turns, since a shared CPU's speed drifts by a tenth within a minute.
     # A GPU's turn is a whole epoch: reading its clock empties its queue.
     turn = steps if device.type == "cuda" else 1
-    turns: dict[int, tuple[float, float]] = {}
+    turns: list[tuple[float, float]] = []
+    epoch_ends: list[float] = []
+
+    def take_turn(work: Callable[[int], None], count: int) -> None:
+        started = now(device)
+        work(count)
+        turns.append((started, now(device)))
 
     def progress(what: str, done: int, total: int) -> None:
         if what == "Fine-tuning" and done % turn == 0:
-            started = now(device)
-            for _ in range(turn):
-                step()
-            turns[done] = started, now(device)
+            take_turn(loop.train, turn)
+            epoch_ends.extend([turns[-1][1]] * (done % steps == 0))
 
-    context = BuildContext(Cache(scratch / "cache"), device, torch.get_num_threads(), progress)
-    task, encoder = prepare(jpegs(scratch / "jpegs", batch * steps, 480), model, size, context)
-    step = bare_step(task, encoder, device, batch)
+    def report(point: Point) -> None:
+        if point.scores and validation_steps:
+            take_turn(loop.validate, validation_steps)
+        if point.step == 0:
+            epoch_ends.append(now(device))
+
+    def seconds(first: int, last: int) -> tuple[float, float]:
+        """Return each side's time from the end of one epoch to the end of another."""
+        start, end = epoch_ends[first], epoch_ends[last]
+        bare = sum(stop - begin for begin, stop in turns if start < stop <= end)
+        return end - start - bare, bare
+
+    cache, threads = Cache(scratch / "cache"), torch.get_num_threads()
+    context = BuildContext(cache, device, threads, progress, report, compile=compile)
+    inputs = jpegs(scratch / "jpegs", batch * steps, 480)
+    task, encoder = prepare(inputs, model, size, context, batch * validation_steps or 32)
+    loop = BareLoop(task, encoder, device, batch)
     params = {"epochs": 3, "batch_size": batch, "micro_batch": batch, "augmentation": "crop"}
-    context.get(METHODS.load("ft").parse(params).plan(task, 0))
+    # Another seed, or the compiled run would come from the cache.
+    context.get(METHODS.load("ft").parse(params).plan(task, int(compile)))
 
-    both = turns[3 * steps][1] - turns[steps][1]
-    bare = sum(end - start for done, (start, end) in turns.items() if done > steps)
-    count = 2 * steps * batch
-    return count / (both - bare), count / bare
+    count, (ours, bare) = 2 * steps * batch, seconds(1, 3)
+    return Throughput(count / ours, count / bare, seconds(0, 1)[0])
 
 
 def peak_memory(scratch: Path, count: int) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from unittest.mock import patch
 
 import pytest
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from cgsweep.backbones.encoder import Encoder
+from cgsweep.training.compute import precision
 from tests.gpu import REHEARSAL_VARIABLE
 
 REHEARSAL = bool(os.environ.get(REHEARSAL_VARIABLE))
@@ -37,16 +37,15 @@ class _TF32(TorchFunctionMode):
 
 
 @contextmanager
-def gpu_arithmetic() -> Iterator[None]:
-    """In a rehearsal, train encoders in bf16 and multiply in TF32, to test the tolerances."""
-    if not REHEARSAL:
+def half_precision(dtype: torch.dtype) -> Iterator[None]:
+    """Train encoders in this type, whatever the card would choose."""
+    with patch.object(precision, "half_dtype", lambda device: dtype):
         yield
-        return
-    forward = Encoder.forward
 
-    def forward_in_bf16(encoder, batch):
-        with torch.autocast("cpu", torch.bfloat16, enabled=encoder.training):
-            return forward(encoder, batch)
 
-    with patch.object(Encoder, "forward", forward_in_bf16), _TF32():
+@contextmanager
+def gpu_arithmetic(dtype: torch.dtype | None = None) -> Iterator[None]:
+    """In a rehearsal, train encoders in bf16 and multiply in TF32, to test the tolerances."""
+    default = torch.bfloat16 if REHEARSAL else precision.half_dtype(DEVICE)
+    with half_precision(dtype or default), _TF32() if REHEARSAL else nullcontext():
         yield

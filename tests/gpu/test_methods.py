@@ -14,6 +14,7 @@ from cgsweep.methods._base import METHODS
 from cgsweep.stages.screen import Screen
 from cgsweep.stages.stage import BuildContext
 from cgsweep.stages.train import RowWeights
+from cgsweep.training.compute import precision
 from tests.gpu.device import DEVICE, REHEARSAL, gpu_arithmetic, needs_gpu
 from tests.stages.tasks import log_probabilities, plan, task_of, weights
 
@@ -42,12 +43,12 @@ def logits(context, stage):
     return found - found.mean(1, keepdim=True)
 
 
-def gpu_logits(gpu, stage):
+def gpu_logits(gpu, stage, dtype=None):
     # Rounding can change which rows JTT upweights, and so every batch. The CPU chooses for both.
     for ancestor in stage.lineage():
         if isinstance(ancestor, RowWeights):
             BuildContext(gpu.cache).get(ancestor)
-    with gpu_arithmetic():
+    with gpu_arithmetic(dtype):
         return logits(gpu, stage)
 
 
@@ -149,9 +150,24 @@ def test_a_model_from_the_gpu_predicts_alike_on_the_cpu(gpu, request, task, meth
     torch.testing.assert_close(found, expected, atol=0.02, rtol=0)
 
 
-def test_the_encoder_trains_in_bf16_and_keeps_float32_weights(gpu, cnn_task):
-    if not REHEARSAL and not torch.cuda.is_bf16_supported(including_emulation=False):
-        pytest.skip("needs a GPU with bf16")
+@pytest.mark.parametrize(
+    ("method", "task", "params"),
+    [
+        ("cfa", "clip_task", {}),
+        ("crm", "cnn_task", {"micro_batch": 6, "clip": 0.1}),
+        ("group-dro", "clip_task", {"micro_batch": 6, "optimizer": "sgd", "lr": 0.003}),
+    ],
+)
+def test_fp16_agrees_with_the_cpu(context, gpu, request, record, method, task, params):
+    task = request.getfixturevalue(task)
+    found = gpu_logits(gpu, short_plan(method, task, **params), torch.float16)
+    error = relative_error(found, context, method, task, "lr", **params)
+    record(f"fp16, error against the CPU (limit {TOLERANCE['lr']})", f"{method} {error:.3f}")
+    assert error < TOLERANCE["lr"] and gpu.meter.usage.precision == "fp16"
+
+
+def test_the_encoder_trains_and_validates_in_16_bits_and_keeps_float32_weights(gpu, cnn_task):
+    half = torch.bfloat16 if REHEARSAL else precision.half_dtype(DEVICE)
     seen = set()
 
     def note(module, inputs, output):
@@ -159,10 +175,10 @@ def test_the_encoder_trains_in_bf16_and_keeps_float32_weights(gpu, cnn_task):
             seen.add((module.training, output.dtype, output.device.type))
 
     stage = short_plan("ft", cnn_task)
-    gpu.get(cnn_task.features.pretrained)
+    gpu.get(cnn_task.features)
     with register_module_forward_hook(note), gpu_arithmetic():
         tuned = weights(gpu, stage)
-    assert seen == {(True, torch.bfloat16, DEVICE.type), (False, torch.float32, DEVICE.type)}
+    assert seen == {(True, half, DEVICE.type), (False, half, DEVICE.type)}
     assert {each.dtype for each in tuned.values()} == {torch.float32, torch.int64}
 
 
@@ -214,13 +230,16 @@ def memory_for(rows):
             torch.cuda.empty_cache()
 
 
-@pytest.mark.parametrize(("method", "params"), [("ft", {}), ("group-dro", {"eta": 0.5})])
+@pytest.mark.parametrize(
+    ("method", "params", "dtype"),
+    [("ft", {}, None), ("ft", {}, torch.float16), ("group-dro", {"eta": 0.5}, None)],
+)
 def test_training_recovers_from_running_out_of_memory(
-    context, tmp_path, cnn_task, record, method, params
+    context, tmp_path, cnn_task, record, method, params, dtype
 ):
     limited = BuildContext(Cache(tmp_path / "limited"), DEVICE)
     with memory_for(rows=6) as passed:
-        found = gpu_logits(limited, short_plan(method, cnn_task, **params))
+        found = gpu_logits(limited, short_plan(method, cnn_task, **params), dtype)
     error = relative_error(found, context, method, cnn_task, "lr", **params)
     record("Out of memory", f"{method} went on with {max(passed)} rows a pass, error {error:.3f}")
     assert max(passed) <= 6 < SHORT["batch_size"]

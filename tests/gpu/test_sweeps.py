@@ -38,6 +38,15 @@ def launch(workspace, record, method, **options):
     assert [trial.error for trial in workspace.trials(sweep.id) if trial.error] == []
     if not REHEARSAL:
         assert torch.cuda.memory_stats()["allocation.all.allocated"] > allocations
+    usages = [trial.usage for trial in workspace.trials(sweep.id) if not trial.cached]
+    name = "cpu" if REHEARSAL else torch.cuda.get_device_name()
+    assert {usage.device for usage in usages} == {name}
+    last = usages[-1]
+    record(
+        "The last trial's usage",
+        f"{last.precision}, {last.rows_per_second:,.0f} rows/s, "
+        f"waiting {last.data_wait_share:.0%}, {last.peak_memory_bytes / 1e6:,.0f} MB",
+    )
 
     scores = {name: score.mean for name, score in workspace.best(sweep.id).test.items()}
     record(
@@ -56,6 +65,12 @@ def check_export(workspace, cli, record, id, folder):
     found = model.probabilities(inputs)
     accuracy = np.mean(np.array(model.classes)[found.argmax(1)] == rows["label"].to_numpy())
     assert accuracy == pytest.approx(workspace.best(id).model.metrics["test/accuracy"], abs=0.01)
+    # Validation ran in 16 bits, and the model now runs in float32.
+    rows = workspace.rows(id, "val")
+    labels = [each.label for each in model.predict(list(rows.iloc[:, 0]))]
+    gap = (rows["label"] == labels).mean() - workspace.best(id).model.metrics["val/accuracy"]
+    record("Export, validation accuracy less the recorded one", f"{gap:+.4f}")
+    assert abs(gap) < 0.02
     difference = np.abs(found - load_model(folder, "cpu").probabilities(inputs)).max()
     record("Export, largest difference from the CPU's probabilities", f"{difference:.4f}")
     assert difference < 0.05
@@ -77,7 +92,7 @@ def test_a_sweep_on_the_kits_images(workspace, cli, record, tmp_path):
 
 
 def test_the_benchmark(record):
-    small = ["--model=vit_tiny_patch16_224", "--batch=2", "--steps=16"]
+    small = ["--model=vit_tiny_patch16_224", "--batch=2", "--steps=16", "--no-compile"]
     command = [sys.executable, "-m", "benchmarks.gpu", f"--device={DEVICE}"]
     command += small if REHEARSAL else ["--steps=30"]
     # The tests run on one thread, but feeding a GPU with images takes every core.
