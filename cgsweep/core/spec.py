@@ -144,6 +144,8 @@ class SweepSpec(Frozen):
     """The most trials that run at once. Default: as many as fit."""
     trial_timeout: Duration = 3600
     """A trial that makes no progress for this long fails."""
+    compile: bool = False
+    """Fine-tune through torch.compile. Each worker compiles once, for all of its trials."""
 
     @classmethod
     def from_file(cls, path: Path | str) -> Self:

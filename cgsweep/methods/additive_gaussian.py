@@ -35,6 +35,12 @@ class GaussianHead(ModelStage):
         return True
 
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
+        context.get(self.features)
+        with context.meter.training(context.device, "fp32"):
+            context.meter.count(len(self.labels.train))
+            return self._fit(context, folder)
+
+    def _fit(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         head, data = Head(self.shape).to(context.device), TrainingSet(self.labels, context.device)
         stream = self.stream(context)
         z = torch.cat([head.embed(batch) for batch in stream(self.labels.train.rows)])

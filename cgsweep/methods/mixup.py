@@ -7,6 +7,7 @@ from torch.nn.functional import cross_entropy
 
 from cgsweep.extend import Batch, Callback, FinetuneMethod, Head, Loss, ModelStage, Task
 from cgsweep.methods._base import Positive
+from cgsweep.training.compute.transfers import to_device
 
 
 class MixRows(Callback):
@@ -20,8 +21,8 @@ class MixRows(Callback):
         return self.mix_inputs
 
     def before_step(self, inputs: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
-        partner = torch.randperm(len(inputs)).to(inputs.device)
-        share = Beta(self.alpha, self.alpha).sample((len(inputs),)).to(inputs.device)
+        partner = to_device(torch.randperm(len(inputs)), inputs.device)
+        share = to_device(Beta(self.alpha, self.alpha).sample((len(inputs),)), inputs.device)
         batch = batch.with_extras(partner=partner, share=share, other=batch.labels[partner])
         return _mix(inputs, batch) if self.mix_inputs else inputs, batch
 

@@ -17,7 +17,7 @@ _CACHE_NOTE = "The cache saved"
 # These options change where and how fast a sweep runs, but none of its results.
 _EXECUTION_OPTIONS = {
     *("name", "data_root", "keep", "thumbnails", "executor", "trial_timeout"),
-    *("gpus_per_trial", "cpus_per_trial", "max_concurrent"),
+    *("gpus_per_trial", "cpus_per_trial", "max_concurrent", "compile"),
 }
 
 

@@ -76,7 +76,7 @@ class Decoded(Stage):
         if context.get(self).result["stored"]:
             return
         for part in self._parts():
-            context.progress("Fetching decoded images", part.rows[0], len(self.inputs))
+            context.progress("Fetching decoded images", 0, 0)  # A total would count as training.
             if not context.cache.find(part.key) and part.key in context.cache.damaged:
                 _store_what_fits(context, [part])
             if (entry := context.cache.find(part.key)) and part.is_within_reach(context.cache):

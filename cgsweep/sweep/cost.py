@@ -25,7 +25,8 @@ def record_cost(run: SweepRun) -> None:
             if entry is None:
                 reused += unfinished_seconds(run.cache, stage.key) if trial.cached else 0
             elif stage.shared and entry.created_at >= began:
-                own += entry.seconds  # It was built in a job that belongs to no trial.
+                # It was built in a job that belongs to no trial.
+                own += entry.result.get("seconds", entry.seconds)
             elif trial.cached or entry.created_at < began:
                 needed = trial.progress if stage.large else 1
                 reused += needed * entry.result.get("seconds", entry.seconds)

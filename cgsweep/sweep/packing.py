@@ -11,6 +11,7 @@ from cgsweep.stages.features import Features, Pretrained
 from cgsweep.stages.screen import Screen, mean_pack_size
 from cgsweep.stages.train import Probe
 from cgsweep.sweep.execution.resources import TrialResources, this_machine, trial_resources
+from cgsweep.sweep.execution.worker import JobResult
 from cgsweep.sweep.run import SweepRun
 
 _DRAWS = 10
@@ -36,16 +37,16 @@ def pack_rule(run: SweepRun) -> Callable[[Params], bool]:
     return packed
 
 
-def pack_seeds(run: SweepRun, params: Params, seeds: Sequence[int]) -> float:
-    """Train a setting's heads for all seeds at once, if they stack. Return one seed's seconds."""
+def pack_seeds(run: SweepRun, params: Params, seeds: Sequence[int]) -> JobResult | None:
+    """Train a setting's heads for all seeds at once, if they stack. Return one seed's share."""
     models = (run.planner.model(params, seed) for seed in seeds)
     probes = [each for each in models if isinstance(each, Probe) and not each.is_solved]
     missing = any(not run.cache.find(probe.key) for probe in probes)
     if not (missing and pack_rule(run)(params) and mean_pack_size(probes) >= MIN_PACK_SIZE):
-        return 0.0
+        return None
     run.build_shared_stages(probes[0])
     job = run.try_build([Screen(probes=probes)], "Training heads")
-    return job.seconds / len(probes)
+    return job.share(len(probes))
 
 
 def resources_in_driver(run: SweepRun) -> TrialResources | None:

@@ -28,6 +28,7 @@ from cgsweep.sweep.search.auto import without_plain_probe
 from cgsweep.sweep.selection.folds import fold_labels
 from cgsweep.sweep.selection.objective import choose_validation
 from cgsweep.sweep.tasks import make_planner, make_sampler, make_task
+from cgsweep.training.devices import require_cuda
 from cgsweep.training.labels import Examples
 
 _LIBRARIES = ("torch", "timm", "open_clip_torch", "transformers", "ray", "optuna", "mlflow")
@@ -54,6 +55,8 @@ def preflight(spec: SweepSpec, loader: Loader) -> CheckedSpec:
     remote = settings.ray_address is not None and spec.executor == "ray"
     if not remote:
         resources = trial_resources(spec, this_machine(), spec.frozen)
+        if resources.gpus:
+            require_cuda()
 
     data_root, base = loader.data_root(spec), loader.base
     dataset = loader.dataset(spec, data_root, base)

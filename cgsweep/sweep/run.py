@@ -36,6 +36,7 @@ class SweepRun:
         self.raise_if_stopped, self._start_executor = lease.raise_if_stopped, start_executor
         self.in_flight: set[int] = set()
         """The numbers of the trials that are queued or running."""
+        self._prepared: set[str] = set()
         self._executor: Executor | None = None
         self._activity: Activity | None = None
         self._load, self._shown_at = Load(), 0.0
@@ -174,7 +175,7 @@ class SweepRun:
 
         executor, results = self.executor(), list[JobResult]()
         self.show(what)
-        work = Work(missing, self.spec.trial_timeout)
+        work = Work(missing, self.spec.trial_timeout, compile=self.spec.compile)
         executor.submit(Job(work, results.append, show_update, not self.in_flight))
         self.wait(lambda: bool(results))
         self.check_result(results[0])
@@ -189,15 +190,23 @@ class SweepRun:
     def build_shared_stages(self, stage: Stage) -> None:
         """Build what all trials need before `stage`, a large stage in parts on all workers."""
         what, shared = "Preparing the inputs", [each for each in stage.lineage() if each.shared]
+        new = [each for each in shared if each.key not in self._prepared]
+        for each in new:
+            if each.shortfall(self.cache):  # There may be more room than when it was built.
+                self.cache.remove(each.key)
         for place, each in enumerate(shared):
             parts = each.parts_to_build(self.cache) if self.spec.executor == "ray" else []
             if parts and not self.cache.find(each.key):
                 self.build_or_fail(shared[:place], what)
                 self._build_parts(parts, what)
                 self.build_or_fail([each], what)
-                for part in parts:
+                for part in () if each.keeps_parts else parts:
                     self.cache.remove(part.key)
         self.build_or_fail(shared, what)
+        for each in new:
+            self._prepared.add(each.key)
+            if shortfall := each.shortfall(self.cache):
+                self.note(shortfall)
 
     def check_result(self, result: JobResult) -> None:
         """Interrupt the sweep if a job met a full disk or lost the storage. Log other errors."""
@@ -221,7 +230,7 @@ class SweepRun:
         results: list[JobResult] = []
 
         def on_result(result: JobResult) -> None:
-            self.check_result(result)
+            self.check_result(result.but(resumable=False))
             results.append(result)
             self.show(what, len(results), len(parts))
 

@@ -8,6 +8,7 @@ from cgsweep.stages.evaluate import Predictions
 from cgsweep.stages.screen import Screen
 from cgsweep.stages.train import Probe
 from cgsweep.sweep.execution.lease import SweepStopped
+from cgsweep.sweep.execution.worker import JobResult
 from cgsweep.sweep.packing import pack_rule
 from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.search import policy
@@ -100,7 +101,7 @@ def _run_pack(run: SweepRun, trials: Sequence[Trial], trials_at_start: int) -> N
     """Train the trials' heads in one job. A trial that this leaves unbuilt then runs by itself."""
     scores = {trial.number: run.planner.trial_scores(trial) for trial in trials}
     new = [trial for trial in trials if not run.cache.find(scores[trial.number].key)]
-    share = 0.0
+    share = JobResult(seconds=0)
     if new:
         # All are packed, cached or not, so that a resumed sweep rounds as an unbroken one.
         models = [model for trial in trials for model in run.planner.trained(trial)]
@@ -112,9 +113,9 @@ def _run_pack(run: SweepRun, trials: Sequence[Trial], trials_at_start: int) -> N
         screen = Screen(probes=[model for model in models if isinstance(model, Probe)])
         what = "Screening heads" if trials[0].phase == "screen" else "Training heads"
         job = run.try_build([screen, *scores.values()], what)
-        share = job.seconds / len(new)
+        share = job.share(len(new))
     for trial in trials:
-        timed = trial.but(seconds=trial.seconds + share) if trial in new else trial
+        timed = share.added_to(trial) if trial in new else trial
         begun = trial in new or trial.number < trials_at_start
         TrialRunner(run, timed, _after_trial, begun).start()
 

@@ -52,7 +52,8 @@ class TrialRunner:
             executor = run.executor()
             run.in_flight.add(self.trial.number)
             run.show_progress(self.trial.confirms)
-            work = Work(stages, run.spec.trial_timeout, self._model.curve_stage.key, until)
+            curve_key = self._model.curve_stage.key
+            work = Work(stages, run.spec.trial_timeout, curve_key, until, run.spec.compile)
             executor.submit(Job(work, self._end, self._on_update))
             if self._model.is_finetuned and (until is None or until >= len(RUNGS)):
                 self._spread_folds()
@@ -65,11 +66,12 @@ class TrialRunner:
         """Train later folds on spare workers. The trial's own job then finds them in the cache."""
         run, later = self.run, (Scores(model=model) for model in reversed(self._models[1:]))
         for fold in [each for each in later if not run.cache.find(each.key)][: run.spare_slots()]:
-            run.executor().submit(Job(Work((fold,), run.spec.trial_timeout), self._add_time))
+            work = Work((fold,), run.spec.trial_timeout, compile=run.spec.compile)
+            run.executor().submit(Job(work, self._add_time))
 
     def _add_time(self, job: JobResult) -> None:
         # If a fold fails, the trial's own job builds it again and reports the error.
-        self.trial = self.trial.but(seconds=self.trial.seconds + job.seconds)
+        self.trial = job.added_to(self.trial)
 
     def _cached_curve(self, until: int | None) -> tuple[list[Point], Checkpoints]:
         cache, key = self.run.cache, self._model.curve_stage.key
@@ -96,7 +98,7 @@ class TrialRunner:
     def _end(self, job: JobResult) -> None:
         run, number = self.run, self.trial.number
         run.check_result(job)
-        trial = self.trial.but(seconds=round(self.trial.seconds + job.seconds, 3))
+        trial = job.added_to(self.trial).but(seconds=round(self.trial.seconds + job.seconds, 3))
         if job.paused:
             run.in_flight.discard(number)
             if point := self.halving and self.halving.paused_at(trial):

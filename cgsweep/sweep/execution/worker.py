@@ -1,6 +1,5 @@
 """Jobs, and how a worker builds one wherever it runs. A worker never opens the database."""
 
-import errno
 import time
 import traceback
 from collections.abc import Callable
@@ -13,13 +12,15 @@ from pydantic import Field
 
 from cgsweep.cache.cache import Cache
 from cgsweep.cache.repair import repairing
+from cgsweep.cache.room import is_disk_full
 from cgsweep.core.errors import CgsweepError, UnavailableError
 from cgsweep.core.frozen import Frozen
-from cgsweep.core.records import Activity, Point
+from cgsweep.core.records import Activity, Point, Trial, Usage
 from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.sweep.execution.gpu_faults import Fault, fault_of
 from cgsweep.system.plugin_files import describe_with_line
 from cgsweep.training.checkpoints import Paused
+from cgsweep.training.compute.meter import total_usage
 from cgsweep.training.devices import training_device
 
 _UPDATE_SECONDS = 1.0
@@ -49,6 +50,17 @@ class JobResult(Frozen):
     node: str | None = None
     damaged: dict[str, str] = Field(default_factory=dict)
     """The damaged cache entries that the worker has met, as in `Cache.damaged`."""
+    usage: Usage | None = None
+
+    def share(self, trials: int) -> "JobResult":
+        """Return the time and usage of one of the trials that the job trained together."""
+        usage = self.usage and self.usage.but(seconds=self.usage.seconds / trials)
+        return JobResult(seconds=self.seconds / trials, usage=usage)
+
+    def added_to(self, trial: Trial) -> Trial:
+        """Return the trial with this job's time and usage added to its own."""
+        usage = total_usage(trial.usage, self.usage)
+        return trial.but(seconds=trial.seconds + self.seconds, usage=usage)
 
 
 @dataclass(frozen=True)
@@ -72,6 +84,7 @@ class Work:
     """The key of the stage whose curve and progress are the trial's."""
     until: int | None = None
     """The rung at which that stage pauses."""
+    compile: bool = False
 
 
 @dataclass(frozen=True)
@@ -127,7 +140,9 @@ def build_stages(
 
     threads_before = torch.get_num_threads()
     torch.set_num_threads(threads)
-    context = BuildContext(cache, threads=threads, progress=progress, report=report)
+    context = BuildContext(
+        cache, threads=threads, progress=progress, report=report, compile=work.compile
+    )
     if work.curve_key and work.until is not None:
         context.pauses[work.curve_key] = work.until
     try:
@@ -135,7 +150,7 @@ def build_stages(
         context.device = training_device(gpu)
         repairing(lambda: [context.get(stage) for stage in work.stages])
     except Paused:
-        return JobResult(seconds=time.monotonic() - started, paused=True)
+        return JobResult(seconds=time.monotonic() - started, paused=True, usage=context.meter.usage)
     except Exception as error:
         fault = fault_of(error) if gpu else None
         outage = None if fault else describe_outage(error)
@@ -145,21 +160,19 @@ def build_stages(
             traceback=None if isinstance(error, CgsweepError) else traceback.format_exc(),
             resumable=outage is not None,
             fault=fault,
+            usage=context.meter.usage,
         )
     finally:
         torch.set_num_threads(threads_before)
         if context.device.type == "cuda":
             with suppress(RuntimeError):  # After a CUDA error, most calls raise it again.
                 torch.cuda.empty_cache()
-    return JobResult(seconds=time.monotonic() - started)
+    return JobResult(seconds=time.monotonic() - started, usage=context.meter.usage)
 
 
 def describe_outage(error: Exception) -> str | None:
     """Return the message for a full disk or a server that is down, and None for other errors."""
-    # safetensors and SQLite give no error number, only the system's own text.
-    texts = ("No space left on device", "Disk quota exceeded", "disk is full")
-    code = getattr(error, "errno", None)
-    if code in (errno.ENOSPC, errno.EDQUOT) or any(text in str(error) for text in texts):
+    if is_disk_full(error):
         return "The disk is full. Free some space, as with `cgsweep cache prune --all`, and resume."
     return str(error) if isinstance(error, UnavailableError) else None
 

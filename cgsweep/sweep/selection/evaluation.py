@@ -44,7 +44,7 @@ class FinalEvaluation:
         # An extended sweep whose winner stays the same trains none of these again.
         repeats = {trial.seed: trial for trial in run.trials if trial.confirms == winner.number}
         seeds = range(run.spec.seed + 1, run.spec.seed + 1 + run.spec.seeds)
-        share = pack_seeds(run, winner.params, seeds) if set(seeds) - repeats.keys() else 0
+        share = pack_seeds(run, winner.params, seeds) if set(seeds) - repeats.keys() else None
         for seed in seeds:
             run.wait_for_free_slot()
             run.show_progress(winner.number)
@@ -53,8 +53,8 @@ class FinalEvaluation:
             trial = repeats[seed]
             extra = [self._predictions(run.planner.model(trial.params, seed))]
             if trial.state == "running":
-                timed = trial.but(seconds=trial.seconds + share)
-                TrialRunner(run, timed, self._after_trial, resumed or share > 0, extra).start()
+                timed = share.added_to(trial) if share else trial
+                TrialRunner(run, timed, self._after_trial, resumed or bool(share), extra).start()
             elif trial.state == "complete" and trial.number not in self._recorded:
                 if stored := next((x for x in self._earlier if x.trial == trial.number), None):
                     self._record(trial.number, run.store.predictions(run.id, stored))

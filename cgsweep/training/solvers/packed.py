@@ -15,6 +15,7 @@ from torch.optim.adamw import adamw
 from cgsweep.core.records import Point
 from cgsweep.system.progress import Progress, silent
 from cgsweep.training.batches import Batch, TrainingSet
+from cgsweep.training.compute.transfers import to_device
 from cgsweep.training.curve import LOSS_POINTS, training_metrics
 from cgsweep.training.gradients import fast_products
 from cgsweep.training.heads import Head, HeadShape
@@ -63,7 +64,7 @@ def train_pack(
     with fast_products(z.device):
         for step in range(longest.steps):
             live = {k: v[:count].detach().requires_grad_(k in trained) for k, v in stacked.items()}
-            index = slice(None) if one_batch else torch.from_numpy(next(batches)).to(z.device)
+            index = slice(None) if one_batch else to_device(torch.tensor(next(batches)), z.device)
             rows = z if isinstance(index, slice) else z.index_select(0, index)
             value = loss(cast(Head, StackedHeads(heads[0].shape, live)), rows, Batch(data, index))
             if isinstance(value, dict):
