@@ -99,16 +99,27 @@ def _is_listening(port: int) -> bool:
 
 
 @app.command()
-def doctor(as_json: Json = False) -> None:
-    """Check the database, the storage, MLflow and every node of the cluster."""
+def doctor(
+    timeout: Annotated[
+        float, Option(min=1, max=600, metavar="S", help="The seconds that one check may take.")
+    ] = 45,
+    as_json: Json = False,
+) -> None:
+    """Check the database, the storage and MLflow, and each node's GPUs, data and versions."""
     from cgsweep.diagnostics.doctor import examine
 
     with output.printing_to_stderr():
-        findings = examine(Settings.from_environment())
+        findings = examine(Settings.from_environment(), timeout)
     if as_json:
         output.print_json(findings)
     else:
+        # Nodes that give the same answer share a line.
+        lines: dict[tuple[bool, str, str, str], list[str]] = {}
         for each in findings:
-            output.say(f"{each.level:8}{each.subject:10}{each.text}", _STYLES[each.level])
+            key = each.node is not None, each.level, each.subject, each.text
+            lines.setdefault(key, []).extend(filter(None, [each.node]))
+        for (_, level, subject, text), nodes in lines.items():
+            names = join_names(nodes, 3 if level == "ok" else len(nodes))
+            output.say(f"{level:8}{subject:10}{names}{': ' * bool(nodes)}{text}", _STYLES[level])
     if any(each.level == "error" for each in findings):
         raise Exit(1)

@@ -137,4 +137,6 @@ def _html_report(store: Store, sweep_id: str) -> str:
     from cgsweep.report.render import render
     from cgsweep.sweep.study import importances
 
-    return render(store, [sweep_id], "html", importances)
+    # Others can read a shared server, so it gets none of the user's images or texts.
+    private = store.settings.remote_tracking_uri is None
+    return render(store, [sweep_id], "html", importances, thumbnails=private)

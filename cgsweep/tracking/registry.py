@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from contextlib import suppress
+from collections.abc import Callable
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path, PurePosixPath
@@ -124,12 +124,8 @@ class ModelRegistry:
 
     def _owner(self, name: str) -> str | None:
         """Return the uid of the workspace that owns a model, or None if there is no such model."""
-        try:
-            return str(self._client.get_registered_model(name).tags.get(_OWNER_TAG, ""))
-        except MlflowException as error:
-            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
-                return None
-            raise
+        model = _if_exists(self._client.get_registered_model, name)
+        return None if model is None else str(model.tags.get(_OWNER_TAG, ""))
 
     def _attach_archive(self, folder: Path, run_id: str, path: str) -> None:
         """Attach the model to the run as one ZIP file, since the UI downloads no folders."""
@@ -154,13 +150,12 @@ class ModelRegistry:
         held = version.description or ""
         # The first release's description was the start of the README.
         released = (folder / "README.md").read_text(encoding="utf-8").startswith(held)
-        with suppress(MlflowException):  # A user may have deleted the logged model.
-            tags = client.get_logged_model(model_id).tags
+        if logged := _if_exists(client.get_logged_model, model_id):  # A user may have deleted it.
             # A server sets this tag itself. Without it, the UI says "Not registered".
-            new = {_VERSIONS_TAG: json.dumps([{"name": version.name, "version": version.version}])}
-            new = {name: value for name, value in new.items() if name not in tags}
-            new |= {NOTE_TAG: note} if is_replaceable(tags.get(NOTE_TAG)) else {}
-            client.set_logged_model_tags(model_id, new)
+            versions = json.dumps([{"name": version.name, "version": version.version}])
+            tags = {_VERSIONS_TAG: logged.tags.get(_VERSIONS_TAG, versions)}
+            tags |= {NOTE_TAG: note} if is_replaceable(logged.tags.get(NOTE_TAG)) else {}
+            client.set_logged_model_tags(model_id, tags)
         if released or is_replaceable(held):
             client.update_model_version(version.name, version.version, note)
 
@@ -183,6 +178,15 @@ class ModelRegistry:
         ]
         client.log_batch(run_id, metrics)
         return logged
+
+
+def _if_exists(get: Callable[[str], Any], name: str) -> Any:
+    try:
+        return get(name)
+    except MlflowException as error:
+        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+            return None
+        raise
 
 
 def _is_described(version: Any, links: Links, refit: bool) -> bool:

@@ -9,6 +9,7 @@ import zipfile
 from collections import Counter
 from pathlib import Path
 
+import psutil
 import pytest
 
 from cgsweep.stages.features import PART_ROWS
@@ -201,18 +202,46 @@ def test_a_sweep_outlives_the_service_the_database_and_a_node(cluster):
 def test_doctor_and_a_launch_name_the_node_that_is_set_up_wrongly(cluster):
     hide_data = f'mount -t tmpfs none {cluster.data} && exec "$@"'
     before = ("unshare", "--mount", "sh", "-c", hide_data, "--")
-    cluster.start_worker("blind", before=before, AWS_SECRET_ACCESS_KEY="mistyped")
+    no_gpu = {"WITNESS_REAL_GPU": "1", "CUDA_VISIBLE_DEVICES": "99"}
+    cluster.start_worker("blind", before=before, AWS_SECRET_ACCESS_KEY="mistyped", **no_gpu)
 
-    done = cluster.cgsweep("doctor", "--json")
-    found = {each["subject"]: each for each in json.loads(done.stdout)}
-    assert done.returncode == 1
-    assert [subject for subject, each in found.items() if each["level"] != "ok"] == ["compute"]
+    found = doctor(cluster, seconds=150)
+    blind, first = WORKERS["blind"], WORKERS["first"]
+    errors = {place: each["text"] for place, each in found.items() if each["level"] == "error"}
+    assert errors.keys() == {(blind, "data"), (blind, "storage"), (blind, "gpu")}
+    assert f"does not see {cluster.data}" in errors[blind, "data"]
+    assert "The storage s3://lab/cgsweep cannot be used" in errors[blind, "storage"]
+    assert errors[blind, "gpu"].startswith("GPU 0: ")
+    assert found[first, "gpu"]["text"].startswith("1 × a pretend GPU")
+    assert found[first, "weights"]["level"] == "warning"
+    for place in ((HEAD, "database"), (HEAD, "mlflow"), (first, "storage"), (first, "versions")):
+        assert found[place]["level"] == "ok"
+
     refusal = cluster.api("POST", "/sweeps", FINE_TUNES)
     assert refusal.status_code == 422
-    for text in (found["compute"]["text"], refusal.text):
-        assert f"({WORKERS['blind']}) does not see {cluster.data}" in text
-        assert "The storage s3://lab/cgsweep cannot be used" in text
-        assert WORKERS["first"] not in text and HEAD not in text
+    assert f"({blind}) does not see {cluster.data}" in refusal.text
+    assert "The storage s3://lab/cgsweep cannot be used" in refusal.text
+    assert first not in refusal.text and HEAD not in refusal.text
+
+
+def test_doctor_outlasts_a_node_that_hangs(cluster):
+    processes = psutil.Process(cluster.running["blind"].pid).children(recursive=True)
+    (raylet,) = (each for each in processes if each.name() == "raylet")
+    raylet.suspend()
+    try:
+        found = doctor(cluster, seconds=2)[WORKERS["blind"], "compute"]
+    finally:
+        cluster.kill("blind")
+    # Ray itself gives the node up after about a minute.
+    assert "did not answer in 4 s" in found["text"] or "left the cluster" in found["text"]
+
+
+def doctor(cluster, seconds):
+    """Return the findings by their node's address and their subject."""
+    done = cluster.cgsweep("doctor", "--json", f"--timeout={seconds}")
+    assert done.returncode == 1, done.stderr
+    found = [each for each in json.loads(done.stdout) if each["node"]]
+    return {(each["node"].split("(")[1][:-1], each["subject"]): each for each in found}
 
 
 def test_the_cluster_refuses_a_wrong_token(cluster):

@@ -22,18 +22,18 @@ def submit_driver(settings: Settings, token: str, sweep_id: str) -> None:
         _submit(jobs, settings, ["cgsweep.sweep", token, "--cluster"], f"{sweep_id}-{token[:8]}")
 
 
-def run_job(settings: Settings, module: str, argument: Any) -> Any:
+def run_job(settings: Settings, module: str, argument: Any, seconds: float = _JOB_SECONDS) -> Any:
     """Run a module as a job, and return the JSON that it prints after RESULT_PREFIX."""
     with _jobs(settings) as jobs:
         # The job stays listed. If it is deleted at once, Ray lists it again, as failed.
         command = [module, json.dumps(argument)]
         name = _submit(jobs, settings, command, f"check-{uuid.uuid4().hex[:12]}")
-        deadline = time.monotonic() + _JOB_SECONDS
+        deadline = time.monotonic() + seconds
         while not jobs.get_job_status(name).is_terminal():
             if time.monotonic() > deadline:
                 jobs.stop_job(name)
                 raise UnavailableError(
-                    f"The cluster ran no job within {_JOB_SECONDS} s. Check its head node."
+                    f"The cluster ran no job within {seconds:g} s. Check its head node."
                 )
             time.sleep(0.2)
         lines = jobs.get_job_logs(name).splitlines()

@@ -17,6 +17,8 @@ def changes(note):
     orders = Path(os.environ["WITNESS_NOTES"]).with_name("orders")
 
     def pretend(devices):
+        if "WITNESS_REAL_GPU" in os.environ:
+            return
         devices.training_device = lambda gpu: devices.torch.device("cpu")
         devices.check_gpu = lambda index=0: "a pretend GPU"
 
