@@ -152,7 +152,7 @@ class Mirror:
             tags = {tag: _text(value) for tag, value in runs.trial_tags(trial).items()}
             tags |= {STATE_TAG: trial.state, ROLE_TAG: runs.role(trial, winner)}
             tags |= {RANK_TAG: ranks[trial.number]} if stopped else {}
-            if run.tags[_NAME_TAG].startswith(f"{self._id}/"):  # Otherwise a user has named it.
+            if runs.is_own_name(run.tags[_NAME_TAG], self._id):
                 tags[_NAME_TAG] = name
             self._set_tags(run, tags | {NOTE_TAG: self._describe(links, trial, selection)})
             if trial.number == self._first_unfinished and trial.state in _ENDED:

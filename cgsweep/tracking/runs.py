@@ -1,5 +1,6 @@
 """What a sweep's runs hold in MLflow: their names, tags, parameters and metrics."""
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal
@@ -31,7 +32,14 @@ def role(trial: Trial, winner: int | None) -> Role:
 
 def run_name(sweep_id: str, trial: Trial, winner: int | None) -> str:
     mark = "winner" if trial.number == winner else "pruned" if trial.state == "pruned" else None
-    return f"{sweep_id}/{trial.name}" + (f" ({mark})" if mark else "")
+    # The sweep comes last, because the UI cuts long names short.
+    return trial.name + (f" ({mark})" if mark else "") + f" of {sweep_id}"
+
+
+def is_own_name(name: str, sweep_id: str) -> bool:
+    """Return whether this release or the first gave a run its name, and not a user."""
+    sweep = re.escape(sweep_id)
+    return bool(re.fullmatch(rf"\w+-\d+( \(\w+\))? of {sweep}|{sweep}/\w+-\d+", name))
 
 
 def ranks(trials: Sequence[Trial], winner: int | None, objective: str) -> dict[int, str]:

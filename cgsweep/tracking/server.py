@@ -18,9 +18,10 @@ _PREFERENCES = {
     "mlflow.assistant.fab.autoOpenedOnFirstLoad_v1": "true",
     "_mlflow_model_registry_promo_modal_dismissed_v1": "true",
 }
+# In a narrow window the table of runs is out of sight, but the registry can be used.
 _SCRIPT = """<script>
 for (const [key, value] of Object.entries(%s)) localStorage[key] ??= value;
-if (!location.hash) history.replaceState(null, "", %s);
+if (!location.hash) history.replaceState(null, "", innerWidth < 700 ? "#/models" : %s);
 </script>"""
 
 

@@ -56,6 +56,6 @@ def _view(
         "orderByAsc": ascending,
         "selectedColumns": columns,
         "columnOrder": [_NAME_COLUMN, *columns],
-        "columnWidths": {_NAME_COLUMN: 270} | dict.fromkeys(columns, 135),
+        "columnWidths": {_NAME_COLUMN: 270} | dict.fromkeys(columns, 150),
     }
     return json.dumps({"name": name, "createdAt": created, "state": json.dumps(state)})

@@ -57,10 +57,15 @@ def test_two_clicks_download_the_best_checkpoint(mlflow_on, workspace, browser, 
             zipfile.ZipFile(download.value.path()).extractall(tmp_path)
 
             follow("Compare the trials")
-            first = page.locator('[row-index="0"]').get_by_text(re.compile("^photos/"))
-            assert first.inner_text() == f"photos/{workspace.best('photos').trial_name} (winner)"
+            first = page.locator('[row-index="0"]').get_by_text(re.compile("of photos$"))
+            assert first.inner_text() == f"{workspace.best('photos').trial_name} (winner) of photos"
 
-            page.goto(f"{url}#/models/photos/versions/1")
+            page = browser.new_page(viewport={"width": 390, "height": 800})
+            page.set_default_timeout(120_000)
+            page.goto(url)
+            page.get_by_role("link", name="photos", exact=True).click()
+            page.get_by_role("link", name="Download the checkpoint").wait_for()
+            follow("Version 1")
             follow("Logged model")
             page.get_by_text("Model versions").wait_for()
             assert page.get_by_text("Not registered").count() == 0

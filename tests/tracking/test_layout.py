@@ -54,7 +54,7 @@ class Screen:
         """The winner is first and alone, and the links lead to the model that `best` names."""
         best, client, sweep = self.workspace.best(self.id), self.client, self.sweep()
         first, *others = self.trials()
-        assert first.info.run_name == f"{self.id}/{best.trial_name} (winner)"
+        assert first.info.run_name == f"{best.trial_name} (winner) of {self.id}"
         assert first.data.tags["cgsweep.role"] == "winner"
         assert first.data.metrics["objective"] == best.objective.value
         assert {run.data.tags["cgsweep.phase"] for run in others} <= {"search"}
@@ -129,7 +129,8 @@ def test_fine_tunes_have_their_curves_and_pruned_ones_are_no_fault(workspace, tu
     states = [run.data.tags["cgsweep.state"] for run in tuned]
     assert states == sorted(states) and {*states} == {"complete", "pruned"}
     assert (
-        tuned[-1].info.run_name.endswith("(pruned)") and "objective" not in tuned[-1].data.metrics
+        tuned[-1].info.run_name.endswith("(pruned) of s")
+        and "objective" not in tuned[-1].data.metrics
     )
 
     def steps(name):
