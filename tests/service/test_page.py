@@ -88,7 +88,7 @@ def test_an_extended_and_cancelled_sweep_keeps_its_report_and_model(finished, he
     for route in ("report?format=json", "model"):
         assert http.get(f"/sweeps/done/{route}").status_code == 200
     refused = post_form(http, "/page/sweeps/done", action="resume", trials="2")
-    assert "<code>trials</code> is the new total" in problem(refused, 409)
+    assert refused.status_code == 409 and "<code>trials</code> is the new total" in refused.text
     target(post_form(http, "/page/sweeps/done", action="delete"))
     refusal(http.get("/sweeps/done"), 404)
 
@@ -202,4 +202,4 @@ def test_the_reference_has_every_route_and_no_dead_link(http):
             assert f"{method.upper()}</span> <code>{path}</code>" in page
     anchors = set(re.findall(r'href="#(.*?)"', page))
     assert "Sweep" in anchors and anchors <= set(re.findall(r'id="(.*?)"', page))
-    assert "://" not in page
+    assert "://" not in page and "&lt;code" not in page

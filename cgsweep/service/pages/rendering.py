@@ -60,7 +60,7 @@ def _policy() -> str:
 
 def _with_code(text: str) -> Markup:
     """Escape a text, and show what stands between backticks as code."""
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _message(text: str) -> Markup:
