@@ -186,7 +186,11 @@ def test_a_sweep_waits_for_its_gpus_to_come_back():
     bench = Bench(node("a", cpus=64), node("plain", gpus=0)).submit()
     bench.change(node("plain", gpus=0))
     bench.start()
-    assert bench.jobs.load().lacking == "a worker with 1 CPU and 1 GPU free"
+    assert bench.jobs.load().lacking == "a worker with 1 CPU and 1 GPU"
+    bench.change(node("b"))
+    assert bench.jobs.load().lacking is None
+    bench.now += dispatch.START_SECONDS + 1
+    assert "busy or still starting" in bench.jobs.load().lacking
 
 
 def test_slots_follow_the_cluster_and_an_autoscaler_is_asked_for_twice_as_many():

@@ -170,8 +170,10 @@ class Dispatcher:
         lacking = None
         if capacity.is_undecided:
             lacking = "any worker"
-        elif not places and (is_late or not capacity.share):
-            lacking = f"a worker with {capacity.resources} free"
+        elif not (places or capacity.share):
+            lacking = f"a worker with {capacity.resources}"
+        elif not places and is_late:
+            lacking = "a worker that is busy or still starting"
         return Load(gpus=max(capacity.gpus, busy), gpus_busy=busy, lacking=lacking)
 
     def _pass_on(self, attempt: _Attempt, update: JobUpdate) -> None:
