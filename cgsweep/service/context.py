@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
-from urllib.parse import urlsplit
 
 from anyio import CapacityLimiter
 from fastapi import Depends, Request
@@ -16,7 +15,6 @@ from cgsweep.service.guards.limits import ServedWorkspace
 from cgsweep.service.metrics import ServiceMetrics
 from cgsweep.service.predictor import Predictor
 
-_LOCAL_MLFLOW_UI = "http://127.0.0.1:5000"
 STALL_SECONDS = 5
 
 
@@ -64,12 +62,7 @@ class ServiceContext:
     @property
     def mlflow_url(self) -> str:
         """The address of MLflow's UI, without any password."""
-        if self.config.mlflow_url:
-            return self.config.mlflow_url.rstrip("/")
-        uri = urlsplit(self.workspace.tracking_uri)
-        if uri.scheme not in ("http", "https"):
-            return _LOCAL_MLFLOW_UI
-        return f"{uri.scheme}://{uri.netloc.rpartition('@')[2]}{uri.path.rstrip('/')}"
+        return (self.config.mlflow_url or self.workspace.settings.mlflow_url).rstrip("/")
 
     def comparison(self, id: str) -> Comparison:
         if comparison := self.store.comparison(id):

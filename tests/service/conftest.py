@@ -1,5 +1,6 @@
 import os
 import shutil
+import socket
 from contextlib import ExitStack
 
 import pytest
@@ -36,14 +37,19 @@ def held(drivers):
 
 
 @pytest.fixture
-def serve(drivers):
+def serve(drivers, monkeypatch):
     """Return a function that starts a service with given settings and returns its client."""
     with ExitStack() as stack:
+        # The service looks for `cgsweep ui`. Here it finds this socket, which does not listen.
+        mlflow_ui = stack.enter_context(socket.socket())
+        mlflow_ui.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{mlflow_ui.getsockname()[1]}"
+        monkeypatch.setattr("cgsweep.core.settings.LOCAL_MLFLOW_UI", address)
 
         def start(**settings):
             server = stack.enter_context(serving(Config(**settings)))
             client = stack.enter_context(client_of(server.url, *settings.get("tokens", ())[:1]))
-            client.server = server
+            client.server, client.mlflow_ui = server, mlflow_ui
             return client
 
         yield start

@@ -2,7 +2,6 @@
 
 import html
 import re
-import socket
 import time
 from urllib.parse import urljoin
 
@@ -94,16 +93,29 @@ def test_an_extended_and_cancelled_sweep_keeps_its_report_and_model(finished, he
 
 
 def test_mlflow_is_linked_only_while_it_listens(finished, mlflow_on, http, monkeypatch):
-    with socket.socket() as ui:
-        ui.bind(("127.0.0.1", 0))
-        address = f"http://127.0.0.1:{ui.getsockname()[1]}"
-        monkeypatch.setattr("cgsweep.service.context._LOCAL_MLFLOW_UI", address)
-        monkeypatch.setattr("cgsweep.service.routes.queries._find_run", lambda *_: ("1", "a"))
-        assert "done/mlflow" not in http.get("/page/sweeps/done").text
-        assert "cgsweep ui" in refusal(http.get("/sweeps/done/mlflow"), 503)
-        ui.listen()
-        assert "done/mlflow" in http.get("/page/sweeps/done").text
-        assert http.get("/sweeps/done/mlflow").headers["Location"].startswith(address)
+    monkeypatch.setattr("cgsweep.service.routes.queries._find_run", lambda *_: ("1", "a"))
+    assert "done/mlflow" not in http.get("/page/sweeps/done").text
+    assert "cgsweep ui" in refusal(http.get("/sweeps/done/mlflow"), 503)
+    http.mlflow_ui.listen()
+    assert "done/mlflow" in http.get("/page/sweeps/done").text
+    assert (
+        f":{http.mlflow_ui.getsockname()[1]}/"
+        in http.get("/sweeps/done/mlflow").headers["Location"]
+    )
+
+
+def test_work_whose_data_is_checked_later_has_a_page(drivers, http, monkeypatch):
+    monkeypatch.setattr("cgsweep.sweep.launching.heavy_work.SMALL_BYTES", 0)
+    monkeypatch.setattr("cgsweep.sweep.launching.heavy_work.SMALL_FILES", 0)
+    refused = target(post_form(http, "/page/new", **FORM, holdout="no:such", action="launch"))
+    drivers.join()
+    page = http.get(refused).text
+    assert "<code>holdout</code>" in page and "Change the options and launch again" in page
+
+    drivers.held = True
+    each = FORM | {"compare": "lp", "holdout": "each", "name": "later", "action": "launch"}
+    assert "appear once" in http.get(target(post_form(http, "/page/new", **each))).text
+    assert 'id="comparison-later"' in http.get("/").text
 
 
 def test_the_form_launches_what_the_api_would_once(held, http):

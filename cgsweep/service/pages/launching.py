@@ -44,7 +44,7 @@ def new_form(service: Service, request: Request, like: str | None = None) -> Res
 async def submit(service: Service, request: Request, form: Form) -> Response:
     try:
         body = _body(form)
-        compares = "methods" in body or "table" in body
+        compares = "methods" in body
         if form.get("action") == "launch":
             # A form that is sent twice starts one sweep, unless it was changed in between.
             key = digest_json([form.get("key"), body])
