@@ -25,8 +25,11 @@ EACH = {"dataset": "gaussians", "data": GRID, "holdout": "each", "executor": "in
 def previewed(monkeypatch):
     """Stands in for the work on each sweep, and lists the sweeps."""
     specs = []
-    slow = lambda spec, *_, **__: specs.append(spec) or time.sleep(0.05)  # noqa: E731
-    monkeypatch.setattr("cgsweep.diagnostics.dry_run.dry_run", slow)
+
+    def dry_runs(given, loader):
+        return [specs.append(spec) or time.sleep(0.05) for spec in given]
+
+    monkeypatch.setattr("cgsweep.diagnostics.dry_run.dry_runs", dry_runs)
     return specs
 
 
