@@ -50,6 +50,13 @@ def launch(cluster, name, spec):
     assert answer.status_code == 202, answer.text
 
 
+def refused(cluster, name, spec):
+    """Launch a sweep that its driver refuses, and return the error."""
+    launch(cluster, name, spec)
+    cluster.until(name, lambda: get(cluster, f"/sweeps/{name}").json()["refusal"])
+    return cluster.api("GET", f"/sweeps/{name}").json()["error"]
+
+
 def get(cluster, path):
     answer = cluster.api("GET", path)
     answer.raise_for_status()
@@ -137,9 +144,18 @@ def test_the_service_reads_postgresql(cluster):
 
 def test_a_request_that_no_node_can_meet_is_refused(cluster):
     # Together the workers have two CPUs.
-    answer = cluster.api("POST", "/sweeps", FINE_TUNES | {"cpus_per_trial": 2, "name": "greedy"})
-    assert answer.status_code == 422 and "the cluster has at most 1 for one" in answer.text
-    assert cluster.api("GET", "/sweeps/greedy").status_code == 404
+    error = refused(cluster, "greedy", FINE_TUNES | {"cpus_per_trial": 2})
+    assert "the cluster has at most 1 for one" in error
+
+
+def test_workers_make_the_pass_that_labels_the_domains(cluster):
+    before = len(cluster.witnessed("built"))
+    spec = HEADS | {"method": "crm", "dataset": "small/art", "holdout": [], "trials": 1, "seeds": 0}
+    launch(cluster, "labelled", spec)
+    finish(cluster, "labelled", 1)
+    assert {node for node, _ in cluster.witnessed("built")[before:]} in ({"first"}, {"second"})
+    checks = log(cluster, "labelled").partition("Running crm on")[0]
+    assert "and 1 GPU." in checks and "Preparing the inputs took" in checks
 
 
 def test_it_waits_where_nodes_may_come_and_a_dead_driver_is_replaced(cluster):
@@ -217,11 +233,10 @@ def test_doctor_and_a_launch_name_the_node_that_is_set_up_wrongly(cluster):
     for place in ((HEAD, "database"), (HEAD, "mlflow"), (first, "storage"), (first, "versions")):
         assert found[place]["level"] == "ok"
 
-    refusal = cluster.api("POST", "/sweeps", FINE_TUNES)
-    assert refusal.status_code == 422
-    assert f"({blind}) does not see {cluster.data}" in refusal.text
-    assert "The storage s3://lab/cgsweep cannot be used" in refusal.text
-    assert first not in refusal.text and HEAD not in refusal.text
+    refusal = refused(cluster, "blind", FINE_TUNES)
+    assert f"({blind}) does not see {cluster.data}" in refusal
+    assert "The storage s3://lab/cgsweep cannot be used" in refusal
+    assert first not in refusal and HEAD not in refusal
 
 
 def test_doctor_outlasts_a_node_that_hangs(cluster):
