@@ -29,7 +29,7 @@ class Database:
         self._settings = settings
         self._name = without_passwords(f"The database {settings.database_url or settings.database}")
         self._engine: sa.Engine | None = None
-        self._opening = threading.Lock()
+        self._opening, self._writer = threading.Lock(), threading.Lock()
         self.patience = 0.0
         """Seconds to wait for a server that is down. A driver waits; a command does not."""
 
@@ -42,7 +42,7 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """Begin a transaction. Writers take turns, so what one reads holds until it commits."""
-        with self._explaining(), self._connect() as connection, _writing(connection):
+        with self._explaining(), self._connect() as connection, self._turn(), _writing(connection):
             yield connection
 
     def fetch(self, query: sa.Executable) -> Sequence[Any]:
@@ -63,6 +63,16 @@ class Database:
     def close(self) -> None:
         if self._engine is not None:
             self._engine.dispose()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Queue this process's writers, since SQLite has those that collide sleep and try again."""
+        held = not self._settings.database_url and self._writer.acquire(timeout=1)
+        try:
+            yield
+        finally:
+            if held:
+                self._writer.release()
 
     def _connect(self) -> sa.Connection:
         retrying = Retrying(

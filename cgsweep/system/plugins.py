@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, Generic, TypeVar
 
@@ -85,12 +86,13 @@ class Registry(Generic[T]):
         return {*self._built_in(), *entry_points(group=self.group).names}
 
     def _built_in(self) -> list[str]:
-        folders = importlib.import_module(self.package).__path__
-        return [
-            module.name.replace("_", "-")
-            for module in pkgutil.iter_modules(folders)
-            if not module.name.startswith("_")
-        ]
+        return _public_modules(*importlib.import_module(self.package).__path__)
+
+
+@cache  # One launch asks eight times.
+def _public_modules(*folders: str) -> list[str]:
+    names = (module.name for module in pkgutil.iter_modules(folders))
+    return [name.replace("_", "-") for name in names if not name.startswith("_")]
 
 
 @contextmanager
