@@ -76,15 +76,9 @@ class Workspace(BaseWorkspace):
         return self._run(id, token, detach, watch, loader)
 
     def _admit(self, work: "SweepSpec | Draft", loader: "Loader", detach: bool) -> "Admitted":
-        from cgsweep.sweep.launcher import on_cluster
-        from cgsweep.sweep.launching.admission import admit
-        from cgsweep.sweep.launching.heavy_work import NoModelPass, SmallDataOnly
+        from cgsweep.sweep.launching.admission import admit, launchers_share
 
-        specs = [work] if isinstance(work, SweepSpec) else [each.spec for each in work.cells]
-        if detach or on_cluster(self.settings, specs):
-            loader.heavy_work = SmallDataOnly()
-        elif any(spec.executor == "ray" for spec in specs):
-            loader.heavy_work = NoModelPass()
+        loader.heavy_work = launchers_share(work, loader, detach)
         return admit(work, loader, self._queue)
 
     def _run(

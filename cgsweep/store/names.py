@@ -128,7 +128,7 @@ def _planned(sweep: NewSweep) -> dict[str, Any]:
     }
 
 
-def _is_refused(row: Row[Any]) -> bool:
+def _is_refused(row: Any) -> bool:
     """Return whether the row is all that is left of a refused launch, so that its name is free."""
     return row.plan is None and row.refusal is not None
 

@@ -10,6 +10,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from sqlalchemy import Connection, delete, func, insert, select, update
 
@@ -159,7 +160,7 @@ class Queue:
 
     def renew(self, token: str, holder: Process | None = None) -> None:
         """Extend a lease. With `holder`, also hand it to that process."""
-        values = {"expires_at": NOW + LEASE_SECONDS}
+        values: dict[str, Any] = {"expires_at": NOW + LEASE_SECONDS}
         values |= asdict(holder) | {"waiter": None} if holder else {}
         self.database.execute(update(drivers).where(drivers.c.token == token).values(values))
 

@@ -41,7 +41,7 @@ def has_turn(connection: Connection, own: Row[Any], cluster_drivers: int = 1) ->
     return True
 
 
-def holders(connection: Connection) -> Sequence[Row[Any]]:
+def holders(connection: Connection) -> Sequence[Any]:
     """Return each process that has sweeps which should go on, with its number of `leases`.
 
     The rows suit `live_driver`. Leases that have been removed make one row without a token.

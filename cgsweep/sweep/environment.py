@@ -60,6 +60,11 @@ def check_cluster(
     return [Node(**node) for node in report["nodes"]]
 
 
+def head_sees(settings: Settings, paths: Sequence[Path]) -> bool:
+    """Return whether the head node, where drivers run, can read these paths."""
+    return bool(run_job(settings, __name__, {"head_sees": list(map(str, paths))}))
+
+
 def sqlite_warning(settings: Settings) -> str | None:
     """Return a warning if the SQLite database is on a network file system."""
     if settings.database_url:
@@ -185,5 +190,11 @@ def inspect_cluster(check: dict[str, Any]) -> dict[str, Any]:
     return {"nodes": alive, "problems": problems, "versions": versions, "workspace": workspace}
 
 
+def _answer(question: dict[str, Any]) -> Any:
+    if "head_sees" in question:
+        return all(os.access(path, os.R_OK) for path in question["head_sees"])
+    return inspect_cluster(question)
+
+
 if __name__ == "__main__":
-    print(f"\n{RESULT_PREFIX}{json.dumps(inspect_cluster(json.loads(sys.argv[1])))}")
+    print(f"\n{RESULT_PREFIX}{json.dumps(_answer(json.loads(sys.argv[1])))}")

@@ -7,7 +7,8 @@ import pytest
 
 from cgsweep import ConflictError, InputError, RemoteWorkspace, Workspace
 from cgsweep.service.config import Limits
-from cgsweep.sweep import loader
+from cgsweep.sweep import environment, loader
+from cgsweep.sweep.execution.resources import Node
 from cgsweep.sweep.launching import heavy_work
 from tests import tiny
 from tests.data.samples import reviews, write_csv
@@ -146,6 +147,24 @@ def test_the_driver_reads_from_its_launchers_folder(large, held, workspace, tmp_
     monkeypatch.chdir(tmp_path)
     held.held = False
     assert workspace.resume("s").state == "finished"
+
+
+@pytest.mark.parametrize("head_has_it", [True, False])
+def test_weights_that_the_driver_may_lack_are_copied_by_the_launcher(
+    large, held, tmp_path, monkeypatch, head_has_it
+):
+    def run_job(settings, module, question):
+        hidden = [path if head_has_it else f"{path}-absent" for path in question["head_sees"]]
+        return environment._answer({"head_sees": hidden})
+
+    monkeypatch.setenv("RAY_ADDRESS", "http://127.0.0.1:1")
+    monkeypatch.setattr(environment, "run_job", run_job)
+    monkeypatch.setattr(environment, "check_cluster", lambda *_: [Node("head", 4, 0)])
+    spec = {"method": "lp", "dataset": str(tiny.image_folder(tmp_path / "images", 6))}
+    spec |= {"backbone": tiny.timm_cnn(tmp_path / "net") + "@layer2"}
+    assert Workspace().launch(spec, detach=True).planned != head_has_it
+    own = {"weights": str(tmp_path / "net/model.safetensors"), "executor": "inline"}
+    assert Workspace().launch(spec | own, detach=True).planned
 
 
 def test_a_finished_sweep_is_not_returned_for_other_data(large, remote, workspace):

@@ -1,6 +1,6 @@
 """Checks a launch as far as its loader may go, and leaves the rest to its driver."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +11,10 @@ from cgsweep.core.settings import Settings
 from cgsweep.core.spec import SweepSpec
 from cgsweep.store.names import NewComparison, NewSweep
 from cgsweep.store.queue import Queue
-from cgsweep.sweep.launcher import named, prepare_sweep
+from cgsweep.sweep.environment import head_sees
+from cgsweep.sweep.launcher import named, on_cluster, prepare_sweep
 from cgsweep.sweep.launching.confinement import ConfinedLoader
-from cgsweep.sweep.launching.heavy_work import TooSlow
+from cgsweep.sweep.launching.heavy_work import HeavyWork, NoModelPass, SmallDataOnly, TooSlow
 from cgsweep.sweep.launching.members import Draft, expand, name_members
 from cgsweep.sweep.loader import Loader
 from cgsweep.system.plugin_files import active_plugins
@@ -36,6 +37,21 @@ class LaunchRequest(Frozen):
         return ConfinedLoader(settings) if self.confined else Loader(settings, base=Path(self.base))
 
 
+def launchers_share(work: SweepSpec | Draft, loader: Loader, detach: bool) -> HeavyWork:
+    """Return how much a command or a Python program checks itself."""
+    specs = [work] if isinstance(work, SweepSpec) else [each.spec for each in work.cells]
+    remote = on_cluster(loader.settings, specs)
+    if not (detach or remote):
+        return HeavyWork() if all(spec.executor == "inline" for spec in specs) else NoModelPass()
+    # Copying weights needs the data, and a driver may not find the user's own.
+    if any(spec.weights for spec in specs):
+        return NoModelPass()
+    typed = {name for spec in specs for name in spec.backbones if name} if remote else ()
+    if folders := _folders(typed, loader.base):
+        return SmallDataOnly() if head_sees(loader.settings, folders) else NoModelPass()
+    return SmallDataOnly()
+
+
 def admit(work: SweepSpec | Draft, loader: Loader, queue: Queue) -> Admitted:
     """Return the sweeps to queue, each with a plan or else with a request for its driver."""
     if isinstance(work, Draft):
@@ -52,6 +68,18 @@ def with_progress(specs: Sequence[SweepSpec], loader: Loader) -> Iterator[SweepS
         loader.heavy_work.before_sweep(len(specs))
         loader.progress("Checking the sweeps", done, len(specs))
         yield spec
+
+
+def _folders(backbones: Iterable[str], base: Path) -> list[Path]:
+    """Return the folders of those backbones that are on this machine's disk."""
+    folders = []
+    for typed in backbones:
+        from cgsweep.backbones.resolve import full_name
+
+        source = Path(full_name(typed, base).partition(":")[2])
+        if source.is_absolute():  # An @ introduces a layer, unless it is in the folder's name.
+            folders.append(source if source.is_dir() else Path(str(source).rpartition("@")[0]))
+    return folders
 
 
 def _admit_comparison(draft: Draft, loader: Loader, queue: Queue) -> Admitted:
