@@ -137,7 +137,8 @@ class Mirror:
 
     def _sync_trials(self, links: Links, selection: Selection | None, stopped: bool) -> None:
         store, objective = self._store, self._plan.objective
-        first, winner = 0 if stopped else self._first_unfinished, selection and selection.trial
+        first = 0 if stopped else self._first_unfinished
+        winner = selection.trial if selection else None
         trials, curves = store.trials(self._id, first), store.curves(self._id, first, training=True)
         ranks = runs.ranks(trials, winner, objective) if stopped else {}
         for trial in trials:
