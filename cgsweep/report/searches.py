@@ -1,13 +1,14 @@
 """Sorts a sweep's scored trials by the space that they were drawn from."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from cgsweep.core.records import Phase, Plan, Trial
 from cgsweep.core.space import Space
 
 MIN_TRIALS_FOR_IMPORTANCE = 5
+_MIN_DEPARTURES = 3
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,20 @@ class Search:
         """Return whether a trial has a value of this space for a parameter."""
         return name in trial.params and trial.params[name] in self.space.dimensions[name]
 
-    @cached_property
+    @property
     def varied(self) -> list[str]:
         """The searched parameters of which the trials have more than one value."""
-        return [
-            name
-            for name in self.space.searched
-            if len({repr(t.params[name]) for t in self.trials if self.drew(t, name)}) > 1
-        ]
+        return [name for name in self.space.searched if self._departures(name)]
+
+    @property
+    def ranked(self) -> list[str]:
+        """Those that enough trials varied for an importance to mean something."""
+        return [name for name in self.varied if self._departures(name) >= _MIN_DEPARTURES]
+
+    def _departures(self, name: str) -> int:
+        """Count the trials whose value of a parameter is not the commonest."""
+        values = Counter(repr(t.params[name]) for t in self.trials if self.drew(t, name))
+        return values.total() - max(values.values(), default=0)
 
 
 def space_of(plan: Plan, phase: Phase) -> Space:

@@ -73,13 +73,13 @@ def importances(store: Store, sweep_id: str) -> dict[str, dict[str, float]]:
 
 
 def _importances(search: Search, objective: str) -> dict[str, float]:
-    scores = [trial.metrics[objective] for trial in search.trials]
-    if len(scores) < MIN_TRIALS_FOR_IMPORTANCE or len(set(scores)) < 2 or len(search.varied) < 2:
+    scores, names = [trial.metrics[objective] for trial in search.trials], search.ranked
+    if len(scores) < MIN_TRIALS_FOR_IMPORTANCE or len(set(scores)) < 2 or len(names) < 2:
         return {}
     study, distributions = create_study(search.phase), _distributions(search.space)
     # The estimate uses only the trials' ranks, so a pruned one counts with the score it stopped at.
     for trial, score in zip(search.trials, scores, strict=True):
-        params = {x: trial.params[x] for x in search.varied if search.drew(trial, x)}
+        params = {x: trial.params[x] for x in names if search.drew(trial, x)}
         own = {name: distributions[name] for name in params}
         study.add_trial(optuna.trial.create_trial(value=score, params=params, distributions=own))
     # Optuna warns of a conditional parameter that few trials have.

@@ -18,6 +18,7 @@ from cgsweep.report.errors.analysis import analyse
 from cgsweep.report.errors.answers import Answers
 from cgsweep.store import tables
 from tests import tiny
+from tests.formats.lab import fine_tune_steps
 from tests.report.samples import mislabelled_images, report_of, vector_table
 from tests.specs import quick
 
@@ -243,6 +244,16 @@ def test_with_folds_the_hidden_cells_stand_in_for_unseen_ones(workspace, tmp_pat
     assert own["fold"].isna().all() and len(own) == found.rows == len(workspace.rows(id))
     assert found.shortcut.on_folds and "no row of the 2 cells" in found.summary[1]
     assert "hidden from the model of fold" in workspace.report(id, format="html")
+
+
+def test_a_fine_tunes_fold_is_not_trained_again_for_its_answers(workspace, cnn, tmp_path):
+    images, fixed = mislabelled_images(tmp_path / "images"), {"lp_iterations": 20, "steps": 2}
+    spec = quick("lp-ft", dataset=images, data={}, backbone=cnn, holdout="none", set=fixed)
+    with fine_tune_steps() as steps:
+        id = workspace.launch(spec | {"folds": 1, "trials": 1, "seeds": 0}).id
+    assert list(steps.values()) == [2, 2]  # The fold's model, and the one on all cells.
+    (fold,) = workspace._store.plan(id).folds
+    assert {(x.domain, x.label) for x in workspace.errors(id).hidden_cells} == set(fold)
 
 
 def test_texts_are_quoted_and_stay_text(workspace, tmp_path):

@@ -57,8 +57,9 @@ def _score(cell: CellErrors) -> str:
 
 def _cause(cell: CellErrors, plan: Plan, train_counts: np.ndarray) -> str:
     median = round(np.median(train_counts[train_counts > 0]))
+    where = "other domains" if cell.train_rows else "domains that had it"
     if not train_counts[plan.domains.index(cell.domain)].any():
-        cause = "Training had nothing from this domain"
+        cause, where = "Training had nothing from this domain", "training domains"
     elif not cell.train_rows:
         cause = "Training never had this combination"
     elif cell.train_rows < _FEW_ROWS * median:
@@ -68,7 +69,6 @@ def _cause(cell: CellErrors, plan: Plan, train_counts: np.ndarray) -> str:
         cause = f"Training had {plural(cell.train_rows, 'row')} of it, so it is not rare"
     if cell.elsewhere is None:
         return f"{cause}."
-    where = "other domains" if cell.train_rows else "domains that had it"
     return f"{cause}; in the {where}, “{cell.label}” is {percent(cell.elsewhere)}% right."
 
 
