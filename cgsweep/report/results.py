@@ -99,7 +99,9 @@ class SweepResults:
     @cached_property
     def errors(self) -> ErrorAnalysis | None:
         """What the selected model gets wrong on validation, if its answers were stored."""
-        return self.selection and validation_errors(self.store, self.id, self.selection.number)
+        if self.selection is None:
+            return None
+        return validation_errors(self.store, self.id, self.selection.number)
 
     @cached_property
     def cells(self) -> CellScores:

@@ -73,7 +73,7 @@ class Answers:
         cells = np.split(places[order], np.flatnonzero(np.diff(codes[order])) + 1)
 
         def rank(cell: np.ndarray) -> tuple[bool, bool, float, int]:
-            errors = np.count_nonzero(wrong[cell])
+            errors = int(wrong[cell].sum())
             return not errors, len(cell) < MIN_ROWS, -errors / len(cell), -errors
 
         return sorted(cells, key=rank) if len(places) else []
