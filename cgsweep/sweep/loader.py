@@ -43,7 +43,7 @@ class Loader:
 
     def __init__(self, settings: Settings, progress: Progress = silent, base: Path | None = None):
         self.settings, self.progress, self._base = settings, progress, base
-        self.heavy_work = HeavyWork()
+        self.heavy_work, self._may_use_gpu = HeavyWork(), True
         self._dataset: tuple[str, str, Dataset] | None = None
         self._backbones: dict[str, Backbone] = {}
         self._unindexed: list[tuple[IndexEntry, Backbone]] = []
@@ -216,10 +216,12 @@ class Loader:
         self.progress(what, done, total)
 
     def _features(self, inputs: Inputs, backbone: "Backbone") -> "Features":
+        from cgsweep.cache.shared import open_cache
         from cgsweep.stages.features import Features, Pretrained
 
+        self.settings.make_home()
         features = Features(inputs=inputs, pretrained=Pretrained(backbone=backbone))
-        self.heavy_work.extract(features, self._context().cache)
+        self.heavy_work.extract(features, open_cache(self.settings))
         return features
 
     def _with_labellers(
@@ -248,7 +250,7 @@ class Loader:
 
             return ClusteredDomains.of(found, dataset).load(self._context())
 
-        wanted = _needs_domains(spec)
+        wanted, self._may_use_gpu = _needs_domains(spec), spec.gpus_per_trial != 0
         return replace(request, fill_domains=fill, cluster_domains=cluster if wanted else None)
 
     def _context(self) -> "BuildContext":
@@ -256,10 +258,10 @@ class Loader:
 
         from cgsweep.cache.shared import open_cache
         from cgsweep.stages.stage import BuildContext
+        from cgsweep.training.devices import training_device
 
-        device = torch.device(
-            "cuda" if self.heavy_work.extracts_here and torch.cuda.is_available() else "cpu"
-        )
+        wanted = self._may_use_gpu and self.heavy_work.extracts_here
+        device = training_device(wanted and torch.cuda.device_count() > 0)
         self.settings.make_home()
         cache = open_cache(self.settings)
         return BuildContext(cache, device, torch.get_num_threads(), self.progress)

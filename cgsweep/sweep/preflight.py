@@ -129,7 +129,8 @@ def check_without_data(spec: SweepSpec, loader: Loader) -> None:
     check_present(loader.request(spec, loader.data_root(spec), loader.base))
     loader.check_backbone_names(spec)
     if loader.settings.ray_address is None or spec.executor == "inline":
-        trial_resources(spec, this_machine(), spec.frozen)
+        if trial_resources(spec, this_machine(), spec.frozen).gpus:
+            require_cuda()
         return
     with suppress(TooSlow):
         loader.cluster(None)  # Only a launcher can tell that the head has another database.
