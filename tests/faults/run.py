@@ -76,7 +76,7 @@ class FaultedSweep:
 
 def run(name: str, faults: int, seed: int, folder: Path) -> list[dict]:
     rig, rng, sweeps = Rig(RIGS[name], folder), random.Random(f"{name} {seed}"), []
-    common, kinds, phases = soak.spec_in(folder) | _COMMON, Counter(), Counter()
+    common, kinds, phases = soak.spec_in(folder / "data") | _COMMON, Counter(), Counter()
 
     @cache
     def unbroken(variant: int) -> tuple:
