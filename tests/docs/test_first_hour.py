@@ -151,7 +151,5 @@ def _click_to_the_model(command, place):
         # MLflow greets a new browser with a dialog.
         page.add_locator_handler(page.get_by_role("dialog"), lambda: page.keyboard.press("Escape"))
         page.goto(f"http://127.0.0.1:{port}/")
-        page.get_by_text("Model training").click()
-        page.get_by_role("link", name="Model registry").click()
-        page.get_by_role("link", name="photos", exact=True).click()
-        expect(page.get_by_text(re.compile(r"@\s*best")).first).to_be_visible(timeout=120_000)
+        page.get_by_role("link", name="photos", exact=True).first.click()
+        expect(page.get_by_text("Download the checkpoint").first).to_be_visible(timeout=120_000)
