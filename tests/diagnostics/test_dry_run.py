@@ -1,9 +1,13 @@
 """The dry run's estimate. A cluster is its list of nodes here, so no Ray starts."""
 
+import numpy as np
 import pytest
 import torch
 
 from cgsweep.core.records import Usage
+from cgsweep.data import Attribute, Rows, Split
+from cgsweep.data.inputs import ImageArrays
+from cgsweep.data.sets.fmow import FMoW
 from cgsweep.diagnostics.cost.work import RowWork, count_operations
 from cgsweep.store.store import Store
 from cgsweep.sweep.execution.resources import Node
@@ -166,3 +170,25 @@ def test_a_nodes_card_comes_from_rays_resources(monkeypatch):
     names = dict.fromkeys(("NodeManagerHostname", "NodeManagerAddress", "NodeID"), "x")
     monkeypatch.setattr("ray.nodes", lambda: [names | {"Alive": True, "Resources": resources}])
     assert [node.card for node in cluster_nodes()] == ["A10G"]
+
+
+@pytest.mark.slow
+def test_clip_on_fmow_costs_about_what_the_cfa_paper_reports(on_cluster, monkeypatch):
+    """Its appendix gives 0.2 GPU-hours for a run of three epochs on an A6000."""
+    sizes = {Split.TRAIN: 76_863, Split.ID_VAL: 11_483, Split.OOD_VAL: 19_915}
+    sizes |= {Split.ID_TEST: 11_327, Split.OOD_TEST: 22_108}
+    splits, rng = np.repeat([*sizes], [*sizes.values()]).astype(np.int8), np.random.default_rng(0)
+    rows = Rows(
+        inputs=ImageArrays(rng.integers(256, size=(len(splits), 2, 2, 3), dtype=np.uint8)),
+        classes=tuple(map(str, range(62))),
+        attributes=(Attribute("region", tuple("abcdef")),),
+        labels=rng.integers(62, size=len(splits)),
+        attribute_codes=rng.integers(6, size=(len(splits), 1)),
+        splits=splits,
+        ood_by_cell=False,
+    )
+    monkeypatch.setattr(FMoW, "read", lambda *_: rows)
+    spec = {"method": "cfa", "dataset": "fmow", "backbone": "open_clip:ViT-B-16-quickgelu/random"}
+    cost = on_cluster(worker("RTX-A6000")).preview(spec | {"set": {"epochs": 3}}).estimate
+    assert "35.1 GFLOP" in cost.basis[0]  # ViT-B/16 has 17.6 billion multiply-adds.
+    assert 0.15 < cost.trial_seconds / 3600 < 0.25
