@@ -2,22 +2,27 @@
 
 import json
 import os
+import resource
 import sys
 import time
 from pathlib import Path
 
-import pyarrow as pa
-
 from cgsweep.system.storage import Storage
 
 
+def peak_bytes() -> int:
+    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
 def main(file: Path) -> None:
-    storage, started = Storage(os.environ["CGSWEEP_STORAGE"]), time.monotonic()
+    storage = Storage(os.environ["CGSWEEP_STORAGE"])
+    storage.write("benchmark/first", b"The libraries are loaded now.")
+    before, started = peak_bytes(), time.monotonic()
     storage.upload(file, "benchmark/upload")
-    seconds, buffered = time.monotonic() - started, pa.default_memory_pool().max_memory()
+    seconds, buffered = time.monotonic() - started, peak_bytes() - before
     stored = storage.files("benchmark")["upload"].size
     storage.delete_folder("benchmark")
-    print(json.dumps({"bytes": stored, "most_buffered_bytes": buffered, "seconds": seconds}))
+    print(json.dumps({"bytes": stored, "extra_memory_bytes": buffered, "seconds": seconds}))
 
 
 if __name__ == "__main__":

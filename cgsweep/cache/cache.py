@@ -18,7 +18,14 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from cgsweep.cache.arrays import StoredArray
-from cgsweep.cache.checksums import content_checksum, files_match, is_sealed, seal, write_checksums
+from cgsweep.cache.checksums import (
+    content_checksum,
+    files_match,
+    is_sealed,
+    is_well_formed,
+    seal,
+    write_checksums,
+)
 from cgsweep.core.errors import DamagedError, InputError
 from cgsweep.system.atomic import flush, write_atomically
 
@@ -69,8 +76,11 @@ class CacheEntry:
         return StoredArray(self.fetch() / name, checksum, self.discard)
 
     def _verify(self, folder: Path, names: Sequence[str]) -> None:
-        sums = self.checksums or {}
-        if not files_match(folder, {name: sums[name] for name in names if name in sums}):
+        if (sums := self.checksums) is None:
+            whole = all(is_well_formed(folder / name) for name in names)
+        else:
+            whole = files_match(folder, {name: sums[name] for name in names if name in sums})
+        if not whole:
             raise self.discard()
 
 

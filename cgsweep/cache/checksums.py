@@ -9,8 +9,10 @@ import json
 import zlib
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
+from safetensors import SafetensorError, safe_open
 
 BLOCK_BYTES = 2**14
 TABLE_SUFFIX = ".crc32"
@@ -55,6 +57,23 @@ def tables_match(folder: Path, checksums: dict[str, int]) -> bool:
     arrays = (name for name in checksums if name.endswith(".npy"))
     tables = {name: (folder / f"{name}{TABLE_SUFFIX}").read_bytes() for name in arrays}
     return all(zlib.crc32(table) == checksums[name] for name, table in tables.items())
+
+
+def is_well_formed(path: Path) -> bool:
+    """Return whether a file that has no checksum passes the checks of its own format."""
+    try:
+        if path.suffix == ".json":
+            json.loads(path.read_bytes())
+        elif path.suffix == ".npy":
+            np.load(path, mmap_mode="r")
+        elif path.suffix == ".safetensors":
+            safe_open(path, "numpy")
+        elif path.suffix == ".npz":
+            with ZipFile(path) as archive:
+                return archive.testzip() is None
+    except (FileNotFoundError, ValueError, BadZipFile, SafetensorError, zlib.error):
+        return False
+    return True
 
 
 def means_damage(error: OSError) -> bool:

@@ -17,6 +17,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 from cgsweep.core.errors import InputError, UnavailableError
 from cgsweep.core.settings import Settings, without_passwords
 from cgsweep.store import tables
+from cgsweep.store.reserve import Reserve
 
 _BUSY_SECONDS = 60
 _ADVISORY_LOCK = 0x63677377
@@ -30,6 +31,7 @@ class Database:
         self._name = without_passwords(f"The database {settings.database_url or settings.database}")
         self._engine: sa.Engine | None = None
         self._opening, self._writer = threading.Lock(), threading.Lock()
+        self.reserve = Reserve(settings.home / ".reserve")
         self.patience = 0.0
         """Seconds to wait for a server that is down. A driver waits; a command does not."""
 
@@ -44,6 +46,8 @@ class Database:
         """Begin a transaction. Writers take turns, so what one reads holds until it commits."""
         with self._explaining(), self._connect() as connection, self._turn(), _writing(connection):
             yield connection
+        if not self._settings.database_url:
+            self.reserve.refill()
 
     def fetch(self, query: sa.Executable) -> Sequence[Any]:
         with self.read() as connection:

@@ -28,6 +28,7 @@ from cgsweep.store.names import (
     insert_sweep,
     same_sweep,
 )
+from cgsweep.store.reserve import using_reserve
 from cgsweep.store.resumes import remember_finished, restore_finished
 from cgsweep.store.rows import (
     SWEEP_ROWS,
@@ -164,6 +165,7 @@ class Queue:
         values |= asdict(holder) | {"waiter": None} if holder else {}
         self.database.execute(update(drivers).where(drivers.c.token == token).values(values))
 
+    @using_reserve
     def release(self, token: str, error: str | None = None, started: bool = True) -> None:
         """End a lease. Its remaining sweeps become interrupted, or failed if there is an error.
 

@@ -19,6 +19,7 @@ from cgsweep.core.records import Activity, Point, Selection, State, TestEvaluati
 from cgsweep.core.settings import without_passwords
 from cgsweep.store import tables
 from cgsweep.store.database import Database
+from cgsweep.store.reserve import using_reserve
 from cgsweep.store.resumes import restore_finished
 from cgsweep.store.rows import Stop, update_sweep
 from cgsweep.store.tables import sweeps, trials
@@ -94,6 +95,7 @@ class SweepWriter:
     def attach(self, name: str, arrays: Mapping[str, Any]) -> None:
         self._put(tables.attachments, {"name": name, "arrays": pack(arrays)})
 
+    @using_reserve
     @_retried
     def close(self, state: State, error: str | None, notes: Sequence[str]) -> None:
         """Record the sweep's final state, and detach it from this driver."""

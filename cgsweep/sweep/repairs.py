@@ -5,6 +5,7 @@ from collections.abc import Callable
 from cgsweep.cache.repair import damage_note, repairing
 from cgsweep.data.dataset import Dataset
 from cgsweep.sweep.run import SweepRun
+from cgsweep.sweep.unsummed import check_unsummed_features
 
 
 def run_with_repairs(
@@ -14,6 +15,7 @@ def run_with_repairs(
 
     def attempt() -> None:
         run.wait(lambda: not run.in_flight)
+        check_unsummed_features(run)
         phases(run, dataset)
 
     try:

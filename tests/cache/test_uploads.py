@@ -8,13 +8,20 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
+
 MEGABYTE = 2**20
 UPLOAD = """
-import pathlib, sys, pyarrow
+import pathlib, sys
 from cgsweep.system.storage import Storage
 
+def peak():
+    return 1024 * int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+Storage("s3://lab").write("empty", b"")
+before = peak()
 Storage("s3://lab").upload(pathlib.Path(sys.argv[1]), "large")
-print(pyarrow.default_memory_pool().max_memory())
+print(peak() - before)
 """
 
 
@@ -22,8 +29,10 @@ class SlowBucket(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_PUT(self):
-        time.sleep(0.3)
-        self.server.parts.append(self.read_body())
+        if self.path.startswith("/lab/large") and not self.server.parts:
+            time.sleep(3)  # Meanwhile, a client that does not wait reads on.
+        if size := self.read_body():
+            self.server.parts.append(size)
         self.answer("")
 
     def do_POST(self):
@@ -53,6 +62,8 @@ class SlowBucket(BaseHTTPRequestHandler):
         pass
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads the peak memory from /proc.")
 def test_an_upload_holds_a_bounded_part_of_its_file_in_memory(tmp_path):
     file = tmp_path / "large"
     file.touch()

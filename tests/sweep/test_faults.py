@@ -155,7 +155,6 @@ def small_disk(tmp_path):
 
 @pytest.mark.parametrize("room", [0, 150_000, 600_000])
 def test_a_full_disk_is_a_clean_stop_that_resumes(small_disk, spec, unbroken, monkeypatch, room):
-    from cgsweep.core.errors import CgsweepError
     from cgsweep.sweep import search_phase
 
     filler, ended = small_disk / "filler", search_phase._after_trial
@@ -167,12 +166,11 @@ def test_a_full_disk_is_a_clean_stop_that_resumes(small_disk, spec, unbroken, mo
 
     workspace = Workspace(small_disk / "home")
     monkeypatch.setattr(search_phase, "_after_trial", fill)
-    try:
-        told = workspace.launch(spec).error
-    except CgsweepError as error:  # The database itself had no room for the news.
-        told = str(error)
-    assert "disk is full" in told
+    stopped = workspace.launch(spec)
+    assert stopped.state == "interrupted" and "disk is full" in stopped.error
+    assert Workspace(workspace.home).status("soak") == stopped
     filler.write_bytes(b"")
+    assert workspace.status("soak") == stopped
     assert workspace.resume("soak").state == "finished"
     assert findings(workspace, "soak") == unbroken
 

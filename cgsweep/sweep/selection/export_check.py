@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from cgsweep.core.errors import InputError
+from cgsweep.core.errors import DamagedError, InputError
+from cgsweep.core.records import Metrics
 from cgsweep.data.inputs import ImageBytes, ImageFiles, Inputs
 from cgsweep.models.classifier import load_model
 from cgsweep.models.description import Description
@@ -18,6 +19,7 @@ from cgsweep.stages.model import ModelStage
 from cgsweep.stages.stage import BuildContext, Stage
 from cgsweep.sweep.execution.lease import SweepStopped
 from cgsweep.sweep.run import SweepRun
+from cgsweep.sweep.unsummed import discard_with_descendants, is_unsummed
 from cgsweep.system.digests import digest_json
 
 COMPARED_ROWS = 32
@@ -55,7 +57,9 @@ class ExportCheck(Stage):
     def build(self, context: BuildContext, folder: Path) -> dict[str, Any]:
         model, validation = self.model, self.model.labels.validation
         most = SCORED_ROWS_OF_FINETUNE if model.is_finetuned else SCORED_ROWS
-        taken = np.random.default_rng(0).permutation(len(validation))[:most]
+        entry, taken = context.get(model), np.random.default_rng(0).permutation(len(validation))
+        # Weights without checksums have only their recorded scores to vouch for them.
+        taken = taken if entry.checksums is None else taken[:most]
         rows, head, logs = validation.rows[taken], model.head(context), []
         for batch in model.stream(context)(rows):
             with torch.no_grad():
@@ -64,7 +68,11 @@ class ExportCheck(Stage):
         validated = torch.cat(logs).exp().numpy()
         if not np.isfinite(validated).all():
             return {"problem": "its outputs are not finite"}
-        recorded = context.get(model).result["metrics"].get("val/accuracy")
+        if entry.checksums is None:
+            scores = model.labels.score(validated.argmax(1)[taken.argsort()])
+            if problem := _other_score(scores, entry.result["metrics"]):
+                return {"problem": problem}
+        recorded = entry.result["metrics"].get("val/accuracy")
         if problem := _score_problem(
             validated, validation.labels[taken], recorded, len(validation)
         ):
@@ -94,11 +102,21 @@ def check_export(run: SweepRun, model: ModelStage, description: Description) -> 
     if problem or None in checksums:
         run.cache.remove(check.key)
     if problem:
+        _repair_unsummed_weights(run, model, description)
         raise SweepStopped(
             "failed",
             f"The model was not saved, since it does not reproduce its validation: {problem}. "
             "Run `cgsweep cache prune --all`, and launch a new sweep.",
         )
+
+
+def _repair_unsummed_weights(run: SweepRun, model: ModelStage, description: Description) -> None:
+    """Have weights without checksums trained again, unless figures were recorded from them."""
+    trained = (stage for stage in model.lineage() if isinstance(stage, ModelStage))
+    suspects = [stage for stage in trained if is_unsummed(run.cache, stage)]
+    if suspects and description.estimate is None and description.temperature == 1:
+        discard_with_descendants(run.cache, suspects)
+        raise DamagedError(model.key, model.key_name)
 
 
 def row_errors(validated: np.ndarray, exported: np.ndarray) -> np.ndarray:
@@ -126,6 +144,14 @@ def _score_problem(
     if recorded - accuracy <= close_calls + sampling + max(0.02, 2 / count):
         return None
     return f"its accuracy is {accuracy:.2f}, where {recorded:.2f} was recorded"
+
+
+def _other_score(scores: Metrics, recorded: Metrics) -> str | None:
+    """Compare the scores on all rows. The worst group's is left out: one row can move it far."""
+    for name in sorted(scores.keys() & recorded.keys()):
+        if name.endswith(("/accuracy", "/macro_f1")) and abs(scores[name] - recorded[name]) > 0.01:
+            return f"its {name} is {scores[name]:.2f}, where {recorded[name]:.2f} was recorded"
+    return None
 
 
 def _centred_logits(probabilities: np.ndarray) -> np.ndarray:
