@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.lib.stride_tricks import sliding_window_view
 
-from cgsweep.cache.checksums import BLOCK_BYTES, TABLE_DTYPE, TABLE_SUFFIX, block_sums, means_damage
+from cgsweep.cache.checksums import BLOCK_BYTES, TABLE_DTYPE, TABLE_SUFFIX, means_damage
 from cgsweep.core.errors import DamagedError
 
 _STEP_BYTES = 2**21
@@ -29,7 +29,7 @@ class StoredArray:
 
     Args:
         path: The file.
-        checksum: The file's checksum, or None if it has none.
+        checksum: The checksum of the file's table, or None if it has none.
         discard: Discards the file's entry, and returns the error to raise.
     """
 
@@ -63,7 +63,12 @@ class StoredArray:
         try:
             for start in range(0, len(rows), step):
                 places = order[start : start + step]
-                found[places] = self._read_rows(rows[places].astype(np.int64))
+                content, starts = self._read_around(rows[places].astype(np.int64))
+                if self._row_bytes < BLOCK_BYTES:
+                    found[places] = sliding_window_view(content, self._row_bytes)[starts]
+                else:  # A loop spares large rows a second copy.
+                    for place, first in zip(places.tolist(), starts.tolist(), strict=True):
+                        found[place] = content[first : first + self._row_bytes]
         except OSError as error:
             raise (self._discard() if means_damage(error) else error) from None
         return found.view(self.dtype).reshape(len(rows), *self.shape[1:])
@@ -81,13 +86,14 @@ class StoredArray:
         if self._start + len(self) * self._row_bytes != self._size:
             raise self._discard()
 
-    def _read_rows(self, rows: np.ndarray) -> np.ndarray:
+    def _read_around(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the blocks that hold some rows, and where each row starts in them."""
         starts = self._start + rows * self._row_bytes
         first, last = starts // BLOCK_BYTES, (starts + self._row_bytes - 1) // BLOCK_BYTES
         spans = first[:, None] + np.arange((last - first).max() + 1)
         blocks = np.unique(spans[spans <= last[:, None]])
         places = np.searchsorted(blocks, first) * BLOCK_BYTES + starts % BLOCK_BYTES
-        return sliding_window_view(self._read_blocks(blocks), self._row_bytes)[places]
+        return self._read_blocks(blocks), places
 
     def _read_blocks(self, blocks: np.ndarray) -> np.ndarray:
         """Return the bytes of some blocks, in ascending order, with one read for each run."""
@@ -96,8 +102,9 @@ class StoredArray:
         view, breaks = content.data, np.flatnonzero(np.diff(blocks) > 1) + 1
         for first, stop in pairwise([0, *breaks.tolist(), len(blocks)]):
             run = view[first * BLOCK_BYTES : stop * BLOCK_BYTES]
-            if os.preadv(self._file, [run], int(blocks[first]) * BLOCK_BYTES) != len(run):
+            block, sums = int(blocks[first]), self._sums
+            if os.preadv(self._file, [run], block * BLOCK_BYTES) != len(run):
                 raise self._discard()
-        if self._sums is not None and block_sums(view) != self._sums[blocks].tolist():
-            raise self._discard()
+            if sums is not None and zlib.crc32(run, int(sums[block])) != sums[block + stop - first]:
+                raise self._discard()
         return content

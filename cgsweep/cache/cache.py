@@ -6,6 +6,7 @@ Files are verified each time they are read, and never on the strength of an earl
 import json
 import re
 import shutil
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -19,7 +20,7 @@ from filelock import FileLock, Timeout
 
 from cgsweep.cache.arrays import StoredArray
 from cgsweep.cache.checksums import (
-    content_checksum,
+    TABLE_SUFFIX,
     files_match,
     is_sealed,
     is_well_formed,
@@ -72,7 +73,7 @@ class CacheEntry:
 
     def array(self, name: str) -> StoredArray:
         """Open a .npy file, whose rows are then verified as they are read."""
-        checksum = None if self.checksums is None else self.checksums[name]
+        checksum = None if self.checksums is None else self.checksums.get(name + TABLE_SUFFIX, -1)
         return StoredArray(self.fetch() / name, checksum, self.discard)
 
     def _verify(self, folder: Path, names: Sequence[str]) -> None:
@@ -135,7 +136,7 @@ class Cache:
         """Return one file of an entry without fetching the others. It is empty unless verified."""
         with suppress(*_DAMAGED):
             content = self._read(self._entry_file(entry.key, name))
-            if entry.checksums and content_checksum(content) == entry.checksums[name]:
+            if entry.checksums and zlib.crc32(content) == entry.checksums[name]:
                 return content
         return b""
 

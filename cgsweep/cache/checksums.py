@@ -1,7 +1,7 @@
 """CRC-32 checksums of an entry's files and of its manifest.
 
-A file is summed in blocks, and its checksum is that of the table of its blocks' sums. An array
-keeps that table beside it, so that reading some rows verifies only their blocks.
+An array also has a table of its running checksum at the start and after each block. Any run of
+blocks is then verified in one call, which continues the checksum from the run's start.
 """
 
 import errno
@@ -20,28 +20,21 @@ TABLE_DTYPE = "<u4"
 _READ_BYTES = 64 * BLOCK_BYTES
 
 
-def block_sums(content: memoryview) -> list[int]:
-    starts = range(0, len(content), BLOCK_BYTES)
-    return [zlib.crc32(content[start : start + BLOCK_BYTES]) for start in starts]
-
-
 def write_checksums(folder: Path) -> dict[str, int]:
     """Write the table of each array in a folder, and return the checksums of all files."""
     checksums = {}
     for path in filter(Path.is_file, sorted(folder.rglob("*"))):
-        name, table = path.relative_to(folder).as_posix(), _table(path)
-        checksums[name] = zlib.crc32(table)
+        name, running = path.relative_to(folder).as_posix(), _running(path, BLOCK_BYTES)
+        checksums[name] = running[-1]
         if name.endswith(".npy"):
+            table = np.array(running, TABLE_DTYPE).tobytes()
             (folder / f"{name}{TABLE_SUFFIX}").write_bytes(table)
+            checksums[f"{name}{TABLE_SUFFIX}"] = zlib.crc32(table)
     return checksums
 
 
 def file_checksum(path: Path) -> int:
-    return zlib.crc32(_table(path))
-
-
-def content_checksum(content: bytes) -> int:
-    return zlib.crc32(_table_of(content))
+    return _running(path, _READ_BYTES)[-1]
 
 
 def files_match(folder: Path, checksums: dict[str, int]) -> bool:
@@ -51,12 +44,6 @@ def files_match(folder: Path, checksums: dict[str, int]) -> bool:
         if means_damage(error):
             return False
         raise
-
-
-def tables_match(folder: Path, checksums: dict[str, int]) -> bool:
-    arrays = (name for name in checksums if name.endswith(".npy"))
-    tables = {name: (folder / f"{name}{TABLE_SUFFIX}").read_bytes() for name in arrays}
-    return all(zlib.crc32(table) == checksums[name] for name, table in tables.items())
 
 
 def is_well_formed(path: Path) -> bool:
@@ -95,10 +82,9 @@ def _with_checksum(key: str, others: bytes) -> bytes:
     return b'{\n "checksum": %d,%b' % (zlib.crc32(key.encode() + others), others)
 
 
-def _table(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return b"".join(map(_table_of, iter(lambda: file.read(_READ_BYTES), b"")))
-
-
-def _table_of(content: bytes) -> bytes:
-    return np.array(block_sums(memoryview(content)), TABLE_DTYPE).tobytes()
+def _running(path: Path, step: int) -> list[int]:
+    checksums = [0]
+    with path.open("rb", buffering=_READ_BYTES) as file:
+        while content := file.read(step):
+            checksums.append(zlib.crc32(content, checksums[-1]))
+    return checksums

@@ -18,7 +18,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from cgsweep.cache.cache import MANIFEST, Cache
-from cgsweep.cache.checksums import files_match, tables_match
+from cgsweep.cache.checksums import files_match
 from cgsweep.core.errors import DamagedError, UnavailableError
 from cgsweep.core.settings import Settings, absolute, node_cache_bytes
 from cgsweep.system.atomic import write_atomically
@@ -197,7 +197,7 @@ class SharedCache(Cache):
             if self._sizes(key, manifest) == manifest["files"]:
                 raise
             return False
-        return files_match(folder, checksums) and tables_match(folder, checksums)
+        return files_match(folder, checksums)
 
     def _trim(self, key: str, added: int) -> None:
         """Delete the least recently used copies. Only 1 in 256 small entries triggers a scan."""
