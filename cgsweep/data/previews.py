@@ -5,7 +5,7 @@ import io
 
 import numpy as np
 
-from cgsweep.core.errors import InputError
+from cgsweep.core.errors import DataChangedError, InputError
 from cgsweep.data.dataset import Dataset
 from cgsweep.data.inputs import ImageFiles, Inputs
 from cgsweep.data.names import printable
@@ -31,7 +31,7 @@ def preview(inputs: Inputs, row: int) -> dict[str, str]:
         return {}
     try:
         image = inputs.read(row)  # It has the pixels that the model sees, whatever the file holds.
-    except InputError:
+    except (InputError, DataChangedError):
         return {}
     image.thumbnail((_SIDE, _SIDE))
     image.info.clear()  # A file's comment may be private, and would be copied.

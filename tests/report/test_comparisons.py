@@ -177,7 +177,7 @@ def test_an_auto_sweep_on_folds_shows_its_choice_and_its_folds(workspace, on_tab
     (tmp_path / "sweep.yaml").write_text(json.dumps(spec))
     launch = ("launch", "-f", tmp_path / "sweep.yaml")
     planned, launched, best = cli(*launch, "--dry-run").out, cli(*launch).out, workspace.best("own")
-    assert best.reason in launched and f"{best.estimate.low:.3f}" in launched
+    assert best.reason in launched and f"{100 * best.estimate.low:.1f}" in launched
     assert best.refit_path in launched and f"of {best.method}," in launched
     hidden = ":".join(workspace._store.plan("own").folds[1][0])
     reports = [workspace.report("own", format=format) for format in ("table", "html")]

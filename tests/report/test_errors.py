@@ -1,6 +1,7 @@
 """What a model gets wrong: the analysis on known answers, and the commands on real sweeps."""
 
 import base64
+import hashlib
 import io
 import json
 import re
@@ -14,6 +15,8 @@ import pytest
 from PIL import Image
 
 from cgsweep import ConflictError, InputError, Workspace
+from cgsweep.data.inputs import ImageFiles
+from cgsweep.data.previews import preview
 from cgsweep.report.errors.analysis import analyse
 from cgsweep.report.errors.answers import Answers
 from cgsweep.store import tables
@@ -99,6 +102,16 @@ def test_a_domain_that_had_every_other_class_shows_nothing():
     train = np.array([[0, 9, 9, 9, 9], [9, 0, 0, 9, 9]])
     found = analysis_of({"xa": "bcde" * 10, "yb": "ac"}, train).shortcut
     assert (found.errors, found.left_out, found.share) == (2, 40, 0.5)
+
+
+def test_an_image_that_is_gone_costs_only_its_thumbnail(tmp_path):
+    Image.new("RGB", (300, 150)).save(file := tmp_path / "a.jpg", comment="a patient's name")
+    digests = np.frombuffer(hashlib.sha256(file.read_bytes()).digest(), np.uint8)[None]
+    inputs = ImageFiles(tmp_path, ["a.jpg"], digests)
+    jpeg = base64.b64decode(preview(inputs, 0)["thumbnail"].partition(",")[2])
+    assert Image.open(io.BytesIO(jpeg)).size == (112, 56) and b"patient" not in jpeg
+    file.unlink()
+    assert preview(inputs, 0) == {}
 
 
 @pytest.fixture(scope="module")
