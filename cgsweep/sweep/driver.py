@@ -64,8 +64,8 @@ def run_phases(run: SweepRun, dataset: Dataset) -> None:
         export_model(run, selection, assessment, model, evaluation.model_scores())
     if run.spec.refit and not models.is_whole(refit_name(selection.number)):
         export_refit(run, selection, assessment, selected, dataset)
-    record_cost(run)
     if not recorded:
+        record_cost(run)
         # This comes last, because it tells readers that the model is ready.
         evaluation.record_model_scores()
 
