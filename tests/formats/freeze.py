@@ -53,7 +53,9 @@ def run_sweeps() -> None:
 def pack(source: Path, archive_path: Path) -> None:
     """Archive the lab as if it had been in /lab, with no trace of this machine."""
     with tempfile.TemporaryDirectory() as scratch, tarfile.open(archive_path, "w:xz") as archive:
-        ignored = shutil.ignore_patterns("index", "locks", "logs", "*.lock", "*-wal", "*-shm")
+        ignored = shutil.ignore_patterns(
+            ".reserve", "index", "locks", "logs", "*.lock", "*-wal", "*-shm"
+        )
         copy = Path(shutil.copytree(source, Path(scratch, "lab"), ignore=ignored))
         for path in sorted(filter(Path.is_file, copy.rglob("*"))):
             name = path.relative_to(copy)
