@@ -1,6 +1,7 @@
 """Prints sweeps, trials and results for people to read."""
 
 from collections.abc import Callable, Sequence
+from statistics import median
 from typing import TYPE_CHECKING
 
 from rich.table import Table
@@ -8,7 +9,17 @@ from rich.table import Table
 from cgsweep.base_workspace import BaseWorkspace, Status
 from cgsweep.cli import output
 from cgsweep.core.metrics import METRICS
-from cgsweep.core.records import ACTIVE, Best, Comparison, Estimate, Preview, Spread, Sweep, Trial
+from cgsweep.core.records import (
+    ACTIVE,
+    Best,
+    Comparison,
+    Estimate,
+    Preview,
+    Spread,
+    Sweep,
+    Trial,
+    Usage,
+)
 from cgsweep.core.settings import LOCAL_MLFLOW_UI
 from cgsweep.core.space import Fixed, Params, show_value
 from cgsweep.report.remarks import describe_folds
@@ -120,11 +131,24 @@ def show_trials(sweep: Sweep, trials: Sequence[Trial], with_screened: bool) -> N
             f"what this prints: cgsweep trials {sweep.id} --command {trade.front[0].name}",
             "dim",
         )
+    if timed := [t.usage for t in trials if t.usage and t.phase == "search"]:
+        output.say(_describe_usage(timed), "dim")
     for trial in shown:
         if trial.error:
             output.say(trial_line(trial, sweep), "red")
     if hidden := len(trials) - len(shown):
         output.say(f"--all also shows {hidden} more heads that were screened.", "dim")
+
+
+def _describe_usage(trials: Sequence[Usage]) -> str:
+    devices = join_names(dict.fromkeys(f"{each.device} in {each.precision}" for each in trials))
+    speed = median(each.rows_per_second for each in trials)
+    waiting = percent(median(each.data_wait_share for each in trials))
+    peak = size(max(each.peak_memory_bytes for each in trials))
+    return (
+        f"On {devices}, the median trial trained {speed:,.0f} rows a second and waited for data "
+        f"{waiting}% of the time. Peak memory: {peak}."
+    )
 
 
 def _trial_state(trial: Trial, sweep: Sweep) -> str:

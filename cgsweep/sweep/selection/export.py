@@ -29,8 +29,8 @@ def export_model(
     score, recorded = run.result(model)["metrics"][objective], selection.model.metrics[objective]
     if score != recorded:
         run.note(
-            f"The model had to be trained again, and its {objective} is now {score:.4f}. The "
-            f"recorded scores, {recorded:.4f} among them, are the first model's."
+            f"The model had to be trained again, and its {objective} is now {score:.1%}. The "
+            f"recorded scores, {recorded:.1%} among them, are the first model's."
         )
     _write(run, selection.number, model, _describe(run, selection, assessment, model), test)
 
