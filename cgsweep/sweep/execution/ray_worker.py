@@ -58,11 +58,18 @@ def trial_request(config: dict[str, Any]) -> tune.PlacementGroupFactory:
     return tune.PlacementGroupFactory([{"CPU": resources.cpus, "GPU": resources.gpus}])
 
 
-def run_trial(config: dict[str, Any], cache: Cache, shared: Sequence[object]) -> None:
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, place: int) -> object:
-            return shared[place]
+class _Unpickler(pickle.Unpickler):
+    """A class inside `run_trial` would be a cycle, and keep each job's copy of `shared` alive."""
 
+    def __init__(self, text: str, shared: Sequence[object]):
+        super().__init__(io.BytesIO(base64.b64decode(text)))
+        self._shared = shared
+
+    def persistent_load(self, place: int) -> object:
+        return self._shared[place]
+
+
+def run_trial(config: dict[str, Any], cache: Cache, shared: Sequence[object]) -> None:
     def reset_timeout() -> None:
         # This timer needs no interpreter lock, so it also ends a hang inside a library.
         if work.timeout is not None:
@@ -78,7 +85,7 @@ def run_trial(config: dict[str, Any], cache: Cache, shared: Sequence[object]) ->
     if here.place in assignment.bad_gpus:
         _hold_gpu(here)
     _report(here)
-    work: Work = Unpickler(io.BytesIO(base64.b64decode(config["work"]))).load()
+    work: Work = _Unpickler(config["work"], shared).load()
     threads = min(assignment.resources.threads_on(node, assignment.slots), usable_cores())
     cache = cache.on_this_node()
     with sending_in_background(lambda updates: _report(here.but(updates=updates))) as send:
