@@ -1,6 +1,5 @@
 """The room for large arrays that only save time, such as decoded images, and their writing."""
 
-import errno
 import os
 import shutil
 from pathlib import Path
@@ -25,14 +24,6 @@ def room_for_array(cache: Cache, held: int = 0) -> float:
     room = (shutil.disk_usage(cache.root).free + held) / 2
     bounded = isinstance(cache, SharedCache) or os.environ.get("CGSWEEP_NODE_CACHE_GB")
     return min(room, _SHARE_OF_BOUND * node_cache_bytes()) if bounded else room
-
-
-def is_disk_full(error: Exception) -> bool:
-    """Return whether a write met the end of the disk, or a quota, which no free space shows."""
-    # safetensors and SQLite give no error number, only the system's own text.
-    texts = ("No space left on device", "Disk quota exceeded", "disk is full")
-    code = getattr(error, "errno", None)
-    return code in (errno.ENOSPC, errno.EDQUOT) or any(text in str(error) for text in texts)
 
 
 def open_array_file(path: Path, dtype: str, shape: tuple[int, ...]) -> Any:

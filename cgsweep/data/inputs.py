@@ -225,3 +225,10 @@ class Vectors(Inputs):
     _row_fields = ("vectors",)
     vectors: np.ndarray
     columns: tuple[str, ...] = ()
+
+
+def as_given(inputs: Inputs, row: int) -> Any:
+    """Return a row as a user has it: an image as its file's bytes."""
+    if isinstance(inputs, ImageFiles | ImageBytes) and type(inputs).__module__ == __name__:
+        return inputs.content(row)
+    return inputs.read(row)

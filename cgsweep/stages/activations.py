@@ -14,7 +14,8 @@ from torch.nn.utils.rnn import pad_sequence
 from cgsweep.backbones.encoder import Encoder
 from cgsweep.cache.arrays import StoredArray
 from cgsweep.cache.cache import Cache
-from cgsweep.cache.room import is_disk_full, open_array_file, room_for_array
+from cgsweep.cache.room import open_array_file, room_for_array
+from cgsweep.core.errors import is_disk_full
 from cgsweep.data.inputs import Inputs
 from cgsweep.stages.features import Features, Pretrained
 from cgsweep.stages.stage import BuildContext, Stage

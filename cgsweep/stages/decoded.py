@@ -14,8 +14,8 @@ import numpy as np
 from cgsweep.backbones.architecture import Crop
 from cgsweep.cache.arrays import StoredArray
 from cgsweep.cache.cache import Cache, CacheEntry
-from cgsweep.cache.room import is_disk_full, open_array_file, room_for_array
-from cgsweep.core.errors import CgsweepError, UnavailableError
+from cgsweep.cache.room import open_array_file, room_for_array
+from cgsweep.core.errors import CgsweepError, UnavailableError, is_disk_full
 from cgsweep.data.inputs import Inputs
 from cgsweep.stages.row_cache import RowCache
 from cgsweep.stages.stage import BuildContext, Stage

@@ -1,7 +1,7 @@
 """What a sweep's training cost, and what it would have cost with an empty cache."""
 
 from cgsweep.cache.cache import CacheEntry
-from cgsweep.core.records import Cost, Trial
+from cgsweep.core.records import Cost
 from cgsweep.stages.evaluate import Scores
 from cgsweep.stages.features import Pretrained
 from cgsweep.stages.model import ModelStage
@@ -16,8 +16,9 @@ def record_cost(run: SweepRun) -> None:
     spent, cold = 0.0, []
     for trial in run.trials:
         own, reused = trial.seconds, 0.0
-        for stage in _stages(run, trial):
-            if stage.key in seen:
+        for stage in run.planner.lineage(trial):
+            # Fetching the pretrained weights is no training.
+            if stage.key in seen or isinstance(stage, Pretrained):
                 continue
             seen.add(stage.key)
             # A fine-tune's weights may be gone, but its scores record its time.
@@ -36,12 +37,6 @@ def record_cost(run: SweepRun) -> None:
     run.writer.attach(COST, {"json": cost.model_dump_json(), "cold_by_trial": cold})
     if saved := cost.cold_seconds - cost.seconds:
         run.note(f"The cache saved {saved:,.1f} s of work that earlier sweeps had done.")
-
-
-def _stages(run: SweepRun, trial: Trial) -> list[Stage]:
-    stages = (stage for model in run.planner.trained(trial) for stage in model.lineage())
-    # Fetching the pretrained weights is no training.
-    return [stage for stage in stages if not isinstance(stage, Pretrained)]
 
 
 def _scores(run: SweepRun, stage: Stage) -> CacheEntry | None:

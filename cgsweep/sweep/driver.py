@@ -60,9 +60,14 @@ def run_phases(run: SweepRun, dataset: Dataset) -> None:
         evaluation.predict_test_rows()
         twins = selected.validated if run.plan.folds else []
         evaluation.record_answers(dataset, [calibrated(x, assessment.temperature) for x in twins])
-    if not (recorded and models.is_whole(selection.number)):
+    # A model that is whole here may be damaged in the storage, or may never have arrived.
+    if recorded and models.is_whole(selection.number):
+        models.upload(selection.number)
+    else:
         export_model(run, selection, assessment, model, evaluation.model_scores())
-    if run.spec.refit and not models.is_whole(refit_name(selection.number)):
+    if run.spec.refit and models.is_whole(refit_name(selection.number)):
+        models.upload(refit_name(selection.number))
+    elif run.spec.refit:
         export_refit(run, selection, assessment, selected, dataset)
     if not recorded:
         record_cost(run)
@@ -176,6 +181,8 @@ class Driver:
         self, run: SweepRun, frozen: bool, shared: Sequence[object]
     ) -> AbstractContextManager[Executor]:
         lease = self._lease
+        if not self._on_cluster:  # This machine cannot grow, so a request must fit it.
+            trial_resources(run.spec, this_machine(), frozen)
         others = partial(lease.queue.sharing_cluster, lease.token) if self._on_cluster else None
         return ray_executor(run, frozen, shared, self._start_ray(run), others)
 

@@ -8,6 +8,7 @@ from cgsweep.core.space import HEAD_ONLY, Params
 from cgsweep.methods._base import Method, plan_setting
 from cgsweep.stages.evaluate import FoldScores, Scores
 from cgsweep.stages.model import ModelStage
+from cgsweep.stages.stage import Stage
 from cgsweep.stages.task import Task
 from cgsweep.stages.train import starting_probe
 
@@ -34,6 +35,10 @@ class Planner:
         if trial.phase == "confirm":
             return [self.model(trial.params, trial.seed)]
         return self.validated(_params(trial), trial.seed)
+
+    def lineage(self, trial: Trial) -> list[Stage]:
+        """Return the models that a trial trains, and all that they are built from."""
+        return [stage for model in self.trained(trial) for stage in model.lineage()]
 
     def trial_scores(self, trial: Trial) -> Scores | FoldScores:
         """Return the stage whose result has the trial's validation scores."""

@@ -97,10 +97,10 @@ class TrialRunner:
 
     def _end(self, job: JobResult) -> None:
         run, number = self.run, self.trial.number
+        run.in_flight.discard(number)  # First, so that nothing waits for it if a check raises.
         run.check_result(job)
         trial = job.added_to(self.trial).but(seconds=round(self.trial.seconds + job.seconds, 3))
         if job.paused:
-            run.in_flight.discard(number)
             if point := self.halving and self.halving.paused_at(trial):
                 trial = trial.but(metrics=point.scores, progress=point.fraction)
             run.update_trial(trial)
@@ -138,20 +138,16 @@ class TrialRunner:
         return f"{name} {trial.state} {cost}{where}: {result} [{setting}]"
 
 
-def _lineage(run: SweepRun, trial: Trial) -> list[Stage]:
-    return [stage for model in run.planner.trained(trial) for stage in model.lineage()]
-
-
 def drop_weights(run: SweepRun, trial: Trial) -> None:
     """Delete a trial's large cache entries, unless the best or the running trials need them."""
     if trial.cached:  # Its weights are another sweep's to keep or drop.
         return
-    large = [stage for stage in _lineage(run, trial) if stage.large]
+    large = [stage for stage in run.planner.lineage(trial) if stage.large]
     if not large:
         return
     running = [t for t in run.trials if t.state == "running" and t.phase != "screen"]
     kept = [*run.ranked_finetunes()[: run.spec.keep], *running]
-    needed = {stage.key for t in kept for stage in _lineage(run, t)}
+    needed = {stage.key for t in kept for stage in run.planner.lineage(t)}
     for stage in large:
         if stage.key in needed:
             continue

@@ -101,6 +101,8 @@ def _require_working(device: torch.device) -> None:
     try:
         right = multiplies_correctly(device)
     except RuntimeError as error:
+        if "out of memory" in str(error):  # Another job has filled it for now.
+            raise
         raise _unusable(str(error)) from None
     if not right:
         raise _unusable("a matrix product came out wrong")

@@ -12,6 +12,7 @@ from cgsweep import InputError, Workspace, load_model
 from cgsweep.backbones.encoder import Encoder
 from cgsweep.models.classifier import Classifier
 from cgsweep.sweep import search_phase
+from cgsweep.sweep.run import SweepRun
 from cgsweep.training.heads import Head
 from tests.damage import files_in, flip, scramble_tensors, zero_half
 from tests.specs import quick
@@ -114,6 +115,18 @@ def test_a_damaged_model_is_fetched_from_the_storage_again(home, tmp_path, monke
     expected = workspace.model("s").probabilities(rows)
     scramble_tensors(next((home / "models").rglob("head.safetensors")))
     assert np.array_equal(workspace.model("s").probabilities(rows), expected)
+
+
+def test_scores_that_vanish_as_their_job_ends_are_built_again(workspace, monkeypatch):
+    def result(run, stage):
+        if not removed:
+            removed.append(run.cache.remove(stage.key))
+        return reading(run, stage)
+
+    reading, removed = SweepRun.result, []
+    monkeypatch.setattr(SweepRun, "result", result)
+    monkeypatch.setattr("cgsweep.sweep.packing.MAX_LOCAL_SLOTS", 0)
+    assert workspace.launch(quick(trials=1, seeds=0)).state == "finished" and removed == [True]
 
 
 def save_other_weights(monkeypatch):

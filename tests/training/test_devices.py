@@ -107,6 +107,13 @@ def test_a_product_that_fails_or_is_wrong(machine, monkeypatch):
     monkeypatch.setattr(devices, "multiplies_correctly", lambda device: False)
     assert "came out wrong" in refusal()
 
+    def full(device):
+        raise RuntimeError("CUDA error: out of memory")
+
+    monkeypatch.setattr(devices, "multiplies_correctly", full)
+    with pytest.raises(RuntimeError, match="memory"):  # That is no reason to set it aside.
+        refusal()
+
 
 @pytest.mark.parametrize("dtype", precision.NAMES)
 def test_the_product_is_exact_in_every_precision_and_shows_one_wrong_value(monkeypatch, dtype):

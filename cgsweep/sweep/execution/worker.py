@@ -12,8 +12,7 @@ from pydantic import Field
 
 from cgsweep.cache.cache import Cache
 from cgsweep.cache.repair import repairing
-from cgsweep.cache.room import is_disk_full
-from cgsweep.core.errors import CgsweepError, UnavailableError
+from cgsweep.core.errors import CgsweepError, UnavailableError, is_disk_full
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import Activity, Point, Trial, Usage
 from cgsweep.stages.stage import BuildContext, Stage

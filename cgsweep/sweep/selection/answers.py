@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cgsweep.data.dataset import TEST, VALIDATION, Dataset
-from cgsweep.data.inputs import EncodedImages
+from cgsweep.data.inputs import as_given
 from cgsweep.data.previews import preview, row_ids
 from cgsweep.report.errors.answers import Answers, Kind
 from cgsweep.store.store import Arrays
@@ -58,12 +58,10 @@ def part_of(dataset: Dataset, kind: Kind, said: Arrays) -> Part:
 def predict_validation(model: "Classifier", dataset: Dataset, progress: Progress) -> Arrays:
     """Have an exported model answer the validation rows."""
     inputs, rows = dataset.inputs, dataset.rows(*VALIDATION)
-    # The model maps a file's values to pixels itself.
-    read = inputs.content if isinstance(inputs, EncodedImages) else inputs.read
     predicted, probability = np.empty(len(rows), np.int64), np.empty(len(rows), np.float32)
     for start in range(0, len(rows), _BATCH):
         progress("Predicting the validation rows", start, len(rows))
         batch = slice(start, start + _BATCH)
-        probabilities = model.probabilities([read(row) for row in rows[batch]])
+        probabilities = model.probabilities([as_given(inputs, row) for row in rows[batch]])
         predicted[batch], probability[batch] = probabilities.argmax(1), probabilities.max(1)
     return {"predicted": predicted, "probability": probability}

@@ -11,7 +11,7 @@ import torch
 
 from cgsweep.core.errors import DamagedError, InputError
 from cgsweep.core.records import Metrics
-from cgsweep.data.inputs import ImageBytes, ImageFiles, Inputs
+from cgsweep.data.inputs import as_given
 from cgsweep.models.classifier import load_model
 from cgsweep.models.description import Description
 from cgsweep.models.export import assemble_model
@@ -78,7 +78,7 @@ class ExportCheck(Stage):
         ):
             return {"problem": problem}
 
-        compared = [_as_given(model.features.inputs, row) for row in rows[:COMPARED_ROWS]]
+        compared = [as_given(model.features.inputs, row) for row in rows[:COMPARED_ROWS]]
         with TemporaryDirectory(dir=folder) as scratch:
             entries = context.get(model.encoder_stage), context.get(model)
             assemble_model(Path(scratch), self.export.description, *entries)
@@ -157,10 +157,3 @@ def _other_score(scores: Metrics, recorded: Metrics) -> str | None:
 def _centred_logits(probabilities: np.ndarray) -> np.ndarray:
     logits = np.log(probabilities.clip(_LEAST_PROBABILITY))
     return np.asarray(logits - logits.mean(1, keepdims=True))
-
-
-def _as_given(inputs: Inputs, row: int) -> Any:
-    """Return a row as a user has it: an image as its file's bytes."""
-    if isinstance(inputs, ImageFiles | ImageBytes) and type(inputs).__module__ == Inputs.__module__:
-        return inputs.content(row)
-    return inputs.read(row)
