@@ -4,7 +4,7 @@
 PHASES = {
     "start": (("Reading", "Starting", "Checking", "Listing", "Loading", "Looking for ch"), 0.1),
     "features": (("Preparing", "Decoding", "Extracting", "Caching", "Fetching"), 0.15),
-    "heads": (("Screening", "Training heads", "Training a head", "Fitting"), 0.4),
+    "heads": (("Screening", "Training heads", "Fitting"), 0.4),
     "search": (("Searching",), 1.5),
     "selection": (
         ("WiSE-FT", "Averaging", "Estimating", "Calibrating", "Looking for near"),
@@ -18,8 +18,8 @@ PHASES = {
 
 
 def phase_of(activity: str) -> str | None:
-    """Return None for waiting, which belongs to the phase before it."""
-    if activity.startswith("Waiting"):
+    """Return None for an activity that several phases have."""
+    if activity.startswith(("Waiting", "Fine-tuning", "Training a head")):
         return None
     found = [name for name, (words, _) in PHASES.items() if activity.startswith(words)]
     assert found, f"Add the activity {activity!r} to a phase."
