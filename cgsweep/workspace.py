@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cgsweep.base_workspace import AnySpec, BaseWorkspace, ComparisonSpec, Status, Watch
+from cgsweep.core.errors import NotFoundError
 from cgsweep.core.records import ACTIVE, Best, Comparison, Sweep, Trial
 from cgsweep.core.settings import Settings, absolute, silence_libraries
 from cgsweep.core.spec import SweepSpec
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     import optuna
     import pandas as pd
 
+    from cgsweep.diagnostics.mistakes import AnswerReader
     from cgsweep.report.errors.records import ErrorAnalysis
     from cgsweep.sweep.launching.admission import Admitted
     from cgsweep.sweep.launching.members import Draft
@@ -148,7 +150,11 @@ class Workspace(BaseWorkspace):
 
     def _stop(self, id: str, state: Stop) -> Status:
         ids = self._sweep_ids(id)
-        self._queue.ask_to_stop(ids, state)
+        try:
+            self._queue.ask_to_stop(ids, state)
+        except NotFoundError:  # A comparison's sweeps have just replaced their stand-in.
+            ids = self._sweep_ids(id)
+            self._queue.ask_to_stop(ids, state)
         self._await_stop(ids)
         return self.status(id)
 
@@ -192,14 +198,18 @@ class Workspace(BaseWorkspace):
         return render(self._store, ids, format, _importances, thumbnails)
 
     def _errors(self, id: str, split: str, images: bool, progress: Progress) -> "ErrorAnalysis":
-        from cgsweep.diagnostics.mistakes import AnswerReader
-
-        return AnswerReader(self._store, id, lambda: self._loader(progress)).errors(split, images)
+        return self._answer_reader(id, progress).errors(split, images)
 
     def _predictions(self, id: str, split: str, progress: Progress) -> Any:
+        return self._answer_reader(id, progress).predictions(split)
+
+    def _answer_reader(self, id: str, progress: Progress) -> "AnswerReader":
         from cgsweep.diagnostics.mistakes import AnswerReader
 
-        return AnswerReader(self._store, id, lambda: self._loader(progress)).predictions(split)
+        return AnswerReader(self._store, id, lambda: self._loader_for_answers(progress))
+
+    def _loader_for_answers(self, progress: Progress) -> "Loader":
+        return self._loader(progress)
 
     def study(self, id: str) -> "optuna.Study":
         from cgsweep.sweep.study import study_of

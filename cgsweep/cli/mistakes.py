@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from cgsweep.cli import output
 from cgsweep.report.errors.records import CellErrors, ErrorAnalysis
 from cgsweep.report.errors.sentences import row_name
-from cgsweep.system.formatting import percent, single_line
+from cgsweep.system.formatting import percent, shortened, single_line
 
 _CELLS, _MISTAKES_A_CELL, _CHARACTERS = 8, 3, 60
 
@@ -19,7 +19,7 @@ def show_errors(found: ErrorAnalysis) -> None:
         [
             *(f"{cell.domain}:{cell.label}", each.predicted, f"{percent(each.probability)}%"),
             row_name(each.id),
-            _shortened(each.text or ""),
+            shortened(single_line(each.text or ""), _CHARACTERS),
         ]
         for cell in (*found.cells, *found.hidden_cells)
         for each in cell.mistakes[:_MISTAKES_A_CELL]
@@ -48,8 +48,3 @@ def _show_cells(title: str, cells: Sequence[CellErrors]) -> None:
             output.table(["domain:class", "right", "rows", "trained on", "taken for"], rows)
         )
         output.say()
-
-
-def _shortened(text: str) -> str:
-    line = single_line(text)
-    return line if len(line) <= _CHARACTERS else f"{line[: _CHARACTERS - 1]}…"

@@ -13,7 +13,7 @@ from cgsweep.cli.options import Json, SweepId, with_spec_options
 from cgsweep.cli.progress import show_progress
 from cgsweep.core.errors import InputError, NotFoundError
 from cgsweep.core.metrics import TEST_SPLITS
-from cgsweep.system.formatting import plural
+from cgsweep.system.formatting import plural, shortened
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -153,7 +153,7 @@ def _show_training_notes(notes: tuple[str, ...]) -> None:
 
 def _cell(value: object, most: int | None) -> str:
     text = "" if value is None else str(value)
-    return text if most is None or len(text) <= most else f"{text[: most - 1]}…"
+    return text if most is None else shortened(text, most)
 
 
 def _load(model: str) -> "Classifier":

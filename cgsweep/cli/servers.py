@@ -1,7 +1,6 @@
 """Commands that start the REST service and MLflow's UI, and check the servers in use."""
 
 import os
-import socket
 import subprocess
 import time
 from contextlib import suppress
@@ -12,8 +11,9 @@ from typer import Exit, Option, Typer
 from cgsweep.cli import output
 from cgsweep.cli.options import Json
 from cgsweep.core.errors import CgsweepError, InputError
-from cgsweep.core.settings import Settings, without_passwords
+from cgsweep.core.settings import Settings, is_http, without_passwords
 from cgsweep.system.formatting import join_names
+from cgsweep.system.ports import is_listening
 
 app = Typer()
 _STYLES = {"ok": "", "warning": "yellow", "error": "red"}
@@ -56,14 +56,14 @@ def ui(
     from cgsweep.tracking.ui import UI_ENVIRONMENT, ui_command
 
     settings = Settings.from_environment()
-    if settings.tracking_uri.startswith(("http://", "https://")):
+    if is_http(settings.tracking_uri):
         output.say(f"MLflow's UI is at {without_passwords(settings.tracking_uri)}")
         return
     if settings.remote_tracking_uri is None and not settings.tracking_database.exists():
         raise InputError(
             f"{settings.home} has nothing in MLflow yet. Launch a sweep, or run `cgsweep sync`."
         )
-    if _is_listening(port):
+    if is_listening(port):
         raise InputError(f"Port {port} is in use. Choose another with --port.")
     store = Store(settings)
     finished = [sweep.id for sweep in store.sweeps() if sweep.state == "finished"]
@@ -81,7 +81,7 @@ def ui(
             stderr=file,
         )
     try:
-        while server.poll() is None and not _is_listening(port):
+        while server.poll() is None and not is_listening(port):
             time.sleep(0.2)
         if server.poll() is None:
             output.say(f"MLflow's UI is at http://127.0.0.1:{port}. Ctrl-C stops it.")
@@ -91,11 +91,6 @@ def ui(
     finally:
         server.terminate()
         server.wait()
-
-
-def _is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @app.command()

@@ -115,12 +115,17 @@ class Settings:
         return self.remote_tracking_uri or f"sqlite:///{quote(str(self.tracking_database))}"
 
     @property
+    def given_mlflow_url(self) -> str | None:
+        """The address of a UI other than that of `cgsweep ui`, without any password."""
+        if not is_http(given := os.environ.get("CGSWEEP_MLFLOW_URL") or self.tracking_uri):
+            return None
+        uri = urlsplit(given)
+        return f"{uri.scheme}://{uri.netloc.rpartition('@')[2]}{uri.path.rstrip('/')}"
+
+    @property
     def mlflow_url(self) -> str:
         """Where browsers reach MLflow's UI, without any password."""
-        uri = urlsplit(os.environ.get("CGSWEEP_MLFLOW_URL") or self.tracking_uri)
-        if uri.scheme not in ("http", "https"):
-            return LOCAL_MLFLOW_UI
-        return f"{uri.scheme}://{uri.netloc.rpartition('@')[2]}{uri.path.rstrip('/')}"
+        return self.given_mlflow_url or LOCAL_MLFLOW_UI
 
     def process_log(self, sweep_id: str) -> Path:
         """Return the file for a driver's output. The sweep's own log is in the database."""
@@ -164,6 +169,10 @@ def silence_libraries() -> None:
 def speed_up_imports() -> None:
     """Collect garbage less often. At the default threshold it takes a sixth of the import time."""
     gc.set_threshold(10_000)
+
+
+def is_http(uri: str) -> bool:
+    return uri.lower().startswith(("http://", "https://"))
 
 
 def without_passwords(text: str) -> str:

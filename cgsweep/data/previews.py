@@ -9,6 +9,7 @@ from cgsweep.core.errors import DataChangedError, InputError
 from cgsweep.data.dataset import Dataset
 from cgsweep.data.inputs import ImageFiles, Inputs
 from cgsweep.data.names import printable
+from cgsweep.system.formatting import shortened
 
 _SIDE = 112
 _CHARACTERS = 280
@@ -25,7 +26,7 @@ def preview(inputs: Inputs, row: int) -> dict[str, str]:
     """Return a row's `text` or `thumbnail`. A vector has neither, nor has a file that is gone."""
     if inputs.modality == "text":
         texts = read if isinstance(read := inputs.read(row), tuple) else (read,)
-        cut = (x if len(x) <= _CHARACTERS else f"{x[: _CHARACTERS - 1]}…" for x in texts)
+        cut = (shortened(x, _CHARACTERS) for x in texts)
         return {"text": printable(" ‖ ".join(cut))}
     if inputs.modality == "vector":
         return {}

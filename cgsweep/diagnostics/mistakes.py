@@ -55,7 +55,7 @@ class AnswerReader:
         """Return the split's answers. With `val` and `folds`, they are those of both."""
         selection, kind = self.store.best_selection(self.id).number, _kind(split)
         stored = self.store.attachment(self.id, answers_name(selection, kind))
-        answers = Answers.unpack(stored) if stored else self._recover(selection, kind)
+        answers = Answers.unpack(stored) if stored else self._recover_if_allowed(selection, kind)
         wanted = answers.folds > 0 if split == FOLDS else answers.folds == 0
         if split.startswith(("id_", "ood_")):
             wanted &= answers.ood == split.startswith("ood_")
@@ -66,6 +66,18 @@ class AnswerReader:
         if kind == "test":
             record_look(self.store.database, self.id, selection, split)
         return answers if split in (kind, FOLDS) else answers.take(wanted)
+
+    def _recover_if_allowed(self, selection: int, kind: Kind) -> Answers:
+        from cgsweep.sweep.launching.heavy_work import TooSlow
+
+        try:
+            return self._recover(selection, kind)
+        except TooSlow:
+            raise ConflictError(
+                f"{self.id} stored no answers, and its data is too large for the service to "
+                f"compute them. Run `cgsweep errors {self.id} --split {kind}` once on the "
+                "service's machine, without CGSWEEP_SERVER."
+            ) from None
 
     def _recover(self, selection: int, kind: Kind) -> Answers:
         """Make the answers of a sweep that an earlier version ran, and store them."""
@@ -86,6 +98,7 @@ class AnswerReader:
         else:
             from cgsweep.models.classifier import load_model
 
+            loader.heavy_work.before_labelling(dataset.inputs)
             model = load_model(ModelStore(self.store, self.id).best_folder())
             said = predict_validation(model, dataset, loader.progress)
         answers = collect(dataset, [part_of(dataset, kind, said)], self._shows_inputs)

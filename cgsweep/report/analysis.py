@@ -8,7 +8,7 @@ import numpy as np
 
 from cgsweep.core.metrics import GRID_METRICS
 from cgsweep.core.records import Spread
-from cgsweep.report.cautions import cautions, departures, notes_of
+from cgsweep.report.cautions import cautions, departures, notes_of, omissions
 from cgsweep.report.errors.answers import MIN_ROWS
 from cgsweep.report.errors.sentences import cell_name
 from cgsweep.report.looks import Looks, looks_at_test
@@ -44,7 +44,7 @@ def build_report(store: Store, ids: Sequence[str], groups: Sequence[ResultGroup]
         title=_title(groups),
         ids=tuple(ids),
         columns=tuple(_column(group, looks) for group in groups),
-        flags=tuple(cautions(groups, looks)),
+        flags=(*omissions(store, ids, groups), *cautions(groups, looks)),
         departures=tuple(departures(groups)),
     )
 

@@ -3,15 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from cgsweep.core.records import Trial
 from cgsweep.core.space import show_value
 from cgsweep.core.spec import SweepSpec
 from cgsweep.report.looks import Looks
 from cgsweep.report.results import MethodResults, ResultGroup, SweepResults
+from cgsweep.store.store import Store
 from cgsweep.system.formatting import join_names, plural
 
-_MANY = 0.1
-"""A search that lost more than this share of its trials is pointed out."""
 _CACHE_NOTE = "The cache saved"
 """How the note begins that the Search table makes needless."""
 # These options change where and how fast a sweep runs, but none of its results.
@@ -42,6 +40,18 @@ def cautions(groups: Sequence[ResultGroup], looks: Mapping[str, Looks]) -> Itera
             yield (
                 f"{prefix}Test rows had been shown before the model of {join_names(later)} was "
                 "selected. If they guided any choice, the test scores are too high."
+            )
+
+
+def omissions(store: Store, ids: Sequence[str], groups: Sequence[ResultGroup]) -> Iterator[str]:
+    """Yield a sentence for each comparison that has sweeps which the report leaves out."""
+    reported = {each.id for group in groups for each in group.sweeps}
+    for comparison in filter(None, map(store.comparison, dict.fromkeys(ids))):
+        if missing := [each for each in comparison.sweeps if each not in reported]:
+            yield (
+                f"The report leaves out {join_names(missing)}, because some sweeps of "
+                f"{comparison.id} have not had their data checked. See `cgsweep status "
+                f"{comparison.id}`."
             )
 
 
@@ -85,30 +95,20 @@ def _method_cautions(method: MethodResults) -> Iterator[str]:
         if len(sweeps) > 1:
             caution += f" {len(unfinished)} of its {len(sweeps)} scenarios have not finished."
         yield f"{caution} {first.error}" if first.error else caution
-    for each in (x.sweep for x in sweeps if x.sweep.state == "finished" and x.sweep.losses):
-        yield f"{each.losses} in {each.id}, so the scores of {method.name} may be too low."
+    for each in (x for x in sweeps if x.losses):
+        yield (
+            f"{each.losses} in {each.id}, so the scores of {method.name} may be too low. "
+            f"See `cgsweep trials {each.id}`."
+        )
     repeats = [t for x in sweeps if x.selection for t in x.trials if t.confirms == x.winner.number]
     if failed := sum(trial.state == "failed" for trial in repeats):
         seeds = plural(failed, "fresh seed")
         yield f"{seeds} of {method.name} failed. Its scores omit failures, so they may be too high."
-    searched = [trial for each in sweeps for trial in each.search_trials]
-    lost = [
-        x for x in sweeps if x.selection and _failed(x.search_trials) > _MANY * len(x.search_trials)
-    ]
-    if lost:
-        yield (
-            f"{_failed(searched):,} of the {len(searched):,} search trials of {method.name} "
-            f"failed, so its search was smaller than planned. See `cgsweep trials {lost[0].id}`."
-        )
     if (tested := max(each.selections_tested for each in sweeps)) > 1:
         yield (
             f"{method.name} was extended after its test scores were known: the test set has been "
             f"scored for {tested} of its selections."
         )
-
-
-def _failed(trials: Sequence[Trial]) -> int:
-    return sum(trial.state == "failed" for trial in trials)
 
 
 def departures(groups: Sequence[ResultGroup]) -> Iterator[str]:
@@ -151,9 +151,9 @@ def notes_of(group: ResultGroup) -> Iterator[str]:
     A note that not every sweep has starts with its scenarios or its methods.
     """
     sweeps = [(x.name, *pair) for x in group.methods for pair in x.scenarios.items()]
-    notes = (note for _, name, x in sweeps if name == sweeps[0][1] for note in x.sweep.notes)
+    notes = (note for _, name, x in sweeps if name == sweeps[0][1] for note in x.notes)
     for note in dict.fromkeys(x for x in notes if not x.startswith(_CACHE_NOTE)):
-        holders = [(method, name) for method, name, each in sweeps if note in each.sweep.notes]
+        holders = [(method, name) for method, name, each in sweeps if note in each.notes]
         methods, scenarios = (dict.fromkeys(x[side] for x in holders) for side in (0, 1))
         limits = [methods] if len(methods) < len(group.methods) else []
         if len(scenarios) < len(group.methods[0].scenarios):

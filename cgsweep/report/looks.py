@@ -19,10 +19,12 @@ class Looks:
 
 def looks_at_test(store: Store, reported: Sequence[SweepResults]) -> dict[str, Looks]:
     """Return the looks at each reported sweep's test set, including those of unreported sweeps."""
-    splits = {(each.sweep.dataset, each.sweep.spec.holdout) for each in reported}
+    # Reading every plan would be slow. Shown rows count however their data set was named.
+    datasets = {each.sweep.dataset for each in reported}
+    shown = store.sweeps_with_test_rows_shown()
     by_digest: dict[str, Looks] = defaultdict(Looks)
     for sweep in store.sweeps():
-        if (sweep.dataset, sweep.spec.holdout) not in splits:
+        if sweep.dataset not in datasets and sweep.id not in shown:
             continue
         if scored := selections_tested(store.test_evaluations(sweep.id)):
             looks = by_digest[store.plan(sweep.id).digests["test_labels"]]

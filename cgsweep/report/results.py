@@ -1,7 +1,7 @@
 """Reads sweeps' results from the database, and groups those that ran on the same data."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -59,6 +59,16 @@ class SweepResults:
     def winner(self) -> Trial:
         assert self.selection is not None
         return self.trials[self.selection.trial]
+
+    @property
+    def losses(self) -> str:
+        """How many trials failed, if that deserves a caution."""
+        return self.sweep.losses if self.sweep.state == "finished" else ""
+
+    @property
+    def notes(self) -> list[str]:
+        """The sweep's notes, without the one that would repeat that caution."""
+        return [x for x in self.sweep.notes if not (self.losses and x.startswith(self.losses))]
 
     @cached_property
     def trade_off(self) -> TradeOff:
@@ -202,16 +212,16 @@ def load_groups(store: Store, ids: Sequence[str]) -> list[ResultGroup]:
         raise InputError("Name a sweep or a comparison to report on. `cgsweep list` shows them.")
     comparisons = {id: store.comparison(id) for id in ids}
     compared = {sweep for each in comparisons.values() if each for sweep in each.sweeps}
-    results = {sweep.id: SweepResults(store, sweep) for sweep in store.sweeps(sorted(compared))}
+    results = {x.id: SweepResults(store, x) for x in store.sweeps(sorted(compared)) if x.planned}
     groups: dict[tuple[str | None, ...], ResultGroup] = {}
     for id, comparison in comparisons.items():
         if comparison is not None:
-            members, table = comparison.members, comparison.table
+            members, table = _reportable(comparison.members, results), comparison.table
         elif id in compared:
             continue
         else:
             results[id] = SweepResults(store, store.sweep(id))
-            members, table = (Member(sweep=id, row=results[id].sweep.method),), None
+            members, table = [Member(sweep=id, row=results[id].sweep.method)], None
         paper = definition(table) if table in table_names() else None
         rows: dict[tuple[str, str], dict[str, SweepResults]] = defaultdict(dict)
         for member in members:
@@ -224,6 +234,21 @@ def load_groups(store: Store, ids: Sequence[str]) -> list[ResultGroup]:
             groups.setdefault(key, ResultGroup(title, [], paper, column)).methods.append(method)
     _make_names_unique(list(groups.values()))
     return list(groups.values())
+
+
+def _reportable(members: Sequence[Member], planned: Container[str]) -> list[Member]:
+    """Leave out the members that have no plan.
+
+    A row that lacks some scenarios cannot be compared, so it stays only if its column has no
+    whole row.
+    """
+    partial = {(x.column, x.row) for x in members if x.sweep not in planned}
+    whole = {x.column for x in members if (x.column, x.row) not in partial}
+    return [
+        x
+        for x in members
+        if x.sweep in planned and not (x.column in whole and (x.column, x.row) in partial)
+    ]
 
 
 def _make_names_unique(groups: Sequence[ResultGroup]) -> None:

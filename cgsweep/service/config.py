@@ -14,7 +14,7 @@ from cgsweep.core.errors import InputError
 MAX_BODY_BYTES = 256 * 1024
 MAX_BODY_DEPTH = 20
 MAX_STREAMS = 200
-MAX_WAITING_PREVIEWS = 8
+MAX_WAITING_FOR_THREAD = 8
 _TOKEN = re.compile(r"[!-~]+")
 _MAKE_A_TOKEN = "python -c 'import secrets; print(secrets.token_urlsafe())'"
 
@@ -47,8 +47,6 @@ class Config:
     tokens: tuple[str, ...] = field(default=(), repr=False)
     read_tokens: tuple[str, ...] = field(default=(), repr=False)
     allowed_hosts: tuple[str, ...] = ()
-    mlflow_url: str | None = None
-    """Where browsers reach MLflow's UI, if that is not the tracking URI."""
     limits: Limits = field(default_factory=Limits)
 
     def __post_init__(self) -> None:
@@ -77,7 +75,6 @@ class Config:
             tokens=_split_commas(os.environ.pop("CGSWEEP_TOKEN", "")),
             read_tokens=_split_commas(os.environ.pop("CGSWEEP_READ_TOKEN", "")),
             allowed_hosts=_split_commas(os.environ.get("CGSWEEP_ALLOWED_HOSTS", "").lower()),
-            mlflow_url=os.environ.get("CGSWEEP_MLFLOW_URL") or None,
             limits=limits,
         )
 

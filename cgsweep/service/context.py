@@ -10,6 +10,7 @@ from fastapi import Depends, Request
 
 from cgsweep.core.errors import NotFoundError, UnavailableError
 from cgsweep.core.records import Comparison
+from cgsweep.report.errors.stored import WorstCellSummaries
 from cgsweep.service.config import Config
 from cgsweep.service.guards.limits import ServedWorkspace
 from cgsweep.service.metrics import ServiceMetrics
@@ -27,9 +28,11 @@ class ServiceContext:
         self.store, self.listing = self.workspace.store, self.workspace.listing
         self.metrics = ServiceMetrics()
         self.predictor = Predictor(self.workspace, config.limits.max_models)
+        self.worst_cells = WorstCellSummaries(self.store)
         # Slow work has threads of its own, so that it cannot use up those that answer queries.
         self.launch_threads = CapacityLimiter(4)
         self.preview_threads = CapacityLimiter(2)
+        self.checksum_threads = CapacityLimiter(2)
         self.control_threads = CapacityLimiter(32)
         # Matplotlib draws one figure at a time, and a sync with MLflow draws a report too.
         self.report_thread = CapacityLimiter(1)
@@ -62,7 +65,7 @@ class ServiceContext:
     @property
     def mlflow_url(self) -> str:
         """The address of MLflow's UI, without any password."""
-        return (self.config.mlflow_url or self.workspace.settings.mlflow_url).rstrip("/")
+        return self.workspace.settings.mlflow_url
 
     def comparison(self, id: str) -> Comparison:
         if comparison := self.store.comparison(id):

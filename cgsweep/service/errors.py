@@ -13,6 +13,7 @@ from cgsweep.core.errors import ConflictError, InputError, NotFoundError, Unavai
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.settings import without_passwords
 from cgsweep.service.pages.rendering import render, wants_html
+from cgsweep.service.released_client import is_released
 from cgsweep.service.wording import without_flags
 
 CODES = {
@@ -25,7 +26,10 @@ CODES = {
     413: ("too_large", "The body is larger than the limit."),
     415: ("not_json", "The body's Content-Type is not application/json."),
     422: ("invalid", "The spec, the data or a parameter cannot be used."),
-    429: ("busy", "The queue is full, or too many streams, dry runs or predictions are open."),
+    429: (
+        "busy",
+        "The queue is full, or too many streams, dry runs, reports or predictions are open.",
+    ),
     500: ("internal", "An unexpected error in the service."),
     503: ("unavailable", "The database or MLflow does not answer."),
 }
@@ -65,8 +69,8 @@ def failure(
         page = render(request, "error.html", status, title=HTTPStatus(status).phrase, problem=text)
         page.headers.update(headers or {})
         return page
-    # Our own client sends this header, and its users may be on the command line.
-    if "cgsweep-version" not in request.headers:
+    # The users of our own clients may be on the command line.
+    if not ("cgsweep-version" in request.headers or is_released(request.scope)):
         text = without_flags(text)
     return JSONResponse({"error": {"code": CODES[status][0], "message": text}}, status, headers)
 

@@ -43,6 +43,8 @@ def insert_sweep(connection: Connection, sweep: NewSweep) -> None:
         _insert(connection, sweep)
     elif current_state(sweep_row(connection, found.id)) not in ACTIVE:
         complete(connection, found, sweep)
+    elif sweep.plan is None or found.plan is None:
+        _check_same_origin(found, sweep)
 
 
 def complete(connection: Connection, found: Row[Any], sweep: NewSweep) -> None:
@@ -99,6 +101,18 @@ def same_sweep(connection: Connection, sweep: NewSweep) -> Row[Any] | None:
     if sorted(plan.plugins.values()) != sorted(found.plan.get("plugins", {}).values()):
         raise _taken(sweep.id, "by a sweep with another version of the plug-in")
     return found
+
+
+def _check_same_origin(found: Row[Any], sweep: NewSweep) -> None:
+    """Compare where two launches find their data and code, since no driver will compare those."""
+    before = found.plan or found.request
+    now = sweep.plan.model_dump() if sweep.plan else sweep.request or {}
+    if sorted(now["plugins"].values()) != sorted(before.get("plugins", {}).values()):
+        raise _taken(sweep.id, "by a sweep with another version of the plug-in")
+    # A spec's own data root takes the place of the workspace's.
+    for place in ("base",) if sweep.spec.data_root else ("base", "data_root"):
+        if now[place] != before[place]:
+            raise _taken(sweep.id, f"by an unfinished sweep whose paths start at {before[place]}")
 
 
 def _insert(connection: Connection, sweep: NewSweep) -> None:

@@ -110,6 +110,9 @@ class Queue:
         with self.database.write() as connection:
             for each in connection.scalars(select(sweeps.c.id).where(unchecked)).all():
                 connection.execute(update_sweep(each, state="failed", **values, **cleared))
+                # A sweep from an earlier launch can still be resumed on its own data.
+                kept = update_sweep(each, state="interrupted", request=None, finished_at=None)
+                connection.execute(kept.where(sweeps.c.objective != ""))
                 restore_finished(connection, each)
 
     def ask_to_stop(self, ids: Sequence[str], stop: Stop) -> None:
@@ -120,6 +123,7 @@ class Queue:
                     connection.execute(update_sweep(row.id, stop=stop))
                 elif current_state(row) in ("queued", "interrupted"):
                     connection.execute(update_sweep(row.id, state=stop, driver=None, error=None))
+                    restore_finished(connection, row.id, failed=False)
 
     def stopping(self, ids: Sequence[str]) -> bool:
         """Return whether any of the sweeps was asked to stop and is still running."""
@@ -179,8 +183,8 @@ class Queue:
             ids = connection.scalars(select(sweeps.c.id).where(own)).all()
             connection.execute(update(sweeps).where(own).values(values))
             connection.execute(delete(drivers).where(drivers.c.token == token))
-            for each in ids if error or not started else ():
-                restore_finished(connection, each)
+            for each in ids:
+                restore_finished(connection, each, failed=bool(error) or not started)
 
     def take_abandoned(self) -> list[str]:
         """Forget the drivers that died on this machine, and return their tokens."""
@@ -207,7 +211,8 @@ class Queue:
             own = first_sweep(connection, token)
             if own is None:
                 return None
-            if own.embedded and not has_turn(connection, own):
+            # A running sweep keeps its turn, since one that was requeued ahead of it waits for it.
+            if own.embedded and own.state != "running" and not has_turn(connection, own):
                 return own.id, False
             connection.execute(update_sweep(own.id, state="running"))
             return own.id, True
@@ -253,7 +258,7 @@ def _enqueue(
             if not (has_more or row.unchecked or row.id in lost):
                 connection.execute(update_sweep(row.id, error=None, refusal=None))
                 continue
-            remember_finished(connection, row)
+            remember_finished(connection, row, recheck=not (has_more or row.id in lost))
         if insists:
             connection.execute(update_sweep(row.id, spec=spec | {"stop_early": False}))
         # A sweep whose process died keeps its place.

@@ -4,7 +4,7 @@ import io
 import json
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -106,10 +106,11 @@ class Store:
         own = tables.sweeps.c["uid", "model_name", "mlflow_run"]
         return self._columns(sweep_id, *own, workspace)
 
-    def log(self, ids: Sequence[str]) -> str:
+    def log(self, ids: Sequence[str], last: int | None = None) -> str:
+        """Return the sweeps' log, or only its `last` entries."""
         lines = tables.log_lines
-        query = select(lines.c.text).where(lines.c.sweep.in_(ids)).order_by(lines.c.number)
-        return "".join(f"{row.text}\n" for row in self.database.fetch(query))
+        query = select(lines.c.text).where(lines.c.sweep.in_(ids)).order_by(lines.c.number.desc())
+        return "".join(f"{row.text}\n" for row in reversed(self.database.fetch(query.limit(last))))
 
     def submission(self, key: str) -> Row[Any] | None:
         """Return the `digest`, `name` and `created_at` of a request's idempotency key."""
@@ -161,6 +162,11 @@ class Store:
         named = tables.attachments.c.name.startswith(TEST_ROWS_SHOWN)
         rows = self._rows(tables.attachments, sweep_id, named)
         return [unpack(row.arrays)["at"].item() for row in rows]
+
+    def sweeps_with_test_rows_shown(self) -> set[str]:
+        table = tables.attachments.c
+        query = select(table.sweep).where(table.name.startswith(TEST_ROWS_SHOWN))
+        return {row.sweep for row in self.database.fetch(query)}
 
     def predictions(self, sweep_id: str, evaluation: TestEvaluation) -> Arrays:
         """Return the arrays `predicted` and `probability`, with one value for each test row."""
@@ -245,14 +251,21 @@ class Store:
             return None
         return next(iter(self.comparisons(tables.comparisons.c.id == comparison_id)), None)
 
-    def comparisons(self, *where: Any) -> list[Comparison]:
-        """Return the comparisons, newest first."""
+    def comparisons(
+        self, *where: Any, having: Callable[[Sequence[str]], bool] = lambda _: True
+    ) -> list[Comparison]:
+        """Return the comparisons, newest first. `having` filters them by their sweeps' ids."""
         query = select(tables.comparisons).order_by(tables.comparisons.c.created_at.desc())
-        return [self._comparison(row) for row in self.database.fetch(query.where(*where))]
+        rows = (x for x in self.database.fetch(query.where(*where)) if having(_member_ids(x)))
+        return list(filter(None, map(self._comparison, rows)))
 
-    def _comparison(self, row: Row[Any]) -> Comparison:
-        ids = tuple(dict.fromkeys(member["sweep"] for member in row.members))
+    def _comparison(self, row: Row[Any]) -> Comparison | None:
+        ids = _member_ids(row)
         sweeps = self.sweeps(ids or [row.id])
+        if not (ids or sweeps):  # Since the row was read, it has got its sweeps or been deleted.
+            return next(
+                iter(self.comparisons(tables.comparisons.c.id == row.id, having=bool)), None
+            )
         states = [sweep.state for sweep in sweeps]
         state: State = next((state for state in _STATE_PRIORITY if state in states), "finished")
         errors = (f"{s.id}: {s.error}" for s in reversed(sweeps) if s.error and s.state == state)
@@ -302,6 +315,10 @@ class Store:
         with self.database.read() as connection:
             sweep_row(connection, sweep_id)
             return connection.execute(query).all()
+
+
+def _member_ids(comparison: Row[Any]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(member["sweep"] for member in comparison.members))
 
 
 def not_checked(id: str) -> ConflictError:

@@ -14,9 +14,9 @@ from cgsweep.system.processes import Process, this_host
 
 LEASE_SECONDS = 60
 HAS_SWEEPS = exists().where(sweeps.c.driver == drivers.c.token)
-_LEASED_SWEEPS = select(sweeps.c.id, sweeps.c.queued_at, drivers, NOW.label("now")).join_from(
-    drivers, sweeps, sweeps.c.driver == drivers.c.token
-)
+_LEASED_SWEEPS = select(
+    sweeps.c.id, sweeps.c.state, sweeps.c.queued_at, drivers, NOW.label("now")
+).join_from(drivers, sweeps, sweeps.c.driver == drivers.c.token)
 _IN_ORDER = _LEASED_SWEEPS.order_by(sweeps.c.queued_at, sweeps.c.id).limit(1)
 
 

@@ -105,8 +105,8 @@ class SweepWriter:
             self._check_lease(connection)
             cleared = dict.fromkeys(("driver", "stop", "activity"))
             connection.execute(final.values(finished_at=ended, **cleared))
-            if state == "failed":
-                restore_finished(connection, self.sweep_id)
+            if state != "finished":
+                restore_finished(connection, self.sweep_id, failed=state == "failed")
 
     @_retried
     def _write(self, statements: Sequence[Executable]) -> None:

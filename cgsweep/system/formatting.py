@@ -21,6 +21,11 @@ def single_line(text: str) -> str:
     return printable(" ".join(text.split()))
 
 
+def shortened(text: str, most: int) -> str:
+    """Cut a text to `most` characters, of which the last is then an ellipsis."""
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
 def markdown_text(text: str) -> str:
     """Escape Markdown and HTML, and put the text on one line."""
     return html.escape(re.sub(r"[\\`*_\[\]|~$#!]", r"\\\g<0>", single_line(text)), quote=False)

@@ -7,7 +7,7 @@ from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
 
 from cgsweep.core.errors import UnavailableError
-from cgsweep.core.settings import Settings
+from cgsweep.core.settings import Settings, is_http
 from cgsweep.tracking.client import connect
 
 _OLDEST_SERVER = 3  # It brought logged models.
@@ -16,7 +16,7 @@ _OLDEST_SERVER = 3  # It brought logged models.
 def check_mlflow(settings: Settings) -> str:
     """Return MLflow's version. Raise UnavailableError if a model could not be registered."""
     uri, version = settings.tracking_uri, client_version
-    if uri.startswith(("http://", "https://")):
+    if is_http(uri):
         version = _server_version(uri)
     client, experiment = connect(settings)
     artifacts = client.get_experiment(experiment).artifact_location

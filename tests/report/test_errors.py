@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -181,7 +182,8 @@ def test_only_test_rows_are_a_look_and_later_sweeps_are_flagged(pictures, _pictu
     assert pictures.logs("pictures").count("were shown") == 2
     report = report_of(pictures, "pictures")
     assert report["columns"][0]["test_rows_shown"] == 1 and not report["flags"]
-    pictures.launch(_pictures[1] | {"name": "later"})
+    folder = Path(_pictures[1]["dataset"])  # The same rows, under another spelling.
+    pictures.launch(_pictures[1] | {"name": "later", "dataset": f"{folder}/../{folder.name}"})
     assert "Test rows had been shown before" in report_of(pictures, "later")["flags"][0]
 
 

@@ -141,12 +141,13 @@ def test_frozen_sweeps_say_so_and_share_one_plot_of_features(workspace, cnn, tmp
 def test_every_methods_notes_and_lost_trials_are_shown(results):
     (group,) = load_groups(results._store, ["trio"])
     last = group.methods[-1].first
-    last.sweep = last.sweep.but(notes=("A node was lost.", "The cache saved 9.0 s."))
-    last.search_trials[:2] = [each.but(state="failed") for each in last.search_trials[:2]]
+    notes = ("A node was lost.", "The cache saved 9.0 s.", "2 of 6 trials failed, so a better...")
+    last.sweep = last.sweep.but(notes=notes, trials_failed=2)
     report = build_report(results._store, ["trio"], [group])
     assert "lc: A node was lost." in report.columns[0].notes
     assert "cache saved" not in " ".join(report.columns[0].notes)
-    assert [flag for flag in report.flags if flag.startswith("2 of the 6 search trials of lc")]
+    assert [flag for flag in report.flags if flag.startswith("2 of 6 trials failed in trio-lc")]
+    assert report.model_dump_json().count("trials failed") == 1
 
 
 def test_the_heat_map_marks_the_cells_that_training_lacks(results):

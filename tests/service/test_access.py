@@ -109,9 +109,10 @@ def test_the_log_shows_no_token_or_password():
     )
 
 
-def test_mlflows_password_is_not_served(finished, mlflow_on, serve, monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "https://lab:hunter2@mlflow.example/base")
-    http = serve()
+@pytest.mark.parametrize("variable", ["MLFLOW_TRACKING_URI", "CGSWEEP_MLFLOW_URL"])
+def test_mlflows_password_is_not_served(finished, mlflow_on, serve, monkeypatch, variable):
+    monkeypatch.setenv(variable, "https://lab:hunter2@mlflow.example/base")
+    http = serve(**vars(Config.take_from_environment("127.0.0.1")))
     assert http.get("/info").json()["mlflow_url"] == "https://mlflow.example/base"
     for route in ("/info", "/", "/sweeps/done/best", "/sweeps/done/report?format=json"):
         assert "hunter2" not in http.get(route).raise_for_status().text

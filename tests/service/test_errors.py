@@ -39,6 +39,8 @@ def test_errors_name_options_and_routes_except_to_the_command_line(finished, hel
         message = answer.json()["error"]["message"]
         assert words in message and "--" not in message and "`cgsweep" not in message
     assert "'--trials'" in refusal(http.post("/sweeps", json=quick(name="--trials")), 422)
+    released = {"User-Agent": "python-requests/2.32", "Accept": "*/*"}
+    assert "`cgsweep list`" in refusal(http.get("/sweeps/zzz", headers=released), 404)
     with pytest.raises(InputError, match="--image-size"):
         RemoteWorkspace(http.server.url).launch(quick(image_size=32))
 

@@ -1,19 +1,27 @@
 """Launches on large data, whose checks are left to the driver. Here all data counts as large."""
 
+import json
 import shutil
 from contextlib import contextmanager
 
 import pytest
 
 from cgsweep import ConflictError, InputError, RemoteWorkspace, Workspace
+from cgsweep.core.records import Member
+from cgsweep.core.spec import SweepSpec
 from cgsweep.service.config import Limits
+from cgsweep.store import tables
+from cgsweep.store.names import NewComparison, NewSweep
+from cgsweep.store.queue import Queue
+from cgsweep.store.store import Store
 from cgsweep.sweep import environment, loader
 from cgsweep.sweep.execution.resources import Node
 from cgsweep.sweep.launching import heavy_work
 from tests import tiny
 from tests.data.samples import reviews, write_csv
-from tests.service.harness import refusal
+from tests.service.harness import change, refusal
 from tests.specs import quick
+from tests.store.samples import PLAN
 
 OPTIONS = {k: v for k, v in quick(trials=1, seeds=0).items() if k != "method"}
 TWO_BY_TWO = OPTIONS | {"data": OPTIONS["data"] | {"d": 2, "dropped": 0}, "holdout": "each"}
@@ -224,3 +232,42 @@ def test_the_released_client_reads_what_has_no_plan(large, held, http):
     pair = http.post("/comparisons", json=TWO_BY_TWO | {"methods": ["lp"]}, headers=released).json()
     assert (sweep["objective"], pair["sweeps"]) == ("", [])
     assert not {"planned", "refusal"} & {*sweep, *pair} and "activity" not in pair
+
+
+def test_a_finished_sweep_is_returned_in_a_burst_and_outlasts_a_recheck(finished, held, http):
+    spec, done = quick(name="done", trials=5), http.get("/sweeps/done").json()
+    with http.server.context.workspace._queue_slot():
+        assert http.post("/sweeps", json=spec).json() == done
+    with all_data_is_large():
+        assert http.post("/sweeps", json=spec).json()["state"] == "queued"
+    assert http.post("/sweeps/done/interrupt").json() == done
+    assert http.post("/sweeps/done/resume", json={"trials": 6}).json()["state"] == "queued"
+    assert http.post("/sweeps/done/interrupt").json()["state"] == "interrupted"
+
+
+def test_a_report_leaves_out_a_member_that_has_no_plan(finished, http):
+    member, scores = tables.sweeps.c.id == "pair-lp", tables.test_evaluations
+    change(http, tables.sweeps, member, plan=None, objective="", state="cancelled")
+    http.server.context.store.database.execute(scores.delete().where(scores.c.sweep == "pair-lp"))
+    report = json.loads(Workspace().report("pair", format="json"))
+    assert [len(column["rows"]) for column in report["columns"]] == [1]
+    assert "leaves out pair-lp" in report["flags"][0]
+
+
+@pytest.mark.parametrize("call", ["status", "cancel"])
+def test_a_comparison_may_get_its_sweeps_between_two_reads(large, held, workspace, call):
+    workspace.compare(["lp"], TWO_BY_TWO | {"name": "c"}, detach=True)
+    owner, name = (Store, "sweeps") if call == "status" else (Queue, "ask_to_stop")
+    member = NewSweep("c-lp", SweepSpec(method="lp", dataset="digits", name="c-lp"), PLAN)
+    group = NewComparison("c", None, (Member(sweep="c-lp", row="lp"),))
+
+    def accept_first(*arguments):
+        patch.undo()
+        workspace._queue.accept(held.launched[0][0], "c", [member], group)
+        return getattr(owner, name)(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(owner, name, accept_first)
+        status = getattr(workspace, call)("c")
+    assert status.sweeps == ("c-lp",)
+    assert status.state == ("queued" if call == "status" else "cancelled")

@@ -191,6 +191,7 @@ def test_signing_in_gives_a_cookie_with_the_tokens_rights(finished, held, serve)
         assert 'name="action"' not in browser.get("/page/sweeps/done").raise_for_status().text
         for path in FORM_PATHS:
             assert "read-only" in problem(post_form(browser, path, action="delete"), 403)
+        assert "read-only" in refusal(browser.get("/page/sweeps/done/predict"), 403)
 
         signed = post_form(browser, "/page/sign-in", token=" write\n")
         assert "write" not in signed.headers["Set-Cookie"]

@@ -183,3 +183,9 @@ def test_a_plugin_is_never_run(post, files, held):
         for plugin in ("mine.py", ["TOP/data/mine.py"], 0):
             assert "never accepts" in refusal(post(route, **body, plugin=plugin), 422)
     assert not marker.exists() and not held.launched
+
+
+def test_a_backbones_folder_is_not_walked_without_end(post, monkeypatch):
+    monkeypatch.setattr("cgsweep.sweep.launching.confinement.MAX_BACKBONE_FILES", 1)
+    assert "pickles" in refusal(post(backbone="timm:."), 422)
+    assert "a folder of its own" in refusal(post(backbone="./net"), 422)

@@ -54,7 +54,7 @@ def test_too_many_sweeps_are_refused_before_any_is_checked(workspace, serve, pre
 
 
 def test_previews_hold_up_no_launch_and_stop_with_their_clients(held, http, previewed, monkeypatch):
-    monkeypatch.setattr("cgsweep.service.routes.launches.MAX_WAITING_PREVIEWS", 2)
+    monkeypatch.setattr("cgsweep.service.routes.slow_work.MAX_WAITING_FOR_THREAD", 2)
     threads = http.server.context.preview_threads
     with ExitStack() as clients:
         for _ in range(4):

@@ -277,10 +277,11 @@ def test_a_damaged_database_is_unavailable(http, home):
 
 
 @pytest.mark.slow
-def test_a_sweep_links_to_its_run_in_mlflow(finished, serve):
+def test_a_sweep_links_to_its_run_in_mlflow(finished, serve, monkeypatch):
     from mlflow import MlflowClient
 
-    http = serve(mlflow_url="https://lab.example/mlflow/")
+    monkeypatch.setenv("CGSWEEP_MLFLOW_URL", "https://lab.example/mlflow/")
+    http = serve()
     assert http.post("/sync?id=done").json() == ["done"]
     link = http.get("/sweeps/done/mlflow").headers["Location"]
     run = MlflowClient(http.get("/info").json()["tracking_uri"]).get_run(link.rpartition("/")[2])

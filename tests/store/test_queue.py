@@ -6,9 +6,10 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from cgsweep import UnavailableError
+from cgsweep import ConflictError, UnavailableError
 from cgsweep.service.relauncher import relaunch_dead_drivers
 from cgsweep.store import tables
+from cgsweep.store.names import NewSweep
 from cgsweep.store.queue import Queue
 from cgsweep.sweep import launcher
 from cgsweep.sweep.launching.waiter import Waiter
@@ -120,6 +121,38 @@ def test_a_finished_sweep_stays_finished_if_no_driver_can_start(store, monkeypat
     with pytest.raises(UnavailableError):
         launcher.run_driver(store, lease.queue.resubmit(["s"], 30, True), ["s"], True)
     assert store.sweep("s") == finished
+
+
+def test_a_running_sweep_keeps_its_turn_when_an_orphan_returns_ahead_of_it(store):
+    orphan, running = leased(store, "orphan"), leased(store, "running")
+    store.database.execute(tables.drivers.delete().where(tables.drivers.c.token == orphan.token))
+    queue = running.queue
+    assert queue.next_turn(running.token) == ("running", True)
+    returned = queue.resubmit(["orphan"], None, True)
+    assert queue.next_turn(returned) == ("orphan", False)
+    assert queue.next_turn(running.token) == ("running", True)
+
+
+def launch_unchecked(store, **changes):
+    request = {"base": "", "data_root": "", "plugins": {}} | changes
+    again = NewSweep("s", store.sweep("s").spec, None, request)
+    return Queue(store.database).submit([again], None, True)
+
+
+def test_an_unchecked_launch_joins_an_active_sweep_only_from_the_same_place(store):
+    leased(store)
+    assert launch_unchecked(store) is None
+    for changes in ({"base": "/b"}, {"data_root": "/d"}, {"plugins": {"/p.py": "x = 1"}}):
+        with pytest.raises(ConflictError, match="is taken"):
+            launch_unchecked(store, **changes)
+
+
+def test_a_refused_launch_leaves_a_stopped_sweep_of_its_name_resumable(store):
+    lease = leased(store)
+    lease.queue.release(lease.token)
+    lease.queue.refuse(launch_unchecked(store, base="/b"), "Other data.", "conflict")
+    assert (store.sweep("s").state, store.sweep("s").refusal) == ("interrupted", "conflict")
+    assert store.requests(lease.queue.resubmit(["s"], None, True)) == []
 
 
 @pytest.mark.parametrize("either_database", ["sqlite"], indirect=True)

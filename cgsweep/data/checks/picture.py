@@ -17,6 +17,7 @@ from cgsweep.core.errors import InputError
 from cgsweep.data.checks.contact_sheet import ContactSheet, contact_sheet
 from cgsweep.data.checks.findings import CellMatrix, Findings, Use
 from cgsweep.data.names import printable
+from cgsweep.system.formatting import shortened
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 # One for each `Use`, from Okabe and Ito's palette for colour-blind readers.
@@ -114,4 +115,4 @@ def _draw_contact_sheet(figure: Figure, sheet: ContactSheet) -> None:
 
 
 def _shorten(names: Sequence[str]) -> list[str]:
-    return [name if len(name) <= 26 else f"{name[:25]}…" for name in names]
+    return [shortened(name, 26) for name in names]

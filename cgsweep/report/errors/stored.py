@@ -1,5 +1,9 @@
 """Reads the answers that a sweep stored. Nothing here reads those on the test rows."""
 
+from contextlib import suppress
+from functools import lru_cache
+
+from cgsweep.core.errors import ConflictError
 from cgsweep.core.settings import Settings
 from cgsweep.core.spec import SweepSpec
 from cgsweep.report.errors.analysis import analyse
@@ -25,8 +29,22 @@ def validation_errors(store: Store, sweep_id: str, selection: int) -> ErrorAnaly
     return analyse(sweep_id, store.plan(sweep_id), "val", Answers.unpack(stored))
 
 
-def worst_cell_summary(store: Store, sweep_id: str) -> tuple[str, ...]:
-    """Return the paragraphs on a sweep's worst validation cell, if it has a model and answers."""
-    selection = store.tested_selection(sweep_id)
-    found = selection and validation_errors(store, sweep_id, selection.number)
-    return found.summary if found else ()
+class WorstCellSummaries:
+    """Remembers the latest summaries, since a page asks for its own every two seconds."""
+
+    def __init__(self, store: Store):
+        self._store, self._remembered = store, lru_cache(256)(self._summary)
+
+    def of(self, sweep_id: str) -> tuple[str, ...]:
+        """Return the paragraphs on the worst validation cell, if there is a model with answers."""
+        if selection := self._store.tested_selection(sweep_id):
+            with suppress(ConflictError):
+                uid = self._store.identity(sweep_id).uid
+                return self._remembered(sweep_id, uid, selection.number)
+        return ()
+
+    def _summary(self, sweep_id: str, _uid: str, selection: int) -> tuple[str, ...]:
+        if (found := validation_errors(self._store, sweep_id, selection)) is None:
+            # An error is not remembered, and an old sweep may get its answers later.
+            raise ConflictError(f"{sweep_id} has stored no answers.")
+        return found.summary

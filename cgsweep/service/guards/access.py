@@ -11,6 +11,7 @@ from cgsweep.service.guards.visitors import FORMS, READ_METHODS, Visitor, identi
 from cgsweep.service.pages.rendering import wants_html
 from cgsweep.service.pages.sign_in import OPEN_PATHS, sign_in_page
 
+READ_ONLY = "This token is read-only. Ask for one that may change sweeps."
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]{1,5})?", re.ASCII)
 
 
@@ -38,8 +39,7 @@ def refusal(request: Request, config: Config) -> Response | None:
     if not visitor.may_read:
         return _challenge(request, visitor)
     if not (reading or visitor.may_write):
-        message = "This token is read-only. Ask for one that may change sweeps."
-        return failure(request, 403, message)
+        return failure(request, 403, READ_ONLY)
     return None
 
 

@@ -48,7 +48,6 @@ class ServedWorkspace(Workspace):
         return self._launch(spec, detach=True, progress=silent, watch=None)
 
     def dry_run(self, spec: AnySpec, progress: Progress) -> Any:
-        progress("Checking", 0, 0)  # Its client may have left while it waited for a thread.
         return self._preview(spec, progress)
 
     def interrupt(self, id: str) -> Status:
@@ -74,6 +73,13 @@ class ServedWorkspace(Workspace):
 
         return ConfinedLoader(self.settings, progress)
 
+    def _loader_for_answers(self, progress: Progress) -> "Loader":
+        loader = self._loader(progress)
+        from cgsweep.sweep.launching.heavy_work import SmallPassOnly
+
+        loader.heavy_work = SmallPassOnly()
+        return loader
+
     def _draft(self, spec: ComparisonSpec, loader: "Loader") -> "Draft":
         draft = super()._draft(spec, loader)
         self._check_trials(max(each.spec.trials for each in draft.cells))
@@ -83,8 +89,13 @@ class ServedWorkspace(Workspace):
         from cgsweep.sweep.launching.admission import admit
         from cgsweep.sweep.launching.heavy_work import UntilDeadline
 
-        # In a burst, even the small data of single sweeps is left to their drivers.
-        in_burst = self._reserved_slots > 1 and isinstance(work, SweepSpec)
+        # In a burst, even the small data of new sweeps is left to their drivers. A known sweep is
+        # checked here, so that a finished one need not wait in the queue.
+        in_burst = (
+            self._reserved_slots > 1
+            and isinstance(work, SweepSpec)
+            and not (work.name and self.store.sweeps([work.name]))
+        )
         loader.heavy_work = UntilDeadline(0 if in_burst else CHECK_SECONDS)
         return admit(work, loader, self._queue)
 

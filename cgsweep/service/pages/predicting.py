@@ -9,7 +9,8 @@ from starlette.datastructures import QueryParams
 from cgsweep.core.errors import InputError
 from cgsweep.core.records import Prediction
 from cgsweep.service.context import Service
-from cgsweep.service.errors import status_of
+from cgsweep.service.errors import failure, status_of
+from cgsweep.service.guards.access import READ_ONLY
 from cgsweep.service.guards.body import media_type, read_form
 from cgsweep.service.pages.rendering import render
 from cgsweep.service.predictor import MAX_INPUTS, MAX_PREDICT_BYTES, classify
@@ -23,6 +24,8 @@ router = APIRouter(tags=["pages"], include_in_schema=False)
 
 @router.api_route("/page/sweeps/{id}/predict", methods=["GET", "POST"])
 async def try_model(service: Service, request: Request, id: str) -> Response:
+    if not request.state.visitor.may_write:  # Even the empty form loads the model.
+        return failure(request, 403, READ_ONLY)
     form, predictions, problem, status = QueryParams(), list[Prediction](), None, 200
     predictor = service.predictor
     with predictor.place_in_line():

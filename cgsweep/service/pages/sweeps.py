@@ -14,7 +14,6 @@ from cgsweep.base_workspace import Status
 from cgsweep.core.errors import CgsweepError, ConflictError, InputError
 from cgsweep.core.metrics import METRICS
 from cgsweep.core.records import Best, Comparison, Sweep
-from cgsweep.report.errors.stored import worst_cell_summary
 from cgsweep.service.context import Service, ServiceContext
 from cgsweep.service.errors import status_of
 from cgsweep.service.guards.body import Form
@@ -45,11 +44,9 @@ def overview(
         "overview.html",
         sweeps=sweeps,
         with_results=_with_results(service, sweeps),
-        comparisons=[
-            each
-            for each in service.workspace.comparisons()
-            if shown.intersection(each.sweeps) or (page == 1 and not each.sweeps)
-        ],
+        comparisons=service.store.comparisons(
+            having=lambda ids: not shown.isdisjoint(ids) if ids else page == 1
+        ),
         counts=service.listing.sweep_counts(),
         page=page,
         first=first,
@@ -122,14 +119,14 @@ def _sweep_values(service: ServiceContext, request: Request, sweep: Sweep) -> di
     return {
         "sweep": sweep,
         "best": best,
-        "worst_cell": worst_cell_summary(store, id) if best else (),
+        "worst_cell": service.worst_cells.of(id) if best else (),
         "test_splits": _test_splits(best) if best else {},
         "metrics": METRICS,
         "blends": BLEND_LABELS,
         "board": board,
         "shows_all": request.query_params.get("trials") == "all",
         "charts": [history, *charts] if history else charts,
-        "log": store.log([id]).splitlines()[-_LOG_LINES:],
+        "log": store.log([id], _LOG_LINES).splitlines()[-_LOG_LINES:],
         "spec": yaml.safe_dump(sweep.spec.given(), sort_keys=False, allow_unicode=True),
         "mlflow_answers": bool(best and best.tracking_uri) and mlflow_answers(service, request),
     }

@@ -1,10 +1,10 @@
 """Routes that check a spec, and then start it, once for each idempotency key, or show its plan."""
 
-import asyncio
 import hashlib
 import re
 import threading
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 from weakref import WeakValueDictionary
@@ -14,15 +14,14 @@ from fastapi import APIRouter, Depends, Header, Request, Response
 from pydantic import Field
 
 from cgsweep.base_workspace import AnySpec, ComparisonSpec, Status
-from cgsweep.core.errors import ConflictError, InputError, NotFoundError, UnavailableError
+from cgsweep.core.errors import ConflictError, InputError, NotFoundError
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import Comparison, Preview, Sweep
 from cgsweep.core.spec import SweepSpec
-from cgsweep.service.config import MAX_WAITING_PREVIEWS
 from cgsweep.service.context import Service, ServiceContext
-from cgsweep.service.errors import BusyError
 from cgsweep.service.guards.body import Body
 from cgsweep.service.routes.openapi import ACCEPTED, comparison_body, documented, sweep_body
+from cgsweep.service.routes.slow_work import while_wanted
 from cgsweep.store.queue import Queue
 from cgsweep.system.digests import digest_json
 
@@ -125,24 +124,8 @@ async def preview_comparison(service: Service, body: Body, request: Request) -> 
 
 
 async def _dry_run(service: ServiceContext, spec: AnySpec, request: Request) -> Any:
-    """Make a preview in a thread, which stops at its next step once nobody waits for it."""
-    threads = service.preview_threads
-    if threads.statistics().tasks_waiting >= MAX_WAITING_PREVIEWS:
-        raise BusyError("Too many dry runs are waiting. Try again when one has ended.")
-
-    async def until_client_leaves() -> None:
-        while (await request.receive())["type"] != "http.disconnect":
-            pass
-
-    def stop_if_abandoned(*_: object) -> None:
-        if client_left.done() or service.closing:
-            raise UnavailableError("The dry run was stopped, as in a restart. Send it again.")
-
-    client_left = asyncio.create_task(until_client_leaves())
-    try:
-        return await run_sync(service.workspace.dry_run, spec, stop_if_abandoned, limiter=threads)
-    finally:
-        client_left.cancel()
+    work = partial(service.workspace.dry_run, spec)
+    return await while_wanted(request, work, service.preview_threads, "dry runs")
 
 
 class _ComparisonBody(Frozen, extra="ignore"):

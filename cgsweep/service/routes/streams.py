@@ -70,8 +70,12 @@ async def events(service: Service, id: str) -> AsyncIterator[ServerSentEvent]:
         await anyio.sleep(_POLL_SECONDS)
 
 
-def model(service: Service, request: Request, id: str) -> StreamingResponse:
+async def model(service: Service, request: Request, id: str) -> StreamingResponse:
     """Download the best model as a ZIP file. A comparison's is the best on validation."""
+    return await run_sync(_checked_model, service, request, id, limiter=service.checksum_threads)
+
+
+def _checked_model(service: Service, request: Request, id: str) -> StreamingResponse:
     id = service.workspace.preferred(id)
     folder = ModelStore(service.store, id).best_folder()
     files = sorted(path for path in folder.rglob("*") if path.is_file())

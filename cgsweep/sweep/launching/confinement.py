@@ -17,6 +17,7 @@ from cgsweep.sweep.loader import Loader
 if TYPE_CHECKING:
     from cgsweep.backbones.architecture import Backbone
 
+MAX_BACKBONE_FILES = 1000
 _HUB_NAME = re.compile(r"(hf[-_]hub:)?\w[\w.-]*(/\w[\w.-]*)?(@[\w.-]+)?")
 
 
@@ -125,10 +126,15 @@ def _check_backbone(typed: str, root: Path) -> None:
 
 def _check_weights(folder: Path, root: Path, needed: bool) -> None:
     _check_inside(folder, root, f"The backbone's folder {folder.name!r}")
-    for path in folder.rglob("*"):
-        _check_inside(path, root, f"The backbone's file {path.name!r}")
     if (needed or folder.is_dir()) and not any(folder.glob("*.safetensors")):
         raise _not_safetensors(f"{folder} has no")
+    for count, path in enumerate(folder.rglob("*"), 1):
+        if count > MAX_BACKBONE_FILES:
+            raise InputError(
+                f"{folder} holds more than {MAX_BACKBONE_FILES:,} files, the limit for a backbone. "
+                "Give the model a folder of its own."
+            )
+        _check_inside(path, root, f"The backbone's file {path.name!r}")
 
 
 def _not_safetensors(subject: str) -> InputError:

@@ -50,7 +50,7 @@ class HeavyWork:
         """A backbone is about to be loaded."""
 
     def before_labelling(self, inputs: Inputs) -> None:
-        """A model is about to label the inputs, for a zero-shot holdout or missing domains."""
+        """A model is about to label the inputs, as for a zero-shot holdout or missing domains."""
 
     def extract(self, features: "Features", cache: "Cache") -> None:
         """That model's features are needed. If they are not cached after this, they are built."""
@@ -115,13 +115,20 @@ class UntilDeadline(SmallDataOnly):
         raise TooSlow
 
 
+class SmallPassOnly(SmallDataOnly):
+    """For the service, when it computes the answers that an old sweep did not store."""
+
+    def before_labelling(self, inputs: Inputs) -> None:
+        if _is_long_pass(inputs):
+            raise TooSlow
+
+
 class NoLongModelPass(HeavyWork):
     """For a dry run in the service or for a cluster, which has no worker to give the pass to."""
 
     def extract(self, features: "Features", cache: "Cache") -> None:
         inputs = features.inputs
-        is_long = len(inputs) > SMALL_FILES and inputs.modality != "vector"
-        if is_long and not cache.find(features.key):
+        if _is_long_pass(inputs) and not cache.find(features.key):
             raise InputError(
                 f"The splits depend on a model's pass over {len(inputs):,} inputs, which a dry run "
                 "does not make here. Launch the sweep: its workers make the pass, and later dry "
@@ -147,6 +154,10 @@ class OnWorkers(HeavyWork):
 
         self.connect()
         return inspect_cluster(check)
+
+
+def _is_long_pass(inputs: Inputs) -> bool:
+    return len(inputs) > SMALL_FILES and inputs.modality != "vector"
 
 
 def is_small(request: Request) -> bool:
