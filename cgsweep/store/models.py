@@ -42,7 +42,7 @@ class ModelStore:
         """Return whether the best model, or its twin on all rows, is lost or damaged."""
         number = self._store.best_selection(self._id).number
         refit = [refit_name(number)] if self._store.sweep(self._id).spec.refit else []
-        return not all(map(self.is_whole, [number, *refit]))
+        return not (self.is_whole(number) and all(map(self.is_whole, refit)))
 
     def best_folder(self) -> Path:
         """Return the best model's local folder, or raise ConflictError if none is selected."""

@@ -41,10 +41,10 @@ class Setup:
 
 
 RIGS = {
-    "inline-sqlite": Setup("inline", False, 4),
+    "inline-sqlite": Setup("inline", False, 5),
     "inline-postgres": Setup("inline", True, 3),
     "ray-sqlite": Setup("ray", False, 1),
-    "ray-postgres": Setup("ray", True, 2),
+    "ray-postgres": Setup("ray", True, 1),
 }
 
 
@@ -146,7 +146,7 @@ class Rig:
         victims = []
         with suppress(psutil.Error):
             if driver := self._driver():
-                workers = (x for x in driver.children(True) if x.name().startswith("ray::"))
+                workers = (x for x in driver.children(True) if x.name().startswith("ray::Impl"))
                 victims = [driver] if target == "driver" else list(workers)
         for victim in victims:
             with suppress(psutil.Error):

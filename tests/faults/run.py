@@ -17,7 +17,7 @@ from tests.faults.rig import RIGS, Rig
 from tests.sweep.outcomes import findings
 from tests.waiting import until
 
-FAULTS_PER_SWEEP = 7
+FAULTS_PER_SWEEP = 10
 # One at a time, so that the search decides as it does inline.
 _COMMON = {"max_concurrent": 1, "cpus_per_trial": 1}
 _VARIANTS = (
@@ -35,7 +35,7 @@ class FaultedSweep:
 
     def inject(self, kind: str, phase: str) -> None:
         order, rig = list(PHASES), self.rig
-        until(lambda: self._step() or order.index(self._phase) >= order.index(phase), 900, 0.01)
+        until(lambda: self._step() or order.index(self._phase) >= order.index(phase), 900, 0.03)
         time.sleep(PHASES[phase][1] * self.rng.random() ** 2)
         if self._step():
             return

@@ -198,7 +198,7 @@ class SearchPolicy:
 
     def _scored_so_far(self, known: Sequence[Trial]) -> list[Trial]:
         """Give promoted trials their last rung's scores. TPE takes a running one for a bad one."""
-        points = [self.halving and self.halving.last_rung(trial) for trial in known]
+        points = [self.halving.last_rung(trial) if self.halving else None for trial in known]
         return [as_pruned(t, at) if at else t for t, at in zip(known, points, strict=True)]
 
     def _propose(self, trials: Sequence[Trial], known: Sequence[Trial]) -> AddTrial | Finish:
