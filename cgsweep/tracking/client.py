@@ -1,5 +1,6 @@
 """Connects to a workspace's MLflow store or server."""
 
+import logging
 from urllib.parse import quote
 
 from filelock import FileLock
@@ -13,6 +14,9 @@ from cgsweep.tracking.relocation import EXPERIMENT, repair_paths
 
 # Without this tag, MLflow's UI opens the experiment on its pages for language models.
 _EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
+
+# It would print the traceback of each database error, which is also raised and then explained.
+logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
 
 
 def connect(settings: Settings) -> tuple[MlflowClient, str]:
