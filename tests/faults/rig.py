@@ -78,6 +78,7 @@ class Rig:
         self.spec, self.id = spec | {"executor": self.setup.executor}, spec["name"]
         self.home = self.disk / self.id
         os.environ.update(CGSWEEP_HOME=str(self.home), CGSWEEP_MLFLOW="on")
+        os.environ.pop("MLFLOW_TRACKING_URI", None)  # Loading the last sweep's model has set it.
         if self.setup.servers:
             wanted = ("AWS_", "CGSWEEP_DATABASE_URL", "MLFLOW_")
             variables = self._cluster.client_variables().items()

@@ -17,7 +17,7 @@ from tests import tiny
 from tests.selection.grids import vector_table
 from tests.sweep.outcomes import findings
 
-FACTS = {"probe": {"default"}, "backbone": set(), "dataset": set()}
+FACTS = {"recipe": {"default"}, "probe": {"default"}, "backbone": set(), "dataset": set()}
 
 
 def search(score):
