@@ -1,34 +1,20 @@
-"""Kills drivers at random moments, resumes them, and compares the end with an unbroken sweep's.
-
-    python -m tests.soak [--kills 10] [--seed 0]
+"""Runs a small sweep in a process that a test can kill. `tests.faults` builds on this.
 
 Each driver is a fork of one process that has imported the libraries, so a restart is cheap.
 """
 
-import argparse
 import multiprocessing
 import os
-import random
 import signal
-import sqlite3
-import tempfile
 import threading
 from collections import Counter
-from contextlib import closing
 from pathlib import Path
 
 from tests import tiny
-from tests.sweep.outcomes import findings
+from tests.faults.phases import phase_of
 
-# For each phase, the activities that belong to it and about how many seconds it takes.
-PHASES = {
-    "screen": (("Screening",), 0.5),
-    "search": (("Searching", "Preparing", "Decoding", "Extracting"), 0.8),
-    "select": (("WiSE-FT", "Averaging"), 0.15),
-    "confirm": (("Repeating",), 0.3),
-    "test and export": (("Testing", "Sampling", "Building", "Saving"), 0.1),
-    "register": (("Registering",), 2.0),
-}
+# The phases that every such sweep shows for long enough to be sent a signal.
+PHASES = ("heads", "search", "selection", "seeds", "test", "register")
 _PRELOADED = ["cgsweep.sweep.driver", "cgsweep.sweep.preflight", "cgsweep.tracking.mirror", "timm"]
 
 
@@ -45,10 +31,6 @@ def spec_in(folder: Path) -> dict:
         "seeds": 2,
         "executor": "inline",
     }
-
-
-def phase_of(activity: str) -> str | None:
-    return next((name for name, (words, _) in PHASES.items() if activity.startswith(words)), None)
 
 
 def drive(home, spec, phase=None, delay=0.0, number=signal.SIGKILL, mirrored=True):
@@ -113,53 +95,7 @@ def check_mirror(workspace, sweep_id):
     assert sorted(each.version for each in versions) == sorted(named)
 
 
-def soak(folder: Path, kills: int, seed: int, per_sweep: int = 2) -> Counter:
-    """At least `kills` kills in each phase. Returns where they landed."""
-    from cgsweep import Workspace
-
-    rng, landed, common = random.Random(seed), Counter(), spec_in(folder)
-    for sweep in range(4 * kills + 4):
-        if all(landed[phase] >= kills for phase in PHASES):
-            return landed
-        spec, home = common | {"seed": seed + sweep}, folder / f"broken-{sweep}"
-        workspace, finished = Workspace(home), {}
-        for phase, (_, seconds) in PHASES.items():
-            for _ in range(min(per_sweep, kills - landed[phase])):
-                if run(home, spec, phase, seconds * rng.random() ** 2) != -signal.SIGKILL:
-                    break
-                landed[phase_of(_last_activity(home)) or "between"] += 1
-                ended = {t.number: t for t in workspace.trials("soak") if t.state != "running"}
-                assert finished.items() <= ended.items(), "A finished trial was lost or run again."
-                finished = ended
-        assert run(home, spec) == run(folder / f"unbroken-{sweep}", spec, mirrored=False) == 0
-        assert finished.items() <= {t.number: t for t in workspace.trials("soak")}.items()
-        assert workspace.status("soak").trials_done == spec["trials"]
-        unbroken = Workspace(folder / f"unbroken-{sweep}")
-        assert findings(workspace, "soak") == findings(unbroken, "soak")
-        assert weights(workspace) == weights(unbroken)
-        check_mirror(workspace, "soak")
-        landed["sweeps"] += 1
-    raise AssertionError(f"Too few kills landed in some phase: {dict(landed)}")
-
-
 def weights(workspace, sweep_id="soak") -> list[bytes]:
     files = sorted(Path(workspace.best(sweep_id).model_path).glob("*.safetensors"))
     assert files
     return [file.read_bytes() for file in files]
-
-
-def _last_activity(home: Path) -> str:
-    with closing(sqlite3.connect(home / "cgsweep.db")) as database:
-        return database.execute("SELECT activity ->> 'what' FROM sweeps").fetchone()[0] or ""
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=10, help="in each phase")
-    parser.add_argument("--seed", type=int, default=0)
-    given = parser.parse_args()
-    import tests.conftest  # noqa: F401  (the tests' environment)
-    from tests import soak as by_name  # A fork must be able to import what it runs.
-
-    with tempfile.TemporaryDirectory() as scratch:
-        print(f"Seed {given.seed}:", dict(by_name.soak(Path(scratch), given.kills, given.seed)))

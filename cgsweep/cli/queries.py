@@ -13,7 +13,6 @@ from cgsweep.core.records import ACTIVE, Sweep, find_trial
 from cgsweep.core.space import show_value
 from cgsweep.methods._summaries import built_in_summaries
 from cgsweep.report.launch_command import trial_command
-from cgsweep.store.trial_states import reported
 from cgsweep.system.plugin_files import read_plugins
 from cgsweep.system.plugins import using_plugins
 
@@ -53,6 +52,8 @@ def trials(
     as_json: Json = False,
 ) -> None:
     """Show a sweep's trials with their validation scores, and their trade of ID for OOD."""
+    from cgsweep.store.trial_states import reported
+
     workspace = connect()
     found, sweep = workspace.trials(id), workspace.status(id)
     assert isinstance(sweep, Sweep)  # Reading the trials of a comparison has already failed.

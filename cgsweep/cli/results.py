@@ -8,7 +8,6 @@ from typer import Argument, Option, Typer
 
 from cgsweep import connect
 from cgsweep.cli import output, views
-from cgsweep.cli.mistakes import show_errors
 from cgsweep.cli.options import Json, SweepId, with_spec_options
 from cgsweep.cli.progress import show_progress
 from cgsweep.core.errors import InputError, NotFoundError
@@ -84,6 +83,8 @@ def errors(
     as_json: Json = False,
 ) -> None:
     """Show what a sweep's best model gets wrong: its worst cells, and where their errors go."""
+    from cgsweep.cli.mistakes import show_errors
+
     as_page = out is not None and _SUFFIXES.get(out.suffix.lower()) == "html"
     if out is not None and not as_page:
         from cgsweep.models.output import check_output, write_table

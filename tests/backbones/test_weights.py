@@ -153,7 +153,9 @@ def test_a_saved_encoder_is_a_backbone(models, family, tmp_path):
     encoder.save(tmp_path / "export")
     backbone, again = resolve(full_name("export", tmp_path), None, model.example)
     assert backbone.architecture == original.architecture
-    assert again(again.collate([model.example])).equal(encoder(encoder.collate([model.example])))
+    torch.testing.assert_close(again.state_dict(), encoder.state_dict(), rtol=0, atol=0)
+    # Some CPUs round a product otherwise when its weights are mapped at an unaligned address.
+    torch.testing.assert_close(*(each(each.collate([model.example])) for each in (again, encoder)))
 
 
 def test_a_sweep_goes_on_from_an_export_and_after_its_weights_have_gone(

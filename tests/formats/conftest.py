@@ -38,6 +38,10 @@ def mlflow_kept(lab, expected):
 
     MLflow asks its users to upgrade the store with each release, and cannot read a newer one.
     """
+    # MLflow remembers each run's folder by its id, and every copy of the lab has the same ids.
+    from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
+
+    _artifact_repos_cache.clear()
     installed, stored = Version(version("mlflow")), Version(expected["mlflow"])
     if installed > stored:
         from mlflow.db import upgrade

@@ -7,6 +7,7 @@ import pytest
 from cgsweep import InputError, Workspace, load_model
 from cgsweep.core.records import Trial
 from cgsweep.core.spec import SweepSpec
+from cgsweep.methods._catalog import _USUAL
 from cgsweep.methods._spaces import default_space
 from cgsweep.methods.auto import Auto
 from cgsweep.models.description import Description
@@ -17,13 +18,11 @@ from tests import tiny
 from tests.selection.grids import vector_table
 from tests.sweep.outcomes import findings
 
-FACTS = {"recipe": {"default"}, "probe": {"default"}, "backbone": set(), "dataset": set()}
-
 
 def search(score):
     """Run the policy on made-up scores, and return the trials."""
     spec = SweepSpec(method="auto", dataset="any")
-    sampler = AutoSampler(default_space("auto", Auto, FACTS), 20, 0, "m", {"vit": False})
+    sampler = AutoSampler(default_space("auto", Auto, _USUAL), 20, 0, "m", {"vit": False})
     policy = SearchPolicy(spec, sampler, packed=lambda params: not params["train_encoder"])
     trials, common = [], {"state": "running", "seed": 0, "started_at": datetime.now(UTC)}
     while True:

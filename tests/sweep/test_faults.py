@@ -14,6 +14,7 @@ import pytest
 from cgsweep import InputError, Workspace
 from cgsweep.training.schedule import ScheduledOptimizer
 from tests import soak
+from tests.faults.__main__ import run_rig
 from tests.specs import quick
 from tests.sweep.outcomes import findings, phase
 from tests.waiting import until
@@ -40,9 +41,9 @@ def stop_after(home, spec, trials, number=signal.SIGKILL):
 
 
 @pytest.mark.slow
-def test_a_kill_in_every_phase_loses_and_repeats_nothing(tmp_path):
-    landed = soak.soak(tmp_path, kills=1, seed=0)
-    assert all(landed[name] for name in soak.PHASES)
+def test_a_short_fault_run_loses_and_repeats_nothing():
+    kinds = [each["kind"] for sweep in run_rig("inline-sqlite", 6, 0) for each in sweep["faults"]]
+    assert len(kinds) == 6 and set(kinds) == {"kill driver", "fill disk", "damage cache"}
 
 
 @pytest.mark.slow
@@ -58,6 +59,7 @@ def test_killed_after_3_of_8_trials_it_ends_with_8_and_then_12(workspace, home):
     assert workspace.trials("s")[: len(done)] == done
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
 def test_a_signal_in_every_phase_leaves_it_resumable(workspace, home, spec, unbroken, number):
     for name in soak.PHASES:
