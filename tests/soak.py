@@ -82,13 +82,17 @@ def check_mirror(workspace, sweep_id):
     client = MlflowClient(workspace.tracking_uri, workspace.tracking_uri)
     experiment = client.get_experiment_by_name("cgsweep").experiment_id
     runs = client.search_runs([experiment], f"tags.`cgsweep.sweep` = '{sweep_id}'")
-    numbers = [str(trial.number) for trial in workspace.trials(sweep_id)]
+    trials = workspace.trials(sweep_id)
+    numbers = [str(trial.number) for trial in trials]
     assert Counter(run.data.tags["cgsweep.trial"] for run in runs) == Counter([*numbers, "parent"])
     assert "RUNNING" not in {run.info.status for run in runs}
     run_ids = {run.data.tags["cgsweep.trial"]: run.info.run_id for run in runs}
     for number, curve in Store(Settings.from_environment(workspace.home)).curves(sweep_id).items():
         history = client.get_metric_history(run_ids[str(number)], "val/accuracy")
-        assert sorted(each.step for each in history) == [point.step for point, _ in curve]
+        steps = [point.step for point, _ in curve]
+        # A score that is not the curve's last, such as a mean over folds, follows it.
+        steps += [steps[-1] + 1] * (curve[-1][0].scores != trials[number].metrics)
+        assert sorted(each.step for each in history) == steps
     aliases = ["best", "refit"] if workspace.status(sweep_id).spec.refit else ["best"]
     named = [client.get_model_version_by_alias(sweep_id, alias).version for alias in aliases]
     versions = client.search_model_versions(f"name = '{sweep_id}'")

@@ -41,8 +41,8 @@ class Setup:
 
 
 RIGS = {
-    "inline-sqlite": Setup("inline", False, 5),
-    "inline-postgres": Setup("inline", True, 3),
+    "inline-sqlite": Setup("inline", False, 7),
+    "inline-postgres": Setup("inline", True, 1),
     "ray-sqlite": Setup("ray", False, 1),
     "ray-postgres": Setup("ray", True, 1),
 }
