@@ -19,6 +19,8 @@ from cgsweep.core.errors import DamagedError
 
 _STEP_BYTES = 2**21
 """Rows are read this many bytes at a time, so that they are summed while in the CPU's cache."""
+_FEW_ROWS = 16
+"""Up to this many are read one by one. A shuffled batch takes a few from each of many arrays."""
 
 
 class StoredArray:
@@ -59,19 +61,33 @@ class StoredArray:
         if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):
             raise IndexError(f"The array has {len(self)} rows.")
         found = np.empty((len(rows), self._row_bytes), np.uint8)
-        order, step = np.argsort(rows), max(1, _STEP_BYTES // self._row_bytes)
         try:
-            for start in range(0, len(rows), step):
-                places = order[start : start + step]
-                content, starts = self._read_around(rows[places].astype(np.int64))
-                if self._row_bytes < BLOCK_BYTES:
-                    found[places] = sliding_window_view(content, self._row_bytes)[starts]
-                else:  # A loop spares large rows a second copy.
-                    for place, first in zip(places.tolist(), starts.tolist(), strict=True):
-                        found[place] = content[first : first + self._row_bytes]
+            if len(rows) <= _FEW_ROWS:
+                for place, row in enumerate(rows.tolist()):
+                    found[place] = self._read_row(row)
+            else:
+                self._read_rows(rows, found)
         except OSError as error:
             raise (self._discard() if means_damage(error) else error) from None
         return found.view(self.dtype).reshape(len(rows), *self.shape[1:])
+
+    def _read_row(self, row: int) -> np.ndarray:
+        first, start = divmod(self._start + row * self._row_bytes, BLOCK_BYTES)
+        count = math.ceil((start + self._row_bytes) / BLOCK_BYTES)
+        content = np.empty(min(count * BLOCK_BYTES, self._size - first * BLOCK_BYTES), np.uint8)
+        self._read_run(content.data, first, count)
+        return content[start : start + self._row_bytes]
+
+    def _read_rows(self, rows: np.ndarray, found: np.ndarray) -> None:
+        order, step = np.argsort(rows), max(1, _STEP_BYTES // self._row_bytes)
+        for start in range(0, len(rows), step):
+            places = order[start : start + step]
+            content, starts = self._read_around(rows[places].astype(np.int64))
+            if self._row_bytes < BLOCK_BYTES:
+                found[places] = sliding_window_view(content, self._row_bytes)[starts]
+            else:  # A loop spares large rows a second copy.
+                for place, first in zip(places.tolist(), starts.tolist(), strict=True):
+                    found[place] = content[first : first + self._row_bytes]
 
     def _read_header(self) -> None:
         header = BytesIO(self._read_blocks(np.arange(1)).tobytes())
@@ -102,9 +118,13 @@ class StoredArray:
         view, breaks = content.data, np.flatnonzero(np.diff(blocks) > 1) + 1
         for first, stop in pairwise([0, *breaks.tolist(), len(blocks)]):
             run = view[first * BLOCK_BYTES : stop * BLOCK_BYTES]
-            block, sums = int(blocks[first]), self._sums
-            if os.preadv(self._file, [run], block * BLOCK_BYTES) != len(run):
-                raise self._discard()
-            if sums is not None and zlib.crc32(run, int(sums[block])) != sums[block + stop - first]:
-                raise self._discard()
+            self._read_run(run, int(blocks[first]), stop - first)
         return content
+
+    def _read_run(self, run: memoryview, block: int, count: int) -> None:
+        """Fill `run` with `count` blocks from this one on, and verify them."""
+        if os.preadv(self._file, [run], block * BLOCK_BYTES) != len(run):
+            raise self._discard()
+        sums = self._sums
+        if sums is not None and zlib.crc32(run, int(sums[block])) != sums[block + count]:
+            raise self._discard()
