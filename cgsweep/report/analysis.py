@@ -161,9 +161,10 @@ def _error_paragraphs(results: SweepResults) -> Iterator[str]:
         domain, label = at = np.unravel_index(accuracy.argmin(), accuracy.shape)
         name = cell_name(results.plan.domains[domain], results.plan.classes[label])
         unseen = ", which was held out of training" if cells.held_out[at] else ""
+        averaged = ", on average over the seeds" if len(results.metrics) > 1 else ""
         yield (
             f"On test, the worst is {name}{unseen}, with {percent(accuracy[at])}% of its "
-            f"{plural(cells.rows[at], 'row')} right."
+            f"{plural(cells.rows[at], 'row')} right{averaged}."
         )
 
 
