@@ -51,13 +51,21 @@ class CacheEntry:
     """The checksum of each file. The first release stored none."""
     fetch: Callable[[], Path] = field(repr=False, compare=False)
     discard: Callable[[], DamagedError] = field(repr=False, compare=False)
+    _handed_out: set[Path] = field(default_factory=set, repr=False, compare=False)
 
     @property
     def folder(self) -> Path:
         """The folder, once all of its files are verified. `array` reads part of a large one."""
         folder = self.fetch()
         self._verify(folder, self.files)
+        self._handed_out.add(folder)
         return folder
+
+    def verify_after_use(self) -> None:
+        """Raise if `folder` was damaged after its check, since it may have been read so."""
+        for folder in self._handed_out if self.checksums else ():
+            # Files that have gone were evicted or pruned.
+            self._verify(folder, [name for name in self.files if (folder / name).exists()])
 
     def copy_files(self, target: Path, *patterns: str) -> None:
         """Copy the files whose names match a pattern into a folder, and verify the copies."""

@@ -4,7 +4,7 @@ import random
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,12 +16,12 @@ from pydantic import ConfigDict
 
 from cgsweep.cache.cache import Cache, CacheEntry
 from cgsweep.cache.keys import Keyed, keyed_fields
-from cgsweep.core.errors import UnavailableError
+from cgsweep.core.errors import DamagedError, UnavailableError
 from cgsweep.core.records import Point
 from cgsweep.system.atomic import write_atomically
 from cgsweep.system.digests import digest_json
 from cgsweep.system.progress import Progress, silent
-from cgsweep.training.checkpoints import Paused
+from cgsweep.training.checkpoints import CURVE, STATE, Paused
 from cgsweep.training.compute.meter import Meter
 
 _SECONDS = "seconds.txt"
@@ -106,6 +106,7 @@ class BuildContext:
     """Whether fine-tunes train through `torch.compile`."""
     meter: Meter = field(default_factory=Meter)
     """Measures the training that the stages do."""
+    _inputs: list[list[CacheEntry]] = field(default_factory=list, init=False, repr=False)
 
     def get(self, stage: Stage, build: Build | None = None, spent: float = 0.0) -> CacheEntry:
         """Return a stage's cache entry, building it first if it is missing.
@@ -118,8 +119,12 @@ class BuildContext:
         Returns:
             The entry, with the stage's `result` and its `folder`.
         """
-        if entry := self.cache.find(stage.key):
-            return entry
+        entry = self.cache.find(stage.key) or self._build(stage, build or stage.build, spent)
+        if self._inputs:
+            self._inputs[-1].append(entry)
+        return entry
+
+    def _build(self, stage: Stage, build: Build, spent: float) -> CacheEntry:
         fields = keyed_fields(stage)
         if _key(stage, fields) != stage.key:
             raise UnavailableError(
@@ -139,19 +144,35 @@ class BuildContext:
 
             # The stage that asks for this one may have turned gradients off.
             with self.cache.building(stage.key) as folder, torch.enable_grad():
-                self.building.append(stage.key)
                 try:
-                    result = (build or stage.build)(self, folder)
+                    with self._reading_parents(stage.key):
+                        result = build(self, folder)
                 except Paused:
                     saved = self.cache.checkpoints(stage.key) / _SECONDS
                     write_atomically(saved, str(earlier + own_seconds()))
                     raise
-                finally:
-                    self.building.pop()
                 seconds = own_seconds()
                 self.built_seconds += seconds
                 total = earlier + seconds
                 return self.cache.publish(stage.key, stage.key_name, fields, result, total)
+
+    @contextmanager
+    def _reading_parents(self, key: str) -> Iterator[None]:
+        """Mark a stage as being built. However that ends, what it read must still be whole."""
+        self.building.append(key)
+        self._inputs.append([])
+        try:
+            yield
+        finally:
+            self.building.pop()
+            try:
+                for entry in self._inputs.pop():
+                    entry.verify_after_use()
+            except DamagedError:
+                for name in (STATE, CURVE):  # They may come from the damaged bytes.
+                    (self.cache.checkpoints(key) / name).unlink(missing_ok=True)
+                    self.cache.drop_checkpoint(key, name)
+                raise
 
     def _lock(self, key: str) -> ExitStack:
         """Take an entry's lock. Waiting for another builder counts as progress, not as a hang."""

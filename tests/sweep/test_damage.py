@@ -129,6 +129,23 @@ def test_scores_that_vanish_as_their_job_ends_are_built_again(workspace, monkeyp
     assert workspace.launch(quick(trials=1, seeds=0)).state == "finished" and removed == [True]
 
 
+@pytest.mark.parametrize("damage", [scramble_tensors, zero_half, lambda file: flip(file, 9)])
+def test_a_file_damaged_between_its_check_and_its_use_changes_no_result(
+    workspace, tmp_path, monkeypatch, damage
+):
+    def load(folder):
+        if "entries" in folder.parts and not damaged:
+            damaged.append(damage(folder / "head.safetensors"))
+        return loading(folder)
+
+    spec, clean = quick(name="s", trials=1, seeds=0), Workspace(tmp_path / "clean")
+    clean.launch(spec)
+    loading, damaged = Head.load, []
+    monkeypatch.setattr(Head, "load", load)
+    assert "Damaged files" in " ".join(workspace.launch(spec).notes)
+    assert outcome(workspace, "s") == near(outcome(clean, "s"))
+
+
 def save_other_weights(monkeypatch):
     def save(self, folder):
         saving(self, folder)

@@ -49,3 +49,17 @@ def test_tune_still_keeps_idle_actors_in_the_cache_that_we_enlarge():
     ray_internals.adjust_idle_actor_limit(controller, 0, -3)
     assert list(cache.flush_cached_objects()) == list("abc"), CHANGED
     assert not cache.cache_object(0, "e"), CHANGED
+
+
+def test_a_worker_killed_for_memory_is_reported_as_dead(monkeypatch):
+    from ray.air.execution._internal.actor_manager import RayActorManager
+    from ray.exceptions import OutOfMemoryError
+
+    reported = []
+    actor = SimpleNamespace(actor_id=1, _on_error=lambda _, error: reported.append(str(error)))
+    task = SimpleNamespace(_tracked_actor=actor, _on_error=None)
+    manager = RayActorManager(resource_manager=None)
+    monkeypatch.setattr(manager, "_cleanup_actor", lambda tracked_actor: None)
+    ray_internals.treat_memory_kills_as_deaths()
+    manager._actor_task_failed(tracked_actor_task=task, exception=OutOfMemoryError("It was full."))
+    assert reported == ["It was full."], CHANGED

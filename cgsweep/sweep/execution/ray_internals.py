@@ -1,5 +1,7 @@
 """Every use of Ray's private API. tests/sweep/test_ray_internals.py fails when one changes."""
 
+from functools import wraps
+from inspect import unwrap
 from typing import Any
 
 
@@ -21,6 +23,22 @@ def disable_autoscaler() -> None:
     from ray._private.node import Node
 
     Node.start_monitor = lambda *_, **__: None
+
+
+def treat_memory_kills_as_deaths() -> None:
+    """Have Tune report a worker that Ray killed for lack of memory. It would end the whole run."""
+    from ray.air.execution._internal.actor_manager import RayActorManager
+    from ray.exceptions import OutOfMemoryError, RayActorError
+
+    original = unwrap(RayActorManager._actor_task_failed)
+
+    @wraps(original)
+    def on_failure(self: Any, tracked_actor_task: Any, exception: Exception) -> None:
+        if isinstance(exception, OutOfMemoryError):
+            exception = RayActorError(error_msg=str(exception))
+        original(self, tracked_actor_task, exception)
+
+    RayActorManager._actor_task_failed = on_failure  # type: ignore[method-assign]
 
 
 def has_launched_actor(tune_controller: Any) -> bool:

@@ -21,7 +21,11 @@ from ray.util.placement_group import PlacementGroup, placement_group, remove_pla
 
 from cgsweep.cache.cache import Cache
 from cgsweep.sweep.execution.dispatch import Dispatcher, Report
-from cgsweep.sweep.execution.ray_internals import adjust_idle_actor_limit, has_launched_actor
+from cgsweep.sweep.execution.ray_internals import (
+    adjust_idle_actor_limit,
+    has_launched_actor,
+    treat_memory_kills_as_deaths,
+)
 from cgsweep.sweep.execution.ray_worker import PluginImport, run_trial, trial_config, trial_request
 from cgsweep.sweep.execution.worker import Job, Load
 from cgsweep.system.plugin_files import active_plugins
@@ -64,6 +68,7 @@ class RayExecutor:
         )
         run_config = tune.RunConfig(storage_path=str(self.scratch), stop=_Stopper(self), verbose=0)
         trainable = tune.with_resources(trainable, trial_request)
+        treat_memory_kills_as_deaths()
         tuner = tune.Tuner(trainable, tune_config=tune_config, run_config=run_config)
         self._thread = threading.Thread(target=self._fit, args=[tuner], daemon=True)
         self._thread.start()
