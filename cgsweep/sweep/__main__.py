@@ -35,9 +35,9 @@ def main(token: str, attached: bool, on_cluster: bool) -> None:
         signal.signal(number, interrupt)
     if attached:
         threading.Thread(target=stop_with_launcher, daemon=True).start()
-    queue.renew(token, Process.of())
     error = None
     try:
+        queue.renew(token, Process.of())
         with lease.renewing():
             # Imported late, so that a driver waits in the queue without torch's 400 MB.
             if lease.next_sweep():
