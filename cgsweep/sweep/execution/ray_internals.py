@@ -38,7 +38,7 @@ def treat_memory_kills_as_deaths() -> None:
             exception = RayActorError(error_msg=str(exception))
         original(self, tracked_actor_task, exception)
 
-    RayActorManager._actor_task_failed = on_failure  # type: ignore[method-assign]
+    RayActorManager._actor_task_failed = on_failure
 
 
 def has_launched_actor(tune_controller: Any) -> bool:
