@@ -67,7 +67,7 @@ def best(service: Service, id: str) -> Best:
     return service.store.best(id)
 
 
-@sweeps.get("/sweeps/{id}/plan")
+@sweeps.get("/sweeps/{id}/plan", responses=documented(409))
 def plan(service: Service, id: str) -> Plan:
     """Return the resolved search space, the backbone and the data's fingerprint."""
     return service.store.plan(id)
