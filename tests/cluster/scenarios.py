@@ -78,7 +78,7 @@ def searched(cluster, name):
 
 
 def nodes_of(text):
-    return re.findall(r"Trial \d+ .* on ([\d.]+):", text)
+    return re.findall(r"(?:trial|repeat)-\d+ .* on ([\d.]+):", text)
 
 
 def finish(cluster, name, budget):
@@ -205,7 +205,7 @@ def test_a_sweep_outlives_the_service_the_database_and_a_node(cluster):
     cluster.await_api()
 
     finish(cluster, "tough", budget)
-    assert "and 1 GPUs" in log(cluster, "tough")
+    assert "and 1 GPU." in log(cluster, "tough")
     assert cluster.nodes() == {HEAD, WORKERS["first"]}
     assert log(cluster, "tough").count("Running ft on") == 1, "The driver had to start again."
     client = mlflow_client()
