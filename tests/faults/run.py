@@ -104,7 +104,8 @@ def run(name: str, faults: int, seed: int, folder: Path) -> list[dict]:
                 identical = found == unbroken(variant)
                 # A damaged head of a pack is trained again alone, and may then round otherwise.
                 assert identical or any(each["kind"] == "damage cache" for each in sweep.landed)
-                assert _counts(found) == _counts(unbroken(variant))
+                # Those last digits aside, every trial, score and choice is the unbroken sweep's.
+                assert found[0] == unbroken(variant)[0]
             except BaseException:
                 print(f"{name} failed.\n{workspace.logs(id)[-3000:]}", flush=True)
                 raise
@@ -119,11 +120,6 @@ def _rarest(names: list[str], landed: Counter, count: int, rng: random.Random) -
     """Choose names, those first that have had the fewest faults so far."""
     order = sorted(rng.sample(names, len(names)), key=landed.__getitem__)
     return (order * count)[:count]
-
-
-def _counts(outcome: tuple) -> Counter:
-    (trials, _), _ = outcome
-    return Counter(trial["phase"] for trial in trials)
 
 
 if __name__ == "__main__":
