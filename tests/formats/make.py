@@ -14,7 +14,7 @@ from pathlib import Path
 
 from cgsweep import Workspace, load_model
 from cgsweep.store.tables import REVISION
-from cgsweep.system.folder_sums import write_sums
+from cgsweep.system.folder_sums import SUMS, write_sums
 from tests import tiny
 from tests.specs import quick
 
@@ -53,6 +53,7 @@ def main():
         model = load_model(other.export("images", folder / "export"))
         for path in (folder / "export/model.json", folder / "export/README.md"):
             path.write_text(path.read_text().replace(scratch, "/lab"))
+        (folder / "export" / SUMS).unlink()
         write_sums(folder / "export")
         chances = model.probabilities([images / "art/cat/0.png"]).tolist()
         expected = {"workspace": answers(workspace), "probabilities": chances}

@@ -95,7 +95,7 @@ def test_an_extended_and_cancelled_sweep_keeps_its_report_and_model(finished, he
 def test_mlflow_is_linked_only_while_it_listens(finished, mlflow_on, http, monkeypatch):
     monkeypatch.setattr("cgsweep.service.routes.queries._find_run", lambda *_: ("1", "a"))
     assert "done/mlflow" not in http.get("/page/sweeps/done").text
-    assert "cgsweep ui" in refusal(http.get("/sweeps/done/mlflow"), 503)
+    assert "cgsweep ui" in refusal(http.get("/sweeps/done/mlflow"), 409)
     http.mlflow_ui.listen()
     assert "done/mlflow" in http.get("/page/sweeps/done").text
     assert (

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic_core import to_json
 
-from cgsweep.core.errors import ConflictError, UnavailableError
+from cgsweep.core.errors import ConflictError
 from cgsweep.core.records import Best, Comparison, Plan, Point, Sweep
 from cgsweep.service.context import Service, ServiceContext
 from cgsweep.service.mlflow_link import mlflow_answers
@@ -93,7 +93,7 @@ async def mlflow_run(service: Service, request: Request, id: str) -> str:
     """Redirect to the sweep's run in MLflow's UI."""
     experiment, run = await run_sync(_find_run, service, id, limiter=service.report_thread)
     if not await run_sync(mlflow_answers, service, request):
-        raise UnavailableError(
+        raise ConflictError(
             "MLflow's UI cannot be reached from here. Run `cgsweep ui` on the service's machine "
             "and browse there, or set CGSWEEP_MLFLOW_URL to where it is."
         )
