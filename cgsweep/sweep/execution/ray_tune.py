@@ -26,7 +26,13 @@ from cgsweep.sweep.execution.ray_internals import (
     has_launched_actor,
     treat_memory_kills_as_deaths,
 )
-from cgsweep.sweep.execution.ray_worker import PluginImport, run_trial, trial_config, trial_request
+from cgsweep.sweep.execution.ray_worker import (
+    PluginImport,
+    SharedObjects,
+    run_trial,
+    trial_config,
+    trial_request,
+)
 from cgsweep.sweep.execution.worker import Job, Load
 from cgsweep.system.plugin_files import active_plugins
 
@@ -58,7 +64,8 @@ class RayExecutor:
         self._checked_at = 0.0
         self._calls = queue.SimpleQueue[tuple[Callable[[], Any], Any, Future[Any]]]()
         self._error: BaseException = RuntimeError("Ray Tune stopped by itself.")
-        trainable = tune.with_parameters(run_trial, cache=self.cache, shared=self.shared)
+        shared = SharedObjects.put(self.shared)
+        trainable = tune.with_parameters(run_trial, cache=self.cache, shared=shared)
         tune_config = tune.TuneConfig(
             search_alg=_Searcher(self),
             scheduler=_Scheduler(self),

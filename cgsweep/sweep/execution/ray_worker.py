@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import ray
 from ray import tune
@@ -39,6 +39,23 @@ class PluginImport:
         return import_plugins, (self.plugins,)
 
 
+@dataclass(frozen=True)
+class SharedObjects:
+    """Large objects that a worker unpickles once. Tune would do so anew for each job."""
+
+    reference: "ray.ObjectRef[Sequence[object]]"
+
+    @classmethod
+    def put(cls, objects: Sequence[object]) -> Self:
+        return cls(ray.put(objects))
+
+    def get(self) -> Sequence[object]:
+        return _get_once(self.reference)
+
+
+_get_once = functools.lru_cache(1)(ray.get)
+
+
 def trial_config(work: Work, assignment: Assignment, shared: Sequence[object]) -> dict[str, Any]:
     """Serialise work, without the large `shared` objects, which Ray's object store sends once."""
     places = {id(each): place for place, each in enumerate(shared)}
@@ -59,8 +76,6 @@ def trial_request(config: dict[str, Any]) -> tune.PlacementGroupFactory:
 
 
 class _Unpickler(pickle.Unpickler):
-    """A class inside `run_trial` would be a cycle, and keep each job's copy of `shared` alive."""
-
     def __init__(self, text: str, shared: Sequence[object]):
         super().__init__(io.BytesIO(base64.b64decode(text)))
         self._shared = shared
@@ -69,7 +84,7 @@ class _Unpickler(pickle.Unpickler):
         return self._shared[place]
 
 
-def run_trial(config: dict[str, Any], cache: Cache, shared: Sequence[object]) -> None:
+def run_trial(config: dict[str, Any], cache: Cache, shared: SharedObjects) -> None:
     def reset_timeout() -> None:
         # This timer needs no interpreter lock, so it also ends a hang inside a library.
         if work.timeout is not None:
@@ -85,7 +100,7 @@ def run_trial(config: dict[str, Any], cache: Cache, shared: Sequence[object]) ->
     if here.place in assignment.bad_gpus:
         _hold_gpu(here)
     _report(here)
-    work: Work = _Unpickler(config["work"], shared).load()
+    work: Work = _Unpickler(config["work"], shared.get()).load()
     threads = min(assignment.resources.threads_on(node, assignment.slots), usable_cores())
     cache = cache.on_this_node()
     with sending_in_background(lambda updates: _report(here.but(updates=updates))) as send:
