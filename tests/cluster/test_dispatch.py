@@ -57,6 +57,12 @@ class Bench:
         report = Report(place=place, result=result, holding=bool(fault))
         return self.jobs.on_report(self.start(place), report)
 
+    def hang(self, place):
+        """Run the next job until its timeout ends the worker."""
+        self.start(place)
+        self.now += 101
+        self.jobs.on_worker_death(self.id, None)
+
     def change(self, *nodes):
         self.nodes[1:] = nodes
         self.jobs.check_cluster()
@@ -120,6 +126,24 @@ def test_a_job_that_fails_everywhere_costs_no_gpu():
     assert not bench.jobs.on_report("0", Report(place=on("a"), holding=True))
     bench.jobs.check_cluster()
     assert bench.capacity.gpus == 4
+
+
+def test_a_gpu_that_hangs_costs_one_timeout_and_no_job():
+    bench = Bench(node("a", gpus=2)).submit()
+    bench.hang(on("a", "0"))
+    bench.run(on("a", "1"))
+    assert [each.error for each in bench.results] == [None]
+    assert (bench.assignment.bad_gpus, bench.capacity.slots) == ((on("a", "0"),), 1)
+
+
+@pytest.mark.parametrize(("gpus", "tried"), [(8, ["0", "1"]), (1, ["0", "0"]), (0, [None])])
+def test_a_job_that_hangs_anywhere_fails_and_costs_no_gpu(gpus, tried):
+    bench = Bench(node("a", gpus=gpus)).submit()
+    for gpu in tried:
+        assert not bench.results
+        bench.hang(on("a", gpu))
+        bench.jobs.check_cluster()
+    assert "no progress for 100 s" in bench.results[0].error and bench.capacity.gpus == gpus
 
 
 def test_the_only_gpu_gets_a_second_try_and_two_failing_jobs_stop_the_sweep():

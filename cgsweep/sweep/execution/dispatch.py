@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from cgsweep.core.frozen import Frozen
 from cgsweep.sweep.execution.capacity import Capacity
-from cgsweep.sweep.execution.gpu_faults import MAX_FAILED_NODES, BadGpus, Place
+from cgsweep.sweep.execution.gpu_faults import MAX_FAILED_NODES, BadGpus, Fault, Place
 from cgsweep.sweep.execution.lease import SweepStopped
 from cgsweep.sweep.execution.resources import TrialResources
 from cgsweep.sweep.execution.worker import Job, JobResult, JobUpdate, Load, Work, describe_timeout
@@ -132,13 +132,16 @@ class Dispatcher:
         if (attempt := self._attempts.pop(trial_id, None)) is None:
             return
         self.capacity.refresh(self.bad_gpus.errors)
-        if reason := self._reason_to_give_up(attempt):
-            result = JobResult(seconds=attempt.submitted.seconds, error=reason)
-            attempt.submitted.job.on_result(result.but(traceback=str(cause)))
+        place, submitted, hang = attempt.place, attempt.submitted, self._describe_hang(attempt)
+        if hang and place and place.gpu and self._set_aside(place, submitted, "hang", hang):
             return
-        if attempt.place:
-            self.log.info(f"A worker on {attempt.place} was lost. Its job runs again.")
-        self._queued.appendleft(attempt.submitted)
+        if reason := hang or self._reason_to_give_up(attempt):
+            result = JobResult(seconds=submitted.seconds, error=reason, traceback=str(cause))
+            submitted.job.on_result(result)
+            return
+        if place:
+            self.log.info(f"A worker on {place} was lost. Its job runs again.")
+        self._queued.appendleft(submitted)
 
     def check_cluster(self) -> None:
         """Take in the nodes that came or left. Raise if only bad GPUs remain."""
@@ -184,18 +187,30 @@ class Dispatcher:
         submitted.job.on_update(update.but(seconds=submitted.seconds))
 
     def _on_result(self, attempt: _Attempt, place: Place, result: JobResult) -> None:
-        submitted, error = attempt.submitted, result.error or ""
+        submitted = attempt.submitted
         submitted.seconds = attempt.seconds_before + result.seconds
         if result.fault is None:
             self.bad_gpus.clear(place, submitted)
             self._idle_since.append(self.clock())
             self._just_freed = True
-        elif self.bad_gpus.blame(place, submitted, result.fault, error):
-            self.log.warning(f"{place} is set aside, and its job runs again. {error}")
-            self._queued.appendleft(submitted)
-            self.capacity.refresh(self.bad_gpus.errors)
+        elif self._set_aside(place, submitted, result.fault, result.error or ""):
             return
         submitted.job.on_result(result.but(seconds=submitted.seconds, node=place.address))
+
+    def _set_aside(self, place: Place, submitted: _Submitted, fault: Fault, error: str) -> bool:
+        """Queue a job again if its GPU may be at fault, and return whether it is queued."""
+        if not self.bad_gpus.blame(place, submitted, fault, error):
+            return False
+        self.log.warning(f"{place} is set aside, and its job runs again. {error}")
+        self._queued.appendleft(submitted)
+        self.capacity.refresh(self.bad_gpus.errors)
+        return True
+
+    def _describe_hang(self, attempt: _Attempt) -> str | None:
+        """Return the error of a worker that its timeout ended, and None for any other death."""
+        timeout, quiet = attempt.submitted.job.work.timeout, self.clock() - attempt.updated_at
+        is_up = attempt.place and any(x.id == attempt.place.node_id for x in self.capacity.nodes)
+        return describe_timeout(timeout) if is_up and timeout and quiet > timeout else None
 
     def _reason_to_give_up(self, attempt: _Attempt) -> str | None:
         """Count a dead worker against its job, and say why the job must fail, if it must."""
@@ -203,9 +218,6 @@ class Dispatcher:
         submitted.losses += 1
         if attempt.place:
             submitted.deaths.append(attempt.place.node_id)
-            timeout, quiet = submitted.job.work.timeout, self.clock() - attempt.updated_at
-            if attempt.place.node_id in alive and timeout is not None and quiet > timeout:
-                return describe_timeout(timeout)
         # Ray may report a worker's death before its node's, so earlier deaths are judged anew.
         if (deaths := sum(node in alive for node in submitted.deaths)) >= MAX_WORKER_DEATHS:
             return (

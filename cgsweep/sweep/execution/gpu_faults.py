@@ -9,10 +9,12 @@ from typing import Literal
 from cgsweep.core.frozen import Frozen
 from cgsweep.training.devices import UnusableGpuError
 
-Fault = Literal["gpu", "job", "unclear"]
-"""What caused a CUDA error. After any of them, CUDA may be of no more use in that process."""
+Fault = Literal["gpu", "job", "unclear", "hang"]
+"""What stopped a job on a GPU. After any of them, CUDA may be of no more use in that process."""
 MAX_FAILED_NODES = 3
 """An unclear fault is the job's own once it has happened on this many nodes."""
+MAX_HUNG_GPUS = 2
+"""A hang is the job's own once it has happened on this many GPUs. Each costs a whole timeout."""
 _CUDA = re.compile(r"CUDA (\w+ )?error|CU(BLAS|DNN)_STATUS|cuDNN error|Error \[CUDA\]")
 _MEMORY = re.compile(r"out of memory|ALLOC_FAILED|ALLOCATION_FAILED")
 _HARDWARE = re.compile(
@@ -48,14 +50,14 @@ def fault_of(error: BaseException) -> Fault | None:
 class BadGpus:
     """The GPUs that get no jobs.
 
-    An unclear fault, such as an illegal memory access, sets its GPU aside while the job runs
-    elsewhere. The GPU comes back only if the job turns out to fail everywhere.
+    A hang or an unclear fault, such as an illegal memory access, sets its GPU aside while the job
+    runs elsewhere. The GPU comes back only if the job turns out to fail everywhere.
     """
 
     errors: dict[Place, str] = field(default_factory=dict)
     """The error that set each GPU aside."""
     _suspects: dict[Hashable, set[Place]] = field(default_factory=lambda: defaultdict(set))
-    """The GPUs on which each unfinished job has met an unclear fault."""
+    """The GPUs on which each unfinished job has hung or met an unclear fault."""
     _retried: set[Hashable] = field(default_factory=set)
     _doubted: set[Place] = field(default_factory=set)
     """The GPUs whose last job failed for good without having tried enough other nodes."""
@@ -64,12 +66,14 @@ class BadGpus:
         """Record a fault. Return True if the GPU is set aside, and False if the job is at fault."""
         if fault == "job":
             return False
-        if fault == "unclear" and place not in self._doubted:
+        if fault != "gpu" and place not in self._doubted:
             if job in self._retried:
                 self._doubted.add(place)
                 return False
-            self._suspects[job].add(place)
-            if len({each.node_id for each in self._suspects[job]}) >= MAX_FAILED_NODES:
+            tried = self._suspects[job]
+            tried.add(place)
+            hangs_anywhere = fault == "hang" and len(tried) >= MAX_HUNG_GPUS
+            if hangs_anywhere or len({each.node_id for each in tried}) >= MAX_FAILED_NODES:
                 self._release(job)
                 return False
         else:
