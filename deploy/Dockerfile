@@ -3,9 +3,9 @@
 # PyTorch's wheels bring their CUDA libraries, so the host needs only NVIDIA's driver and toolkit.
 FROM python:3.11-slim-bookworm
 
-# KubeRay's health probes call wget.
+# KubeRay's health probes call wget, and torch.compile calls g++.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends wget \
+    && apt-get install --yes --no-install-recommends g++ wget \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml README.md /source/

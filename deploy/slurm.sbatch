@@ -29,6 +29,8 @@ head=$SLURMD_NODENAME
 address=$(scontrol show node "$head" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
 # Ray's own /tmp/ray may belong to another user.
 scratch=--temp-dir=/tmp/ray-$SLURM_JOB_ID
+# With CGSWEEP_STORAGE, each node keeps its copies here. Later jobs reuse what the site leaves.
+export CGSWEEP_NODE_CACHE=${CGSWEEP_NODE_CACHE:-${SLURM_TMPDIR:-${TMPDIR:-/tmp}}/cgsweep-cache-$UID}
 
 await_nodes() {
     local step=$!

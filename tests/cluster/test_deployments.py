@@ -155,6 +155,27 @@ def test_slurm_starts_the_nodes_through_the_script():
     assert run(["bash", "-n", script], {}).returncode == 0
 
 
+@pytest.mark.parametrize(
+    ("given", "start"),
+    [({"SLURM_TMPDIR": "/local"}, "/local/cgsweep-cache-"), ({"CGSWEEP_NODE_CACHE": "/x"}, "/x")],
+)
+def test_slurm_gives_each_node_a_local_cache(tmp_path, given, start):
+    programs = {
+        "scontrol": "echo NodeAddr=127.0.0.1",
+        "srun": 'echo "$CGSWEEP_NODE_CACHE"',
+        "ray": """echo '"node_id"'; sleep 0.1""",
+        "python": "echo token",
+        "cgsweep": "true",
+    }
+    for name, text in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    job = dict.fromkeys(["SLURM_JOB_ID", "SLURM_JOB_NUM_NODES", "SLURM_CPUS_ON_NODE"], "1")
+    job |= {"SLURM_SUBMIT_DIR": str(ROOT), "SLURMD_NODENAME": "a", "PATH": f"{tmp_path}:/bin"}
+    done = run(["bash", DEPLOY / "slurm.sbatch", "list"], job | given)
+    assert done.returncode == 0 and done.stdout.startswith(start), done.stderr
+
+
 @pytest.mark.parametrize("role", ["head", "worker"])
 def test_a_node_is_started_quiet_and_with_a_token(start, tmp_path, role):
     command, *variables = start(command_of(role), RAY_AUTH_TOKEN="hidden").stdout.splitlines()
