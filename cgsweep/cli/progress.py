@@ -30,7 +30,8 @@ class ProgressDisplay:
         self.live = Live(console=console, transient=True, redirect_stdout=False)
         self._spinner = Spinner("dots")
         self._printed_at, self._last_line = time.monotonic(), ""
-        self._activity, self._started_at, self._done_at_start = "", 0.0, 0.0
+        self._activity, self._done = ("", 0), 0
+        self._started_at, self._done_at_start = 0.0, 0.0
 
     def __call__(
         self,
@@ -43,8 +44,10 @@ class ProgressDisplay:
     ) -> None:
         """Update the display. `trials` are running trials, which count as partly done."""
         now, position = time.monotonic(), done + sum(trial.progress for trial in trials)
-        if what != self._activity:
-            self._activity, self._started_at, self._done_at_start = what, now, position
+        # A count that falls is a new job under the same name, such as the next pack of heads.
+        if (what, total) != self._activity or done < self._done:
+            self._activity, self._started_at, self._done_at_start = (what, total), now, position
+        self._done = done
         elapsed, advanced = now - self._started_at, position - self._done_at_start
         count = f"{done:,} of {total:,}" if total else ""
         if total and advanced > 0 and elapsed > 3:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -201,3 +202,14 @@ def test_piped_progress_never_repeats_a_line(monkeypatch, capsys):
     for what in ("Starting Ray", "Starting Ray", "Saving the model"):
         display(what, 0, 0)
     assert capsys.readouterr().err.splitlines() == ["Starting Ray", "Saving the model"]
+
+
+def test_the_time_left_starts_again_with_the_next_pack(monkeypatch, capsys):
+    monkeypatch.setattr("cgsweep.cli.progress._SECONDS_BETWEEN_LINES", -1)
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr("cgsweep.cli.progress.time", clock)
+    now = 0
+    display = ProgressDisplay()
+    for now, done in [(0, 0), (90, 90), (100, 0), (150, 50)]:  # noqa: B007
+        display("Training heads", done, 100)
+    assert capsys.readouterr().err.splitlines()[-1] == "Training heads: 50 of 100, 50 s left"
