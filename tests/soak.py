@@ -33,15 +33,15 @@ def spec_in(folder: Path) -> dict:
     }
 
 
-def drive(home, spec, phase=None, delay=0.0, number=signal.SIGKILL, mirrored=True):
-    """Runs the sweep, and sends itself a signal `delay` seconds after it has entered `phase`."""
+def drive(home, spec, phase=None, number=signal.SIGKILL, mirrored=True):
+    """Runs the sweep, and sends itself a signal once it has entered `phase`."""
     from cgsweep import Workspace
     from cgsweep.store.writer import SweepWriter
 
     os.environ["CGSWEEP_MLFLOW"] = "on" if mirrored else "off"
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, signal.default_int_handler)
-    timer, show = threading.Timer(delay, os.kill, (os.getpid(), number)), SweepWriter.set_activity
+    timer, show = threading.Timer(0, os.kill, (os.getpid(), number)), SweepWriter.set_activity
     timer.daemon = True
 
     def watching(self, activity, *rest):

@@ -75,3 +75,10 @@ def is_disk_full(error: BaseException) -> bool:
     texts = ("No space left on device", "Disk quota exceeded", "disk is full")
     code = getattr(error, "errno", None)
     return code in (errno.ENOSPC, errno.EDQUOT) or any(text in str(error) for text in texts)
+
+
+def describe_outage(error: Exception) -> str | None:
+    """Return the message for a full disk or a server that is down, and None for other errors."""
+    if is_disk_full(error):
+        return "The disk is full. Free some space, as with `cgsweep cache prune --all`, and resume."
+    return str(error) if isinstance(error, UnavailableError) else None

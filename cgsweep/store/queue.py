@@ -170,13 +170,15 @@ class Queue:
         self.database.execute(update(drivers).where(drivers.c.token == token).values(values))
 
     @using_reserve
-    def release(self, token: str, error: str | None = None, started: bool = True) -> None:
-        """End a lease. Its remaining sweeps become interrupted, or failed if there is an error.
+    def release(
+        self, token: str, error: str | None = None, started: bool = True, outage: bool = False
+    ) -> None:
+        """End a lease. Its sweeps become interrupted, or failed for an error that is no `outage`.
 
         Finished sweeps stay so if there is an error, or if no driver was `started`.
         """
         released_leases.add(token)
-        state = func.coalesce(sweeps.c.stop, "failed" if error else "interrupted")
+        state = func.coalesce(sweeps.c.stop, "failed" if error and not outage else "interrupted")
         values = {"state": state, "driver": None, "stop": None, "error": error}
         own = sweeps.c.driver == token
         with self.database.write() as connection:

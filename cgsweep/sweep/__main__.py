@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 
-from cgsweep.core.errors import describe
+from cgsweep.core.errors import describe, describe_outage
 from cgsweep.core.settings import Settings, silence_libraries, speed_up_imports
 from cgsweep.store.queue import Queue
 from cgsweep.store.store import Store
@@ -35,7 +35,7 @@ def main(token: str, attached: bool, on_cluster: bool) -> None:
         signal.signal(number, interrupt)
     if attached:
         threading.Thread(target=stop_with_launcher, daemon=True).start()
-    error = None
+    error = outage = None
     try:
         queue.renew(token, Process.of())
         with lease.renewing():
@@ -47,10 +47,11 @@ def main(token: str, attached: bool, on_cluster: bool) -> None:
 
                 Driver(store, lease, on_cluster).run()
     except Exception as failure:
-        error = f"The driver failed. {describe(failure)}"
+        outage = describe_outage(failure)
+        error = outage or f"The driver failed. {describe(failure)}"
         raise
     finally:
-        queue.release(token, error)
+        queue.release(token, error, outage=outage is not None)
 
 
 if __name__ == "__main__":

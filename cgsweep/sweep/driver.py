@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cgsweep.cache.shared import open_cache
-from cgsweep.core.errors import CgsweepError, ConflictError, InputError, describe
+from cgsweep.core.errors import CgsweepError, ConflictError, InputError, describe, describe_outage
 from cgsweep.core.records import Activity, Refusal, State
 from cgsweep.core.spec import SweepSpec
 from cgsweep.data.dataset import Dataset, Split
@@ -22,7 +22,7 @@ from cgsweep.sweep.execution.inline import InlineExecutor
 from cgsweep.sweep.execution.lease import Lease, SweepStopped
 from cgsweep.sweep.execution.ray_start import cluster_ray, embedded_ray
 from cgsweep.sweep.execution.resources import this_machine, trial_resources
-from cgsweep.sweep.execution.worker import Executor, describe_outage
+from cgsweep.sweep.execution.worker import Executor
 from cgsweep.sweep.executors import ray_executor
 from cgsweep.sweep.launching.checking import check_launch
 from cgsweep.sweep.launching.heavy_work import HeavyWork, OnWorkers

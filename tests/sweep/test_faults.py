@@ -5,6 +5,7 @@ import shutil
 import signal
 import sqlite3
 import subprocess
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -63,7 +64,7 @@ def test_killed_after_3_of_8_trials_it_ends_with_8_and_then_12(workspace, home):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
 def test_a_signal_in_every_phase_leaves_it_resumable(workspace, home, spec, unbroken, number):
     for name in soak.PHASES:
-        assert soak.run(home, spec, name, 0, number, mirrored=name == "register") == 130
+        assert soak.run(home, spec, name, number, mirrored=name == "register") == 130
         assert (workspace.status("soak").state, workspace.status("soak").error) == (
             "interrupted",
             None,
@@ -175,6 +176,39 @@ def test_a_full_disk_is_a_clean_stop_that_resumes(small_disk, spec, unbroken, mo
     assert workspace.status("soak") == stopped
     assert workspace.resume("soak").state == "finished"
     assert findings(workspace, "soak") == unbroken
+
+
+def test_a_driver_that_starts_on_a_full_disk_says_so(small_disk, monkeypatch):
+    tokens = []
+    monkeypatch.setattr("cgsweep.sweep.launcher.start_driver", lambda _, x, *__: tokens.append(x))
+    workspace = Workspace(small_disk / "home")
+    workspace.launch(quick(name="s"), detach=True)
+    (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free))
+    variables = os.environ | {"CGSWEEP_HOME": str(workspace.home)}
+    subprocess.run([sys.executable, "-m", "cgsweep.sweep", *tokens], env=variables)
+    stopped = workspace.status("s")
+    assert stopped.state == "interrupted" and "disk is full" in stopped.error
+
+
+def test_mlflow_prints_no_traceback_for_a_full_disk(small_disk):
+    script = """
+import sys, shutil
+from pathlib import Path
+from cgsweep.core.settings import Settings
+from cgsweep.tracking.client import connect
+settings = Settings.from_environment(Path(sys.argv[1]))
+settings.make_home()
+client, experiment = connect(settings)
+(settings.home / "filler").write_bytes(bytes(shutil.disk_usage(settings.home).free))
+try:
+    for _ in range(100):
+        client.create_run(experiment)
+except Exception as error:
+    print(error)
+"""
+    command = [sys.executable, "-c", script, small_disk / "home"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "disk is full" in done.stdout and "Traceback" not in done.stderr
 
 
 @pytest.mark.parametrize("damage", ["truncated", "deleted"])

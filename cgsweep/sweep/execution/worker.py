@@ -12,7 +12,7 @@ from pydantic import Field
 
 from cgsweep.cache.cache import Cache
 from cgsweep.cache.repair import repairing
-from cgsweep.core.errors import CgsweepError, UnavailableError, is_disk_full
+from cgsweep.core.errors import CgsweepError, describe_outage
 from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import Activity, Point, Trial, Usage
 from cgsweep.stages.stage import BuildContext, Stage
@@ -167,13 +167,6 @@ def build_stages(
             with suppress(RuntimeError):  # After a CUDA error, most calls raise it again.
                 torch.cuda.empty_cache()
     return JobResult(seconds=time.monotonic() - started, usage=context.meter.usage)
-
-
-def describe_outage(error: Exception) -> str | None:
-    """Return the message for a full disk or a server that is down, and None for other errors."""
-    if is_disk_full(error):
-        return "The disk is full. Free some space, as with `cgsweep cache prune --all`, and resume."
-    return str(error) if isinstance(error, UnavailableError) else None
 
 
 def describe_timeout(timeout: float) -> str:
