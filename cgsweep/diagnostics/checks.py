@@ -107,14 +107,14 @@ def check_gpus(offered: int | None = None) -> str:
 
     present = devices.count_gpus()
     working, faults = [], dict[str, list[str]]()
-    for index in range(present if offered is None else offered):
+    for index in range(offered or present):  # With a broken driver, Ray offers none.
         try:
             working.append(devices.check_gpu(index))
         except devices.UnusableGpuError as error:
             faults.setdefault(str(error), []).append(str(index))
     if faults:
         raise UnavailableError(" ".join(f"GPU {join_names(x)}: {why}" for why, x in faults.items()))
-    if present and not working:
+    if present and offered == 0:
         raise Caution(f"Ray offers none of its {plural(present, 'GPU')}. Check --num-gpus.")
     cards = "; ".join(f"{working.count(card)} × {card}" for card in dict.fromkeys(working))
     return f"{cards}; a matrix product is right on each" if working else "none, so trials use CPUs"

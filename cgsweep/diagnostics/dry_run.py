@@ -78,7 +78,8 @@ class _Estimator:
             trial_seconds=seconds.trial,
             bytes=workload.bytes(trials),
             device=name,
-            gpu_hours=total * resources.gpus / 3600 if resources.gpus else None,
+            # The pace is a whole card's, so a trial on a share of one takes that much longer.
+            gpu_hours=total / 3600 if resources.gpus else None,
             trials=trials,
             basis=(*basis, *_describe_search(spec, workload, seconds, trials)),
         )

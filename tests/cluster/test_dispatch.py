@@ -136,6 +136,16 @@ def test_a_gpu_that_hangs_costs_one_timeout_and_no_job():
     assert (bench.assignment.bad_gpus, bench.capacity.slots) == ((on("a", "0"),), 1)
 
 
+def test_a_job_that_waited_does_not_take_the_gpu_that_has_just_hung():
+    bench = Bench(node("a", gpus=2), autoscaling=True).submit().submit()
+    waiting = bench.start()
+    bench.hang(on("a", "0"))
+    assert not bench.jobs.on_report(waiting, Report(place=on("a", "0")))
+    for _ in range(2):
+        bench.run(on("a", "1"))
+    assert [each.error for each in bench.results] == [None, None]
+
+
 @pytest.mark.parametrize(("gpus", "tried"), [(8, ["0", "1"]), (1, ["0", "0"]), (0, [None])])
 def test_a_job_that_hangs_anywhere_fails_and_costs_no_gpu(gpus, tried):
     bench = Bench(node("a", gpus=gpus)).submit()

@@ -168,7 +168,10 @@ def test_each_gpu_is_checked(monkeypatch):
     monkeypatch.setattr(devices, "count_gpus", lambda: 4)
     assert finding("gpu") == ("error", "GPU 2: It is broken.")
     assert checks.check_gpus(offered=2).startswith("2 × H100")
-    with pytest.raises(checks.Caution, match="none of its 4 GPUs"):
+    with pytest.raises(UnavailableError, match="GPU 2: It is broken"):
+        checks.check_gpus(offered=0)
+    monkeypatch.setattr(devices, "count_gpus", lambda: 2)
+    with pytest.raises(checks.Caution, match="none of its 2 GPUs"):
         checks.check_gpus(offered=0)
 
 

@@ -89,7 +89,7 @@ def test_with_no_worker_up_or_an_unknown_card_it_says_what_it_assumes(on_cluster
         on_cluster(*workers).preview(heavy).estimate
         for workers in ([worker("H100")], [], [worker("X9")])
     )
-    assert known.gpu_hours == absent.gpu_hours == unknown.gpu_hours == known.seconds / 2 / 3600
+    assert known.gpu_hours == absent.gpu_hours == unknown.gpu_hours == known.seconds / 3600
     assert absent.basis[0] == "No GPU worker is up, so this assumes the H100."
     assert any("on the A100" in sentence for sentence in absent.basis)
     assert "The peak of the X9 is unknown" in unknown.basis[0]
@@ -126,7 +126,9 @@ def test_the_budget_ends_the_search_once_every_gpu_has_a_trial(on_cluster, heavy
     assert (whole.trials, cost.trials) == (20, 3)
     assert cost.seconds == pytest.approx(5 * cost.trial_seconds, rel=1e-3)
     assert "The budget allows about 3 of the 20 trials" in " ".join(cost.basis)
-    assert on_cluster(worker("H100", 8)).preview(limited).estimate.trials == 8
+    for gpus, sampler, started in [(6, "tpe", 6), (32, "tpe", 8), (32, "random", 20)]:
+        many = on_cluster(worker("H100", gpus))
+        assert many.preview(limited | {"sampler": sampler}).estimate.trials == started
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from cgsweep.stages.train import Finetune, Probe
 from cgsweep.sweep.preflight import CheckedSpec
 from cgsweep.sweep.search.finetuning import Strategy
 from cgsweep.sweep.search.halving import MIN_TRIALS, Halving
-from cgsweep.sweep.search.policy import SCREENED_HEADS
+from cgsweep.sweep.search.policy import SCREENED_HEADS, wave_size
 from cgsweep.training.curve import RUNGS
 from cgsweep.training.loss import Loss
 
@@ -108,12 +108,12 @@ class Workload:
         return seconds.preparing + self._search(seconds, trials) + seconds.closing
 
     def trials_in_budget(self, seconds: Seconds, slots: int) -> int:
-        """Return how many search trials start. The first fill all slots before any has a cost."""
+        """Return how many search trials start. The first wave does before any has a cost."""
         spec = self._spec
         if spec.budget is None:
             return spec.trials
         fit = bisect_left(range(spec.trials), spec.budget, key=lambda n: self._search(seconds, n))
-        return min(spec.trials, max(1, fit, slots if self.finetunes else 1))
+        return min(spec.trials, max(1, fit, min(slots, wave_size(spec)) if self.finetunes else 1))
 
     def trained_share(self, trials: int) -> float:
         """Return the mean share of its steps that successive halving lets a fine-tune take."""

@@ -33,6 +33,8 @@ class Assignment(Frozen):
     slots: int
     """The number of slots whose cores the job may use, as far as they are on its node."""
     bad_gpus: tuple[Place, ...]
+    prefers_gpu: bool = False
+    """Whether the job would have a GPU if the cluster offered any."""
 
 
 class Report(Frozen):
@@ -111,18 +113,23 @@ class Dispatcher:
         self._most_at_once = max(self._most_at_once, len(self._attempts))
         del self._idle_since[-1:]
         slots, bad = capacity.slots if submitted.job.alone else 1, tuple(self.bad_gpus.errors)
-        return submitted.job.work, Assignment(resources=resources, slots=slots, bad_gpus=bad)
+        terms = Assignment(resources=resources, slots=slots, bad_gpus=bad)
+        return submitted.job.work, terms.but(prefers_gpu=capacity.spec.gpus_per_trial is None)
 
     def on_report(self, trial_id: str, report: Report) -> bool:
         """Return whether the Tune trial goes on. One that holds a bad GPU does."""
         if attempt := self._attempts.get(trial_id):
+            # A job that waited for a node may get a GPU that was set aside meanwhile.
+            gives_way = report.holding or (
+                attempt.place is None and report.place in self.bad_gpus.errors
+            )
             attempt.place, attempt.updated_at = report.place, self.clock()
             for update in report.updates:
                 self._pass_on(attempt, update)
             if report.result:
                 self._on_result(self._attempts.pop(trial_id), report.place, report.result)
             # A job on CPUs moves to the GPUs that have come since.
-            elif report.holding or attempt.gpus != self.capacity.resources.gpus:
+            elif gives_way or attempt.gpus != self.capacity.resources.gpus:
                 self._queued.appendleft(self._attempts.pop(trial_id).submitted)
             else:
                 return True

@@ -21,9 +21,10 @@ from cgsweep.cache.cache import Cache
 from cgsweep.sweep.execution.dispatch import Assignment, Report
 from cgsweep.sweep.execution.gpu_faults import Place
 from cgsweep.sweep.execution.resources import Node, cluster_nodes
-from cgsweep.sweep.execution.worker import JobUpdate, Work, build_stages
+from cgsweep.sweep.execution.worker import JobResult, JobUpdate, Work, build_stages
 from cgsweep.system.plugin_files import Plugins, import_plugins
 from cgsweep.system.processes import usable_cores
+from cgsweep.training.devices import UnusableGpuError, count_gpus, require_cuda
 
 _HOLDING_SECONDS = 1.0
 _met_cuda_error = threading.Event()
@@ -99,6 +100,9 @@ def run_trial(config: dict[str, Any], cache: Cache, shared: SharedObjects) -> No
     here = Report(place=Place(node_id=node.id, address=ray.util.get_node_ip_address(), gpu=gpu))
     if here.place in assignment.bad_gpus:
         _hold_gpu(here)
+    if gpu is None and assignment.prefers_gpu and (error := _unusable_gpu()):
+        _report(here.but(result=JobResult(seconds=0, error=error, resumable=True)))
+        return
     _report(here)
     work: Work = _Unpickler(config["work"], shared.get()).load()
     threads = min(assignment.resources.threads_on(node, assignment.slots), usable_cores())
@@ -151,6 +155,17 @@ def sending_in_background(
         thread.join()
     if stopped.is_set():
         raise SystemExit(0)
+
+
+@functools.cache
+def _unusable_gpu() -> str | None:
+    """Say why this node's GPU cannot be used. With a broken driver, Ray sees no GPU at all."""
+    try:
+        if count_gpus():
+            require_cuda()
+    except UnusableGpuError as error:
+        return str(error)
+    return None
 
 
 def _hold_gpu(report: Report) -> NoReturn:

@@ -192,7 +192,7 @@ class SearchPolicy:
         """Return whether TPE has too many trials out, or too few scores, to guide another."""
         if self.spec.sampler != "tpe" or isinstance(self.sampler, AutoSampler):
             return False
-        wave = max(RANDOM_START, self.spec.trials // MIN_WAVES)
+        wave = wave_size(self.spec)
         unscored = sum(trial.state == "running" for trial in self._scored_so_far(known))
         return len(known) >= wave and (unscored >= wave or len(known) - unscored < RANDOM_START)
 
@@ -258,6 +258,11 @@ class SearchPolicy:
         params = {k: v for k, v in start.params.items() if k not in FINETUNE_NAMES} | HEAD_ONLY
         is_new = params not in (trial.params for trial in trials)
         return AddTrial("screen", params) if is_new and (start.probe_score or 0) > best else None
+
+
+def wave_size(spec: SweepSpec) -> int:
+    """Return how many trials may be without a score at once."""
+    return max(RANDOM_START, spec.trials // MIN_WAVES) if spec.sampler == "tpe" else spec.trials
 
 
 def as_pruned(trial: Trial, point: Point) -> Trial:
