@@ -194,11 +194,17 @@ def test_a_sweep_moves_from_cpus_to_gpus_and_stops_when_none_is_good(cluster, sp
     cluster.allow_workers(0)
     workspace = connect(CGSWEEP_STORAGE=str(cluster.folder / "storage"))
     earlier = len(cluster.steps())
+    (cluster.orders / "broken-first").touch()
     cluster.start_worker("first", "--num-gpus=0")
     workspace.launch(spec | {"method": "ft", "name": "s", "trials": 3, "seeds": 2}, detach=True)
 
     def until(what, ready):
         return watch(cluster, workspace, what, ready)
+
+    sweep = until("the broken driver", lambda s: s.state == "interrupted")
+    assert "does not match its libraries" in sweep.error and len(cluster.steps()) == earlier
+    (cluster.orders / "broken-first").unlink()
+    workspace.resume("s", detach=True)
 
     until("a fine-tune on CPUs", lambda _: "first-cpu" in cluster.at_gate(0))
     cluster.start_worker("second", "--num-cpus=2", "--num-gpus=2")
@@ -223,6 +229,21 @@ def test_a_sweep_moves_from_cpus_to_gpus_and_stops_when_none_is_good(cluster, sp
     runs = stretches(cluster.steps()[earlier:])
     assert [step for run in runs for _, step in run[1:]] == [CHECKPOINT + 1] * 3
     assert [place for run in runs for place, _ in run].count("first-cpu") == 1
+
+
+def test_a_gpu_that_hangs_is_set_aside(cluster, spec, connect):
+    workspace, earlier = connect(), len(cluster.steps())
+    for order in cluster.orders.iterdir():
+        order.unlink()
+    (cluster.orders / "fail-second-0").write_text("hang")
+    options = {"method": "ft", "name": "s", "trials": 4, "seeds": 2, "trial_timeout": 25}
+    sweep = workspace.launch(spec | options)
+    assert [t.state for t in workspace.trials("s")] == ["complete"] * 6
+    assert any("GPU 0 of" in note and "no progress for 25 s" in note for note in sweep.notes)
+    runs = stretches(cluster.steps()[earlier:])
+    assert [run for run in runs if len(run) > 1] == [
+        [("second-0", 1), ("second-1", CHECKPOINT + 1)]
+    ]
 
 
 def test_nothing_looked_for_an_outside_address(cluster):

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from huggingface_hub import constants as hub
 
-from cgsweep.core.errors import InputError
+from cgsweep.core.errors import InputError, UnavailableError
 from cgsweep.core.settings import Settings
 from cgsweep.core.version import __version__
 from cgsweep.diagnostics import checks, doctor

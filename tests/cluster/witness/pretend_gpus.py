@@ -2,7 +2,7 @@
 
 An order is a file in the folder `orders` beside the notes. It acts after step GATE_STEP of a
 fine-tune: `gate-SEED` makes that seed's trials wait, and `fail-NODE-GPU` or `fail-SEED` has an
-error to raise.
+error to raise, or `hang`. With `broken-NODE`, that node has a GPU whose driver does not work.
 """
 
 import os
@@ -21,6 +21,8 @@ def changes(note):
             return
         devices.training_device = lambda gpu: devices.torch.device("cpu")
         devices.check_gpu = lambda index=0: "a pretend GPU"
+        if (orders / f"broken-{os.environ['WITNESS_NAME']}").exists():
+            devices._cards = lambda: [devices._Card("GPU")]
 
     def watch(trainer):
         fit = trainer.Trainer.fit
@@ -35,6 +37,7 @@ def changes(note):
                     progress(what, step, steps)
                 for order in (orders / f"fail-{_place()}", orders / f"fail-{self._seed}"):
                     if step == GATE_STEP and order.exists():
+                        time.sleep(600 * (order.read_text() == "hang"))
                         raise RuntimeError(order.read_text())
 
             watched = after_step if checkpoints and orders.exists() else progress
