@@ -1,6 +1,7 @@
 """Writes the command and the sweep file that run a sweep again."""
 
 import json
+import re
 import shlex
 from typing import Any
 
@@ -22,7 +23,11 @@ def _options(sweep: Sweep) -> dict[str, Any]:
 
 
 def sweep_file(sweep: Sweep) -> str:
-    return yaml.dump(_options(sweep), Dumper=_QuotingDumper, sort_keys=False, allow_unicode=True)
+    return dump_yaml(_options(sweep))
+
+
+def dump_yaml(options: dict[str, Any]) -> str:
+    return yaml.dump(options, Dumper=_QuotingDumper, sort_keys=False, allow_unicode=True)
 
 
 def launch_command(sweep: Sweep) -> str:
@@ -61,7 +66,7 @@ class _QuotingDumper(yaml.SafeDumper):
     """Quotes strings such as 1e5, which our YAML reader would parse as numbers."""
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
-        quote = "'" if data[:1].isdigit() else None
+        quote = "'" if re.match(r"[-+]?\.?\d", data) else None
         return self.represent_scalar("tag:yaml.org,2002:str", data, quote)
 
 

@@ -15,6 +15,7 @@ _COMMANDS = {
     r"(?:run )?`cgsweep (resume|delete) (\S+)`(?= or|\.)": r"\1 \2",
     r"`cgsweep resume ID`": "A resume",
     r"`cgsweep list`": "`GET /sweeps`",
+    r"`cgsweep status (\S+)` shows how far": r"The status of \1 shows how far",
     r"`cgsweep status (\S+)`": r"`GET /comparisons/\1`",
     r"`cgsweep trials (\S+)`": r"`GET /sweeps/\1/trials`",
     r"`cgsweep methods( METHOD)?`": "`GET /methods`",

@@ -206,9 +206,10 @@ def test_the_command_and_the_spec_repeat_the_sweep(results, cli, tmp_path, id):
     assert plan == results._store.plan(id).model_dump(mode="json") | {
         "data_root": plan["data_root"]
     }
-    sweep = sweep.but(spec=sweep.spec.but(holdout="1e5", set={"lp_lr": 1e-5}))
-    (tmp_path / "sweep.yaml").write_text(sweep_file(sweep), encoding="utf-8")
-    assert SweepSpec.from_file(tmp_path / "sweep.yaml") == sweep.spec.but(name=None)
+    for text in ("1e5", "-1e5", "+1e3", ".5e3"):
+        sweep = sweep.but(spec=sweep.spec.but(holdout=text, set={"lp_lr": 1e-5}))
+        (tmp_path / "sweep.yaml").write_text(sweep_file(sweep), encoding="utf-8")
+        assert SweepSpec.from_file(tmp_path / "sweep.yaml") == sweep.spec.but(name=None)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 import pytest
 
 from cgsweep import InputError, RemoteWorkspace
+from cgsweep.service.wording import without_flags
+from cgsweep.store.store import not_checked
 from tests.service.harness import BROWSER, refusal
 from tests.specs import quick
 
@@ -64,3 +66,7 @@ def test_head_is_get_without_the_body(finished, held, http):
     assert answer.headers["X-Total-Count"] == "4"
     assert (http.head("/sweeps/none").status_code, http.head("/sync").status_code) == (404, 405)
     assert http.server.context.open_streams == 0
+
+
+def test_an_unchecked_sweep_is_not_sent_to_the_route_of_comparisons():
+    assert without_flags(str(not_checked("s"))).endswith("The status of s shows how far it is.")

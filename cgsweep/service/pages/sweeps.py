@@ -5,7 +5,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, Literal
 
-import yaml
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
@@ -14,6 +13,7 @@ from cgsweep.base_workspace import Status
 from cgsweep.core.errors import CgsweepError, ConflictError, InputError
 from cgsweep.core.metrics import METRICS
 from cgsweep.core.records import Best, Comparison, Sweep
+from cgsweep.report.launch_command import dump_yaml
 from cgsweep.service.context import Service, ServiceContext
 from cgsweep.service.errors import status_of
 from cgsweep.service.guards.body import Form
@@ -127,7 +127,7 @@ def _sweep_values(service: ServiceContext, request: Request, sweep: Sweep) -> di
         "shows_all": request.query_params.get("trials") == "all",
         "charts": [history, *charts] if history else charts,
         "log": store.log([id], _LOG_LINES).splitlines()[-_LOG_LINES:],
-        "spec": yaml.safe_dump(sweep.spec.given(), sort_keys=False, allow_unicode=True),
+        "spec": dump_yaml(sweep.spec.given()),
         "mlflow_answers": bool(best and best.tracking_uri) and mlflow_answers(service, request),
     }
 
