@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from cgsweep.experiments.reproduce import Outline
     from cgsweep.models.classifier import Classifier
     from cgsweep.report.errors.records import ErrorAnalysis
-    from cgsweep.store.queue import Stop
+    from cgsweep.store.rows import Stop
 
 Spec = SweepSpec | Mapping[str, Any]
 Status = Sweep | Comparison

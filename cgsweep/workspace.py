@@ -14,7 +14,8 @@ from cgsweep.core.settings import Settings, absolute, silence_libraries
 from cgsweep.core.spec import SweepSpec
 from cgsweep.store.models import ModelStore
 from cgsweep.store.names import NewSweep
-from cgsweep.store.queue import Queue, Stop
+from cgsweep.store.queue import Queue
+from cgsweep.store.rows import Stop
 from cgsweep.store.store import Store, not_checked
 from cgsweep.sweep.mlflow_sync import open_mirror, sync_stopped_sweep
 from cgsweep.system.plugin_files import read_plugins

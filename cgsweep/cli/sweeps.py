@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option, Typer
 
 from cgsweep import connect
 from cgsweep.base_workspace import BaseWorkspace, Status
-from cgsweep.cli import output, views
+from cgsweep.cli import output, previews, views
 from cgsweep.cli.options import Detach, DryRun, Json, SweepId, with_spec_options
 from cgsweep.cli.progress import Dashboard, show_progress
 from cgsweep.core.errors import InputError
@@ -35,7 +35,7 @@ def launch(
         raise InputError("Name a method and a data set: `cgsweep launch cfa --dataset digits`.")
     spec, workspace = SweepSpec.parse(values), connect()
     if dry_run:
-        _preview(partial(workspace.preview, spec), as_json, views.show_preview)
+        _preview(partial(workspace.preview, spec), as_json, previews.show_preview)
     else:
         _watch(workspace, partial(workspace.launch, spec, detach=detach), as_json)
 
@@ -62,7 +62,7 @@ def compare(
         options["repeats"] = repeats
     workspace = connect()
     if dry_run:
-        show = partial(views.show_previews, count=len(methods))
+        show = partial(previews.show_previews, count=len(methods))
         _preview(partial(workspace.preview_comparison, methods, options), as_json, show)
     else:
         _watch(workspace, partial(workspace.compare, methods, options, detach=detach), as_json)
@@ -103,7 +103,7 @@ def reproduce(
     workspace = connect()
     if dry_run:
         outline = partial(workspace.preview_reproduction, table, options)
-        _preview(outline, as_json, views.show_outline)
+        _preview(outline, as_json, previews.show_outline)
     else:
         _watch(workspace, partial(workspace.reproduce, table, options, detach=detach), as_json)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from statistics import median
-from typing import TYPE_CHECKING
 
 from rich.table import Table
 
@@ -13,24 +12,25 @@ from cgsweep.core.records import (
     ACTIVE,
     Best,
     Comparison,
-    Estimate,
-    Preview,
     Spread,
     Sweep,
     Trial,
     Usage,
 )
 from cgsweep.core.settings import LOCAL_MLFLOW_UI
-from cgsweep.core.space import Fixed, Params, show_value
-from cgsweep.report.remarks import describe_folds
+from cgsweep.core.space import Params, show_value
 from cgsweep.report.trade_off import trade_off
-from cgsweep.system.formatting import BLEND_LABELS, duration, join_names, percent, plural, size
+from cgsweep.system.formatting import (
+    BLEND_LABELS,
+    duration,
+    join_names,
+    percent,
+    plus_minus,
+    size,
+)
 
-if TYPE_CHECKING:
-    from cgsweep.experiments.reproduce import Outline
 
-
-def _setting(params: Params) -> str:
+def setting_text(params: Params) -> str:
     return " ".join(f"{name}={show_value(value)}" for name, value in params.items())
 
 
@@ -58,7 +58,7 @@ def _param_columns(trials: Sequence[Trial]) -> tuple[list[str], Callable[[Trial]
     def cells(trial: Trial) -> list[str]:
         method = str(trial.params["method"])
         shown = {k: v for k, v in trial.params.items() if k in own[method] or k == "backbone"}
-        return [method, _setting(shown)]
+        return [method, setting_text(shown)]
 
     return ["method", "setting"], cells
 
@@ -212,7 +212,7 @@ def show_best(best: Best) -> None:
     objective, model = best.objective, best.model
     winner = best.trial_name + (f" of {best.method}" if best.method else "")
     output.say(f"Best: {winner}, {objective.name} {percent(objective.value)}%", "bold")
-    output.say(f"  {_setting(best.params)}")
+    output.say(f"  {setting_text(best.params)}")
     if best.reason:
         output.say(best.reason)
     if model.kind != "trial":
@@ -268,75 +268,4 @@ def _show_test(best: Best) -> None:
 
 
 def _spread(spread: Spread | None) -> str:
-    if spread is None:
-        return ""
-    return percent(spread.mean) + ("" if spread.sd is None else f" ± {percent(spread.sd)}")
-
-
-def show_preview(preview: Preview) -> None:
-    spec, plan = preview.spec, preview.plan
-    output.say(f"{spec.method} on {spec.dataset}, selected by {plan.objective}", "bold")
-    sizes = ", ".join(f"{split} {rows:,}" for split, rows in plan.rows.items() if rows)
-    output.say(f"Data: {len(plan.classes):,} classes, {len(plan.domains):,} domains; {sizes}")
-    backbones = (plan.backbone, *plan.other_backbones)
-    name = " or ".join(str(each["name"]).removesuffix(":") for each in backbones)
-    output.say(f"Backbone: {name}{', frozen' if plan.frozen else ''}")
-    output.say(f"Trials: up to {spec.trials} by {spec.sampler}, then {spec.seeds} fresh seeds")
-    if plan.folds:
-        output.say(f"Validation: each trial trains in {plural(len(plan.folds), 'fold')}")
-        for sentence in describe_folds(plan.folds):
-            output.say(f"  {sentence}")
-    if cost := preview.estimate:
-        output.say(
-            f"Cost: about {duration(cost.trial_seconds)} per trial on {cost.device}, "
-            f"{_total_cost([cost])}"
-        )
-        for sentence in cost.basis:
-            output.say(f"  {sentence}")
-    output.say()
-    rows = (
-        [
-            name,
-            f"{each}{f' if {_setting(dict(each.when))}' if each.when else ''}",
-            show_value(preview.first_trial[name]) if name in preview.first_trial else "",
-        ]
-        for name, each in sorted(plan.space.ordered(), key=lambda x: isinstance(x[1], Fixed))
-    )
-    output.show(output.table(["parameter", "values", "first trial"], rows))
-    output.notes(*plan.notes)
-
-
-def show_previews(previews: Sequence[Preview], count: int) -> None:
-    for preview in previews[:count]:
-        show_preview(preview)
-        output.say()
-    costs = [preview.estimate for preview in previews if preview.estimate]
-    # An older service estimates only the first sweep of each method.
-    total = f" Together: {_total_cost(costs)}." if len(costs) == len(previews) else ""
-    output.say(f"In all: {len(previews):,} sweeps.{total}")
-
-
-def _total_cost(costs: Sequence[Estimate]) -> str:
-    hours = sum(each.gpu_hours or 0 for each in costs)
-    gpus = f" ({hours:,.2f} GPU-hours)" if hours else ""
-    seconds, disk = sum(each.seconds for each in costs), sum(each.bytes for each in costs)
-    return f"{duration(seconds)} in all{gpus}, and {size(disk)} of disk"
-
-
-def show_outline(outline: "Outline") -> None:
-    output.say(outline.title, "bold")
-    missing = {each.dataset for each in outline.missing}
-    rows = (
-        [
-            *(each.title, len(each.rows), each.scenarios, f"{each.sweeps:,}", f"{each.runs:,}"),
-            "missing" if each.dataset in missing else "found",
-        ]
-        for each in outline.columns
-    )
-    output.show(output.table(["column", "rows", "scenarios", "sweeps", "runs", "data"], rows))
-    output.say(f"In all: {outline.sweeps:,} sweeps and {outline.runs:,} runs.", "bold")
-    output.say("\nDepartures from the paper:", "bold")
-    for departure in outline.departures:
-        output.say(f"- {departure}")
-    for each in outline.missing:
-        output.say(f"\n{each.problem}", "yellow")
+    return plus_minus(spread.mean, spread.sd) if spread else ""

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import optuna
     import pandas as pd
 
-    from cgsweep.store.queue import Stop
+    from cgsweep.store.rows import Stop
 
 Record = TypeVar("Record", bound=BaseModel)
 _RESTART_SECONDS = 120

@@ -1,1 +1,1 @@
-"""Commands that inspect a workspace: doctor, the dry run, and cache usage."""
+"""Commands that inspect a workspace: `doctor`, `errors`, the dry run, and the cache's."""

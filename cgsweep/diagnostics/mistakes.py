@@ -12,9 +12,10 @@ from cgsweep.report.errors.analysis import analyse
 from cgsweep.report.errors.answers import Answers, Kind
 from cgsweep.report.errors.records import ErrorAnalysis
 from cgsweep.report.errors.stored import answers_name, shows_inputs
+from cgsweep.store.attachments import TEST_ROWS, Arrays
 from cgsweep.store.looks import attach_once, record_look
 from cgsweep.store.models import ModelStore
-from cgsweep.store.store import TEST_ROWS, Arrays, Store
+from cgsweep.store.store import Store
 
 if TYPE_CHECKING:
     from cgsweep.sweep.loader import Loader

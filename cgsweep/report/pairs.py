@@ -162,7 +162,7 @@ def id_losses(group: ResultGroup, leader: str) -> Iterator[IdLoss]:
         if experiment is not None:
             interval = compare_pair(experiment, leader, name).interval
         else:
-            # Predictions on validation are not stored, so its rows count as unpaired.
+            # The seeds' predictions on validation are not stored, so its rows count as unpaired.
             rows = min(each.plan.rows["id_val"] for each in group.sweeps)
             by_rows = Variance(sum(x.mean() * (1 - x.mean()) for x in (own, other)) / rows)
             variance = add(by_rows, variance_of_mean(own), variance_of_mean(other))

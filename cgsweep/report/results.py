@@ -16,7 +16,8 @@ from cgsweep.report.errors.records import ErrorAnalysis
 from cgsweep.report.errors.stored import validation_errors
 from cgsweep.report.records import ScenarioKind
 from cgsweep.report.trade_off import TradeOff, trade_off
-from cgsweep.store.store import COST, TEST_ROWS, Arrays, Store
+from cgsweep.store.attachments import COST, TEST_ROWS, Arrays
+from cgsweep.store.store import Store
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import Any
 
 from sqlalchemy import insert, select
 
+from cgsweep.store.attachments import TEST_ROWS_SHOWN, pack
 from cgsweep.store.database import Database
 from cgsweep.store.rows import sweep_row
-from cgsweep.store.store import TEST_ROWS_SHOWN
 from cgsweep.store.tables import attachments
-from cgsweep.store.writer import SweepLog, pack
+from cgsweep.store.writer import SweepLog
 
 
 def attach_once(database: Database, sweep_id: str, name: str, arrays: Mapping[str, Any]) -> None:

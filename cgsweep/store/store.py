@@ -1,12 +1,11 @@
 """Reads the database. `queue.py` changes a sweep's state, and `writer.py` records its work."""
 
-import io
 import json
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Row, Table, func, select
 
@@ -34,6 +33,7 @@ from cgsweep.core.records import (
 from cgsweep.core.settings import Settings, without_passwords
 from cgsweep.core.spec import SweepSpec
 from cgsweep.store import tables
+from cgsweep.store.attachments import COST, TEST_ROWS_SHOWN, Arrays, assessment_name, unpack
 from cgsweep.store.database import Database
 from cgsweep.store.downloads import archive_link
 from cgsweep.store.rows import (
@@ -48,17 +48,7 @@ from cgsweep.store.rows import (
 )
 from cgsweep.store.tables import SELECTED_MODEL
 
-if TYPE_CHECKING:
-    import numpy as np
-
-Arrays = Mapping[str, "np.ndarray"]
 Record = TypeVar("Record", bound=Frozen)
-TEST_ROWS = "test_rows"
-"""The name of the attachment that holds the test rows' `labels`, `domains` and `ood`."""
-COST = "cost"
-"""The name of the attachment that holds a `Cost` as `json`, and the array `cold_by_trial`."""
-TEST_ROWS_SHOWN = "test_rows_shown-"
-"""With a selection's number, the attachment that holds the time `at` which they were shown."""
 _STATE_PRIORITY: tuple[State, ...] = ("running", "queued", "interrupted", "cancelled", "failed")
 """A comparison has the first of these states that any of its sweeps has."""
 
@@ -328,11 +318,6 @@ def not_checked(id: str) -> ConflictError:
     )
 
 
-def assessment_name(selection: int) -> str:
-    """Return the name of the attachment that holds a selection's `Assessment`."""
-    return f"assessment-{selection}"
-
-
 def refit_name(selection: int) -> str:
     """Return the name in the model store of a selection's model that was trained on all rows."""
     return f"{selection}-refit"
@@ -343,14 +328,6 @@ def to_record(kind: type[Record], row: Row[Any], **changes: Any) -> Record:
     fields = kind.model_fields
     stored = {name: value for name, value in zip(row._fields, row, strict=True) if name in fields}
     return kind.model_validate(stored | changes)
-
-
-def unpack(blob: bytes) -> Arrays:
-    """Read named arrays in NumPy's format, refusing pickles."""
-    import numpy as np
-
-    with np.load(io.BytesIO(blob), allow_pickle=False) as archive:
-        return dict(archive)
 
 
 @lru_cache(4096)

@@ -65,7 +65,7 @@ sweeps = Table(
     Column("created_at", Double, nullable=False),
     Column("queued_at", Double, nullable=False),
     Column("finished_at", Double),
-    # A launch that the driver has yet to check against its data. Until then `plan` may be null.
+    # A launch that the driver has yet to check against its data. `plan` may be JSON's null.
     Column("request", JSON(none_as_null=True)),
     # How the driver refused that launch: `invalid` or `conflict`.
     Column("refusal", Text),

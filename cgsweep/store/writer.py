@@ -1,6 +1,5 @@
 """A driver's writes: its results, which need the sweep's lease, and its log."""
 
-import io
 import logging
 import sys
 import time
@@ -18,6 +17,7 @@ from cgsweep.core.frozen import Frozen
 from cgsweep.core.records import Activity, Point, Selection, State, TestEvaluation, Trial
 from cgsweep.core.settings import without_passwords
 from cgsweep.store import tables
+from cgsweep.store.attachments import pack
 from cgsweep.store.database import Database
 from cgsweep.store.reserve import using_reserve
 from cgsweep.store.resumes import restore_finished
@@ -166,14 +166,6 @@ def safe_text(text: str | None) -> str | None:
     if text is None:
         return None
     return without_passwords(text).replace("\0", "").encode(errors="backslashreplace").decode()
-
-
-def pack(arrays: Mapping[str, Any]) -> bytes:
-    import numpy as np
-
-    blob = io.BytesIO()
-    np.savez_compressed(blob, allow_pickle=False, **arrays)
-    return blob.getvalue()
 
 
 def _columns(record: Frozen) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from cgsweep.stages.evaluate import Scores
 from cgsweep.stages.features import Pretrained
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.stage import Stage, unfinished_seconds
-from cgsweep.store.store import COST
+from cgsweep.store.attachments import COST
 from cgsweep.sweep.run import SweepRun
 
 

@@ -65,6 +65,10 @@ class SweepRun:
 
     # Trials
 
+    @property
+    def fresh_seeds(self) -> range:
+        return range(self.spec.seed + 1, self.spec.seed + 1 + self.spec.seeds)
+
     def score(self, trial: Trial) -> float:
         return trial.metrics[self.plan.objective]
 

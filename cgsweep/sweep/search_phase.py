@@ -12,8 +12,8 @@ from cgsweep.sweep.execution.worker import JobResult
 from cgsweep.sweep.packing import pack_rule
 from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.search import policy
-from cgsweep.sweep.search.finetuning import Strategy
-from cgsweep.sweep.search.halving import MIN_TRIALS, Halving
+from cgsweep.sweep.search.finetuning import Strategy, uses_strategy
+from cgsweep.sweep.search.halving import Halving, uses_halving
 from cgsweep.sweep.search.sampler import Sampler
 from cgsweep.sweep.tasks import make_sampler
 from cgsweep.sweep.trials import TrialRunner, drop_weights
@@ -59,7 +59,7 @@ def _start_fresh_seeds(run: SweepRun) -> None:
     is_finetune = run.planner.model(winner.params, winner.seed).is_finetuned
     if is_repeated or not is_finetune or run.spare_slots() <= spec.seeds:
         return
-    for seed in range(spec.seed + 1, spec.seed + 1 + spec.seeds):
+    for seed in run.fresh_seeds:
         trial = run.add_trial("confirm", winner.params, seed, winner.number)
         # Workers have no test labels. These are scored once the selection is recorded.
         predictions = Predictions(
@@ -130,8 +130,8 @@ def _policy(run: SweepRun) -> policy.SearchPolicy:
         spec,
         sampler,
         head_sampler=heads,
-        strategy=Strategy() if tunes and spec.sampler == "tpe" and spec.method != "auto" else None,
-        halving=_halving(run) if spec.pruner == "asha" and spec.trials >= MIN_TRIALS else None,
+        strategy=Strategy() if tunes and uses_strategy(spec) else None,
+        halving=_halving(run) if uses_halving(spec) else None,
         known_failures=sum(t.phase == "search" and t.state == "failed" for t in run.trials),
         packed=pack_rule(run),
     )

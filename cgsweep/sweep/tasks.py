@@ -19,14 +19,10 @@ from cgsweep.sweep.selection.folds import FINETUNE_FOLDS, fold_labels
 from cgsweep.training.labels import Labels, RowIndices
 
 
-def planned_task(spec: SweepSpec, dataset: Dataset, plan: Plan) -> Task:
-    first, *others = map(Backbone.model_validate, (plan.backbone, *plan.other_backbones))
-    return make_task(spec, dataset, first, plan.objective, others)
-
-
 def make_planner(spec: SweepSpec, dataset: Dataset, plan: Plan) -> Planner:
     """Return the planner of a sweep, with a task for each of its folds."""
-    task = planned_task(spec, dataset, plan)
+    first, *others = map(Backbone.model_validate, (plan.backbone, *plan.other_backbones))
+    task = make_task(spec, dataset, first, plan.objective, others)
     folds = fold_labels(dataset, plan.folds)
     tasks = [replace(task, labels=labels, objective=plan.objective) for labels in folds]
     return Planner(METHODS.load(spec.method), task, tasks, spec.folds or FINETUNE_FOLDS)

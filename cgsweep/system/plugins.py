@@ -89,7 +89,7 @@ class Registry(Generic[T]):
         return _public_modules(*importlib.import_module(self.package).__path__)
 
 
-@cache  # One launch asks eight times.
+@cache
 def _public_modules(*folders: str) -> list[str]:
     names = (module.name for module in pkgutil.iter_modules(folders))
     return [name.replace("_", "-") for name in names if not name.startswith("_")]

@@ -15,8 +15,8 @@ from cgsweep.stages.model import FinetunedFeatures, FreshHead, ModelStage
 from cgsweep.stages.stage import Stage
 from cgsweep.stages.train import Finetune, Probe
 from cgsweep.sweep.preflight import CheckedSpec
-from cgsweep.sweep.search.finetuning import Strategy
-from cgsweep.sweep.search.halving import MIN_TRIALS, Halving
+from cgsweep.sweep.search.finetuning import Strategy, uses_strategy
+from cgsweep.sweep.search.halving import Halving, uses_halving
 from cgsweep.sweep.search.policy import SCREENED_HEADS, wave_size
 from cgsweep.training.curve import RUNGS
 from cgsweep.training.loss import Loss
@@ -67,8 +67,8 @@ class Workload:
         self._screened = _stages(x for params in heads for x in planner.validated(params, 0))
         self._whole = _stages(planner.model(params, 0) for params in settings)
         self.finetunes = [stage for stage in self._whole if isinstance(stage, Finetune)]
-        self.halves = bool(self.finetunes) and spec.pruner == "asha" and spec.trials >= MIN_TRIALS
-        self.has_starts = bool(self.finetunes) and spec.sampler == "tpe" and spec.method != "auto"
+        self.halves = bool(self.finetunes) and uses_halving(spec)
+        self.has_starts = bool(self.finetunes) and uses_strategy(spec)
 
         def is_new(stage: Stage | None) -> bool:
             if stage is None or stage.key in paid:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from cgsweep.core.records import Plan
-from cgsweep.store.store import Arrays
+from cgsweep.store.attachments import Arrays
 
 Kind = Literal["val", "test"]
 MIN_ROWS = 5

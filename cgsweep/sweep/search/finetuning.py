@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from cgsweep.core.records import Trial
 from cgsweep.core.space import Params, Range, Space
+from cgsweep.core.spec import SweepSpec
 
 FINETUNE_NAMES = ("lr", "epochs", "batchnorm")
 _SPREAD = (0.7, 0.3, 0.85)
@@ -31,7 +32,7 @@ class Strategy:
     """A search stops once this many trials in a row have gained nothing."""
 
     def starts(self, space: Space) -> list[Params]:
-        """Return the values of the first trials. A space without a learning rate has one."""
+        """Return the values of the first trials. Without a range of `lr`, only the first."""
         if not isinstance(rate := space.dimensions.get("lr"), Range):
             return [space.first]
         starts = [space.first]
@@ -61,3 +62,7 @@ class Strategy:
         if best <= head + self.clear_gain:
             return f"the best fine-tune scored {best:.1%}, and the best frozen head {head:.1%}"
         return f"the last {since} gained nothing" if since >= self.patience else None
+
+
+def uses_strategy(spec: SweepSpec) -> bool:
+    return spec.sampler == "tpe" and spec.method != "auto"

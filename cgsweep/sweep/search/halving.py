@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from cgsweep.core.records import Point, Trial
+from cgsweep.core.spec import SweepSpec
 
 MIN_TRIALS = 5
 """A shorter search trains each of its trials to the end."""
@@ -83,3 +84,7 @@ class Halving:
         scores = self._scores[rung]
         alive = (t.number for t in trials if t.number in scores and t.state != "failed")
         return sorted(alive, key=lambda number: -scores[number])
+
+
+def uses_halving(spec: SweepSpec) -> bool:
+    return spec.pruner == "asha" and spec.trials >= MIN_TRIALS

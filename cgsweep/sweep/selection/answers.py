@@ -11,7 +11,7 @@ from cgsweep.data.dataset import TEST, VALIDATION, Dataset
 from cgsweep.data.inputs import as_given
 from cgsweep.data.previews import preview, row_ids
 from cgsweep.report.errors.answers import Answers, Kind
-from cgsweep.store.store import Arrays
+from cgsweep.store.attachments import Arrays
 from cgsweep.system.progress import Progress
 from cgsweep.training.labels import Examples, Labels
 

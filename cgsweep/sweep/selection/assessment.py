@@ -9,7 +9,7 @@ from cgsweep.stages.calibrate import Temperature
 from cgsweep.stages.evaluate import PREDICTIONS, Predictions
 from cgsweep.stages.model import ModelStage
 from cgsweep.stages.near_copies import NearCopyCheck
-from cgsweep.store.store import assessment_name, unpack
+from cgsweep.store.attachments import assessment_name, unpack
 from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.search.auto import CLEAR_GAIN, is_finetune
 from cgsweep.sweep.selection.contenders import Contender

@@ -9,7 +9,7 @@ from cgsweep.report.errors.answers import Kind
 from cgsweep.report.errors.stored import answers_name, shows_inputs
 from cgsweep.stages.evaluate import GEOMETRY, PREDICTIONS, Geometry, Predictions
 from cgsweep.stages.model import ModelStage
-from cgsweep.store.store import TEST_ROWS, Arrays, unpack
+from cgsweep.store.attachments import TEST_ROWS, Arrays, unpack
 from cgsweep.sweep.packing import pack_seeds
 from cgsweep.sweep.run import SweepRun
 from cgsweep.sweep.selection.answers import Part, collect
@@ -43,7 +43,7 @@ class FinalEvaluation:
                 drop_weights(run, run.end_trial(trial.but(state="failed", error=reason)))
         # An extended sweep whose winner stays the same trains none of these again.
         repeats = {trial.seed: trial for trial in run.trials if trial.confirms == winner.number}
-        seeds = range(run.spec.seed + 1, run.spec.seed + 1 + run.spec.seeds)
+        seeds = run.fresh_seeds
         share = pack_seeds(run, winner.params, seeds) if set(seeds) - repeats.keys() else None
         for seed in seeds:
             run.wait_for_free_slot()

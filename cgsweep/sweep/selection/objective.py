@@ -15,6 +15,7 @@ from cgsweep.sweep.selection.folds import (
     domain_folds,
     fold_labels,
 )
+from cgsweep.system.formatting import plural
 from cgsweep.training.labels import Labels
 
 
@@ -72,7 +73,7 @@ _NO_SEEN_ROWS = f"No validation row is in a seen cell, so the objective is {SEEN
 
 
 def _describe(folds: list[Fold], whole_domain: bool, wanted: int | None) -> str:
-    count = f"{len(folds)} fold{'s' * (len(folds) > 1)}"
+    count = plural(len(folds), "fold")
     hidden = "a training domain each" if whole_domain else f"{sum(map(len, folds))} cells in all"
     fewer = f", since the grid does not allow {wanted}" if wanted and wanted > len(folds) else ""
     return (
