@@ -89,15 +89,12 @@ def run(name: str, faults: int, seed: int, folder: Path) -> list[dict]:
     unbroken(0)
     while (left := faults - kinds.total()) > 0:
         variant, count = len(sweeps) % len(_VARIANTS), min(left, FAULTS_PER_SWEEP)
-        plan = zip(
-            rng.sample(_rarest(rig.setup.kinds, kinds, count, rng), count),
-            sorted(_rarest(list(PHASES), phases, count, rng), key=list(PHASES).index),
-            strict=True,
-        )
+        chosen = rng.sample(_rarest(rig.setup.kinds, kinds, count, rng), count)
+        aims = sorted(_rarest(list(PHASES), phases, count, rng), key=list(PHASES).index)
         id, sweep = f"sweep-{len(sweeps)}", FaultedSweep(rig, rng)
         with rig.sweep(common | _VARIANTS[variant] | {"name": id}) as workspace:
             try:
-                for kind, phase in plan:
+                for kind, phase in zip(chosen, aims, strict=True):
                     sweep.inject(kind, phase)
                 sweep.finish()
                 found = findings(workspace, id), soak.weights(workspace, id)
@@ -110,7 +107,8 @@ def run(name: str, faults: int, seed: int, folder: Path) -> list[dict]:
                 print(f"{name} failed.\n{workspace.logs(id)[-3000:]}", flush=True)
                 raise
         kinds.update(each["kind"] for each in sweep.landed)
-        phases.update(each["phase"] for each in sweep.landed)
+        # A plan that broke nothing, such as damage to an empty cache, must not come again.
+        phases.update([each["phase"] for each in sweep.landed] or aims)
         sweeps.append({"rig": name, "faults": sweep.landed, "identical": identical})
         print(f"{name}: {kinds.total()} faults, identical: {identical}", flush=True)
     return sweeps
