@@ -31,7 +31,8 @@ class ProgressDisplay:
         self._spinner = Spinner("dots")
         self._printed_at, self._last_line = time.monotonic(), ""
         self._activity, self._done = ("", 0), 0
-        self._started_at, self._done_at_start = 0.0, 0.0
+        self._start = self._latest = 0.0, 0.0
+        """The time and the position at the activity's start, and at its latest advance."""
 
     def __call__(
         self,
@@ -46,9 +47,12 @@ class ProgressDisplay:
         now, position = time.monotonic(), done + sum(trial.progress for trial in trials)
         # A count that falls is a new job under the same name, such as the next pack of heads.
         if (what, total) != self._activity or done < self._done:
-            self._activity, self._started_at, self._done_at_start = (what, total), now, position
+            self._activity, self._start = (what, total), (now, position)
+            self._latest = self._start
+        elif position != self._latest[1]:  # The time left must not grow while a batch runs.
+            self._latest = now, position
         self._done = done
-        elapsed, advanced = now - self._started_at, position - self._done_at_start
+        elapsed, advanced = self._latest[0] - self._start[0], position - self._start[1]
         count = f"{done:,} of {total:,}" if total else ""
         if total and advanced > 0 and elapsed > 3:
             remaining = max(total - position, 0) * elapsed / advanced

@@ -204,12 +204,12 @@ def test_piped_progress_never_repeats_a_line(monkeypatch, capsys):
     assert capsys.readouterr().err.splitlines() == ["Starting Ray", "Saving the model"]
 
 
-def test_the_time_left_starts_again_with_the_next_pack(monkeypatch, capsys):
+def test_the_time_left_starts_again_with_each_pack_and_holds_during_a_batch(monkeypatch, capsys):
     monkeypatch.setattr("cgsweep.cli.progress._SECONDS_BETWEEN_LINES", -1)
     clock = SimpleNamespace(monotonic=lambda: now)
     monkeypatch.setattr("cgsweep.cli.progress.time", clock)
     now = 0
     display = ProgressDisplay()
-    for now, done in [(0, 0), (90, 90), (100, 0), (150, 50)]:  # noqa: B007
+    for now, done in [(0, 0), (90, 90), (100, 0), (150, 50), (190, 50)]:  # noqa: B007
         display("Training heads", done, 100)
     assert capsys.readouterr().err.splitlines()[-1] == "Training heads: 50 of 100, 50 s left"
