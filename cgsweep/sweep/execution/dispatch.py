@@ -33,7 +33,7 @@ class Assignment(Frozen):
     slots: int
     """The number of slots whose cores the job may use, as far as they are on its node."""
     bad_gpus: tuple[Place, ...]
-    prefers_gpu: bool = False
+    prefers_gpu: bool
     """Whether the job would have a GPU if the cluster offered any."""
 
 
@@ -112,9 +112,12 @@ class Dispatcher:
         self._attempts[trial_id] = attempt
         self._most_at_once = max(self._most_at_once, len(self._attempts))
         del self._idle_since[-1:]
-        slots, bad = capacity.slots if submitted.job.alone else 1, tuple(self.bad_gpus.errors)
-        terms = Assignment(resources=resources, slots=slots, bad_gpus=bad)
-        return submitted.job.work, terms.but(prefers_gpu=capacity.spec.gpus_per_trial is None)
+        return submitted.job.work, Assignment(
+            resources=resources,
+            slots=capacity.slots if submitted.job.alone else 1,
+            bad_gpus=tuple(self.bad_gpus.errors),
+            prefers_gpu=capacity.spec.gpus_per_trial is None,
+        )
 
     def on_report(self, trial_id: str, report: Report) -> bool:
         """Return whether the Tune trial goes on. One that holds a bad GPU does."""
