@@ -126,6 +126,7 @@ def test_the_budget_ends_the_search_once_every_gpu_has_a_trial(on_cluster, heavy
     assert (whole.trials, cost.trials) == (20, 3)
     assert cost.seconds == pytest.approx(5 * cost.trial_seconds, rel=1e-3)
     assert "The budget allows about 3 of the 20 trials" in " ".join(cost.basis)
+    assert on_cluster(worker("H100", 8)).preview(limited).estimate.trials == 8
     for gpus, sampler, started in [(6, "tpe", 6), (32, "tpe", 8), (32, "random", 20)]:
         many = on_cluster(worker("H100", gpus))
         assert many.preview(limited | {"sampler": sampler}).estimate.trials == started
